@@ -1,0 +1,1 @@
+"""Train molecular force fields, and predict with them."""

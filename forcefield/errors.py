@@ -1,0 +1,21 @@
+"""The failures that a user is told about in plain words, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A file, structure or setting is wrong. The message names the place and the remedy."""
+
+
+class RunError(RuntimeError):
+    """A run on acceptable input could not finish."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to `word`, or lists them all if none is near."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    if nearest:
+        return f"Did you mean '{by_lower_case[nearest[0]]}'?"
+    return f"The choices are {', '.join(by_lower_case.values())}."

@@ -1,0 +1,1 @@
+"""Differentiable scatter and gather operations for torch."""
