@@ -1,0 +1,71 @@
+"""One structure with its labels, in eV and Å."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+
+# The narrowest periodic box, in Å, in which an atom counts as alone. Caesium, the widest crystal, has 4.3.
+ISOLATING_WIDTH = 6.0
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """N atoms and their labels. A label that the source lacks is None."""
+
+    numbers: np.ndarray  # int64 [N], atomic numbers
+    positions: np.ndarray  # float64 [N, 3], Å
+    cell: np.ndarray  # float64 [3, 3], Å, one lattice vector a row
+    pbc: np.ndarray  # bool [3]
+    energy: float | None = None  # eV
+    forces: np.ndarray | None = None  # float64 [N, 3], eV/Å
+    stress: np.ndarray | None = None  # float64 [3, 3], symmetric, eV/Å³, positive under tension
+    weight: float = 1.0  # of the frame in the loss
+    charge: float = 0  # e
+    spin: int | None = None  # the multiplicity 2S + 1
+    config_type: str | None = None
+    origin: str = "a structure"  # for messages, such as "train.xyz, frame 3"
+    info: dict[str, Any] = field(default_factory=dict)  # other per-frame entries, as stored
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # other per-atom entries [N, ...], as stored
+
+    @property
+    def is_isolated_atom(self) -> bool:
+        """Whether this is a free atom. A one-atom periodic cell is a crystal unless marked and roomy."""
+        if len(self.numbers) != 1:
+            return False
+        if not self.pbc.any():
+            return True
+        if (self.config_type or "").lower().replace("_", "") != "isolatedatom":
+            return False
+        widths = 1 / np.linalg.norm(np.linalg.pinv(self.cell[self.pbc]), axis=0)
+        return bool(widths.min() >= ISOLATING_WIDTH)
+
+    def metadata(self) -> dict[str, Any]:
+        """`info`, joined by the weight, charge, spin and config type where they are not the defaults."""
+        entries = dict(self.info)
+        if self.config_type is not None:
+            entries["config_type"] = self.config_type
+        if self.weight != 1:
+            entries["weight"] = self.weight
+        if self.charge != 0:
+            entries["charge"] = self.charge
+        if self.spin is not None:
+            entries["spin"] = self.spin
+        return entries
+
+    def to_atoms(self) -> Atoms:
+        """A copy as ASE atoms with no constraints. The labels are the results of its calculator."""
+        from ase.calculators.singlepoint import SinglePointCalculator
+
+        atoms = Atoms(self.numbers, self.positions, cell=self.cell, pbc=self.pbc, info=self.metadata())
+        for key, column in self.arrays.items():
+            atoms.new_array(key, column)
+        labels = {
+            "energy": self.energy,
+            "forces": self.forces,
+            "stress": None if self.stress is None else self.stress[[0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]],
+        }
+        if any(label is not None for label in labels.values()):
+            atoms.calc = SinglePointCalculator(atoms, **labels)
+        return atoms
