@@ -26,8 +26,8 @@ class Frame:
     spin: int | None = None  # the multiplicity 2S + 1
     config_type: str | None = None
     origin: str = "a structure"  # for messages, such as "train.xyz, frame 3"
-    info: dict[str, Any] = field(default_factory=dict)  # other per-frame entries, as stored
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # other per-atom entries [N, ...], as stored
+    info: dict[str, Any] = field(default_factory=dict)  # per-frame entries but the labels, as stored
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # the same per atom, [N, ...]
 
     @property
     def is_isolated_atom(self) -> bool:
@@ -44,14 +44,9 @@ class Frame:
     def metadata(self) -> dict[str, Any]:
         """`info`, joined by the weight, charge, spin and config type where they are not the defaults."""
         entries = dict(self.info)
-        if self.config_type is not None:
-            entries["config_type"] = self.config_type
-        if self.weight != 1:
-            entries["weight"] = self.weight
-        if self.charge != 0:
-            entries["charge"] = self.charge
-        if self.spin is not None:
-            entries["spin"] = self.spin
+        for name, default in (("config_type", None), ("weight", 1), ("charge", 0), ("spin", None)):
+            if getattr(self, name) != default or name in entries:
+                entries[name] = getattr(self, name)
         return entries
 
     def to_atoms(self) -> Atoms:

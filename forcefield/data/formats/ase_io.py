@@ -1,0 +1,113 @@
+"""Every other format that ASE reads."""
+
+import re
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from xml.etree import ElementTree
+
+import ase.io
+import numpy as np
+from ase import Atoms
+from ase.constraints import FixAtoms, FixCartesian
+from ase.io.formats import UnknownFileTypeError, filetype, ioformats
+
+from forcefield.data.compression import open_file
+from forcefield.data.options import ReadOptions
+from forcefield.data.record import NO_OPTIONS, Record
+from forcefield.errors import InputError
+
+_REFUSED = {
+    "gpw": "is a GPAW restart file, which may hold pickles",
+    "runnerdata": "is RuNNer or n2p2 data, which has no fixed units",
+}
+# ASE converts the output of other programs to eV and Å. These hold whatever numbers were put in.
+_ANY_UNITS = ("traj", "db", "json", "lammps-data", "lammps-dump-text", "lammps-dump-binary")
+_CONVERTED = ReadOptions(energy_unit="eV", length_unit="Angstrom", stress_unit="eV/Angstrom^3")
+# VASP's forces are the gradient of the free energy, not of the energy at zero smearing.
+_VASP = ReadOptions(energy_key="free_energy")
+
+
+def format_name(path: Path) -> str:
+    with open_file(path, "rb") as stream:
+        start = stream.read(4096)
+    if start.startswith(b"PickleTrajectory") or re.match(rb"\x80[\x02-\x05]", start):
+        raise InputError(f"{path} is a pickle. Pickles can run code, and are never read.")
+    if re.search(rb"(?m)^\s*\d+\s+atom types\b", start):
+        return "lammps-data"
+    if re.match(rb"\s*\d+\s*\n.*(?i:properties|lattice)\s*=", start):
+        return "extxyz"
+    try:
+        # A relative path that starts with "mysql" or "postgres" would be taken for a server.
+        name = filetype(str(path.absolute()))
+    except UnknownFileTypeError:
+        name = None
+    if name in _REFUSED:
+        raise InputError(f"{path} {_REFUSED[name]}. Write it as extended XYZ.")
+    if name not in ioformats or name in ("mysql", "postgresql") or not ioformats[name].can_read:
+        fault = "is in no format that can be told from its name or contents" if start else "is empty"
+        raise InputError(f"{path} {fault}. Extended XYZ, npz and the formats of ASE are read.")
+    return name
+
+
+def iter_records(path: Path, name: str, options: ReadOptions) -> Iterator[Record]:
+    if name == "vasp-xml":
+        _check_whole_xml(path)
+    images = ase.io.iread(str(path.absolute()), ":", name, parallel=False, do_not_split_by_at_sign=True)
+    for index in count():
+        origin = f"{path}, frame {index}"
+        try:
+            atoms = next(images, None)
+        except Exception as error:  # ASE's readers raise every kind
+            raise InputError(f"{origin}: ASE cannot read this as {name}: {error!r}") from error
+        if atoms is None:
+            return
+        record = _record(atoms, origin)
+        record.stored_units = NO_OPTIONS if name in _ANY_UNITS else _CONVERTED
+        if name in ("vasp-out", "vasp-xml"):
+            record.conventions = _VASP
+        if name.startswith("lammps"):
+            _undo_lammps_guesses(record, name, options)
+        yield record
+
+
+def _check_whole_xml(path: Path) -> None:
+    """ASE returns whatever precedes a cut or a fault, without a word."""
+    with open_file(path, "rb") as stream:
+        try:
+            for _, element in ElementTree.iterparse(stream):
+                element.clear()
+        except ElementTree.ParseError as error:
+            raise InputError(f"{path} is cut off or damaged: {error}.") from error
+
+
+def _record(atoms: Atoms, origin: str) -> Record:
+    info = {str(key): value for key, value in atoms.info.items()}
+    arrays = {key: column for key, column in atoms.arrays.items() if key not in ("numbers", "positions")}
+    # Taken from the results, since get_forces() would zero the forces on fixed atoms.
+    for key, value in getattr(atoms.calc, "results", {}).items():
+        if value is None:
+            continue
+        per_atom = key in ("forces", "energies", "stresses", "charges", "magmoms", "born_effective_charges")
+        entries = arrays if per_atom else info
+        if key in entries and not np.array_equal(entries[key], value):
+            key = f"calculator_{key}"
+        entries[key] = np.asarray(value) if per_atom else value
+    if atoms.constraints:
+        movable = np.ones((len(atoms), 3), dtype=bool)
+        for constraint in atoms.constraints:
+            if isinstance(constraint, FixAtoms | FixCartesian):
+                movable[constraint.index] &= ~np.asarray(getattr(constraint, "mask", True))
+        if not movable.all():
+            arrays["move_mask"] = movable[:, 0] if (movable == movable[:, :1]).all() else movable
+    return Record(origin, atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, info, arrays)
+
+
+def _undo_lammps_guesses(record: Record, name: str, options: ReadOptions) -> None:
+    """ASE gives a dump with forces an energy of zero, and takes bare type numbers for atomic numbers."""
+    record.info.pop("energy", None)
+    if "type" not in record.arrays or record.numbers is None:
+        return
+    guessed_from_masses = name == "lammps-data" and options.species is not None
+    if guessed_from_masses or np.array_equal(record.numbers, record.arrays["type"]):
+        record.numbers = None

@@ -1,0 +1,131 @@
+"""The key=value line of an extended XYZ frame, in both directions."""
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+
+from forcefield.errors import InputError
+
+BOOLEANS = {"t": True, "true": True, ".true.": True, "f": False, "false": False, ".false.": False}
+
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_ENTRY = re.compile(
+    rf"""(?P<key>{_QUOTED}|[^\s=]+)
+    (?:\s*=(?:\s+(?![\w.-]+=))?  # in "a= b=1", a is empty
+       (?P<value>{_QUOTED}|'[^']*'(?!\S)|\{{[^{{}}]*\}}|\[(?:[^\[\]]|\[[^\[\]]*\])*\]|\S*))?""",
+    re.VERBOSE,
+)
+_INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,17})")
+_REAL = re.compile(
+    r"[-+]?(?:(?:[0-9]+\.[0-9]*|\.[0-9]+)(?:[ed][-+]?[0-9]+)?|[0-9]+e[-+]?[0-9]{1,2}|nan|inf|infinity)",
+    re.IGNORECASE,
+)
+_PLAIN_WORD = re.compile(r"[\w.+/:-]+", re.ASCII)
+_JSON = "_JSON "
+
+
+def parse(line: str, place: str) -> dict[str, Any]:
+    """The entries of a line. A line of free text is kept as "comment"."""
+    if "=" not in line:
+        return {"comment": line.strip()} if line.strip() else {}
+    entries: dict[str, Any] = {}
+    texts: dict[str, str | None] = {}
+    for match in _ENTRY.finditer(line):
+        key, text = _unquoted(match["key"]), match["value"]
+        if texts.setdefault(key, text) != text:
+            raise InputError(f"{place}: '{key}' appears twice, with different values.")
+        if text is None:
+            if _REAL.fullmatch(key) and "properties" in line.lower():
+                raise InputError(f"{place}: {key} belongs to no key. Put a list of numbers in double quotes.")
+            entries[key] = True
+        elif text.startswith('"') and not re.fullmatch(_QUOTED, text):
+            raise InputError(f"{place}: the quote after '{key}=' is not closed.")
+        elif key.lower() == "config_type" and not text.startswith(f'"{_JSON}'):
+            entries[key] = _unquoted(text)
+        else:
+            entries[key] = _value(_unquoted(text))
+    return entries
+
+
+def _unquoted(text: str) -> str:
+    if len(text) < 2 or text[0] != text[-1] or text[0] not in "\"'":
+        return text
+    return re.sub(r'\\(["\\])', r"\1", text[1:-1])
+
+
+def _value(text: str) -> Any:
+    """A number, a truth value or an array of them, if the text is plainly one; otherwise the text."""
+    if text.startswith(_JSON):
+        return _json_value(text)
+    if text[:1] + text[-1:] in ("[]", "{}"):
+        words = re.findall(r"[^\s,\[\]{}]+", text)
+    elif " " not in text and text.count(",") > 1:
+        words = text.split(",")
+    else:
+        words = text.replace(", ", " ").split()
+    values: list[Any]
+    if not words:
+        return text
+    if all(map(_INTEGER.fullmatch, words)):
+        values = [int(word) for word in words]
+    elif all(_REAL.fullmatch(word) or _INTEGER.fullmatch(word) for word in words):
+        values = [float(word.lower().replace("d", "e")) for word in words]
+    elif all(word.lower() in BOOLEANS for word in words) and text not in ("t", "f"):
+        values = [BOOLEANS[word.lower()] for word in words]
+    else:
+        return text
+    return values[0] if len(values) == 1 else np.array(values)
+
+
+def _json_value(text: str) -> Any:
+    try:
+        value = json.loads(text.removeprefix(_JSON))
+    except (ValueError, RecursionError):
+        return text
+    try:
+        array = np.array(value)
+    except ValueError:
+        return value
+    return array if array.ndim and array.dtype.kind in "ifb" else value
+
+
+def compose(entries: dict[str, Any]) -> str:
+    """One line from which both `parse` and ASE get `entries` back."""
+    return " ".join(
+        f"{_quoted(' '.join(key.split()))}={_quoted(_text(value))}" for key, value in entries.items()
+    )
+
+
+def _quoted(text: str) -> str:
+    if _PLAIN_WORD.fullmatch(text):
+        return text
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str) and _stays_text(value):
+        return value
+    if isinstance(value, bool | np.bool_):
+        return "T" if value else "F"
+    if isinstance(value, int | float | np.integer | np.floating):
+        return str(value)
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.size > 1 and value.dtype.kind in "ifb":
+        return " ".join(map(_text, value.tolist()))
+    return _JSON + json.dumps(value, default=_jsonable)
+
+
+def _stays_text(text: str) -> bool:
+    """Whether no reader would take `text` for numbers, truth values or the end of the line."""
+    if not text.isprintable() or text.startswith(_JSON) or not isinstance(_value(text), str):
+        return False
+    try:
+        np.array(text.replace(",", " ").split(), dtype=float)
+    except ValueError:
+        return not all(word.lower() in BOOLEANS for word in text.replace(",", " ").split())
+    return False
+
+
+def _jsonable(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)

@@ -1,0 +1,129 @@
+"""The NumPy archives of rMD17 and sGDML: one molecule in many geometries."""
+
+import logging
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from forcefield.data.options import ReadOptions, remedy
+from forcefield.data.record import NO_OPTIONS, Record
+from forcefield.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_RMD17 = ReadOptions(energy_key="energies", forces_key="forces", energy_unit="kcal/mol")
+_SGDML = ReadOptions(energy_key="E", forces_key="F")
+
+
+def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
+    entries = _load(path)
+    if {"nuclear_charges", "coords"} <= entries.keys():
+        numbers, positions, conventions = entries.pop("nuclear_charges"), entries.pop("coords"), _RMD17
+    elif {"z", "R"} <= entries.keys():
+        numbers, positions, conventions = entries.pop("z"), entries.pop("R"), _SGDML
+    else:
+        raise InputError(
+            f"{path} has neither rMD17's nuclear_charges and coords nor sGDML's z and R. "
+            f"Keys found: {', '.join(entries) or 'none'}."
+        )
+    numeric = numbers.dtype.kind in "iuf" and positions.dtype.kind in "iuf"
+    if not numeric or numbers.ndim != 1 or positions.shape[1:] != (len(numbers), 3):
+        raise InputError(
+            f"{path}: expected atomic numbers [atoms] and positions [frames, atoms, 3], "
+            f"not {numbers.dtype} {list(numbers.shape)} and {positions.dtype} {list(positions.shape)}."
+        )
+    stored_units = _stored_units(path, entries)
+    labelled = any(key in entries for key in ("E", "F", options.energy_key, options.forces_key))
+    if labelled and not (options.energy_unit or stored_units.energy_unit or conventions.energy_unit):
+        raise InputError(
+            f"{path} stores no e_unit. Give the unit, which for MD17 is {remedy('energy_unit', 'kcal/mol')}."
+        )
+    cell = _cell(path, entries)
+    _check_label_shapes(path, entries, positions.shape, options, conventions)
+    per_atom = {key: array for key, array in entries.items() if array.shape[:2] == positions.shape[:2]}
+    per_frame = {
+        key: a for key, a in entries.items() if a.shape[:1] == (len(positions),) and key not in per_atom
+    }
+    constants = {key: array.item() for key, array in entries.items() if array.ndim == 0}
+    energy_key = options.energy_key or conventions.energy_key
+    if energy_key in per_atom:  # [frames, 1] for a single atom
+        per_frame[energy_key] = per_atom.pop(energy_key)
+    for index, geometry in enumerate(positions):
+        yield Record(
+            origin=f"{path}, frame {index}",
+            numbers=numbers,
+            positions=geometry,
+            cell=cell,
+            pbc=np.full(3, cell.any()),
+            info=constants | {key: _plain(array[index]) for key, array in per_frame.items()},
+            arrays={key: array[index] for key, array in per_atom.items()},
+            conventions=conventions,
+            stored_units=stored_units,
+        )
+
+
+def _load(path: Path) -> dict[str, np.ndarray]:
+    entries = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for name in archive.namelist():
+                key = name.removesuffix(".npy")
+                with archive.open(name) as member:
+                    try:
+                        array = np.lib.format.read_array(member, allow_pickle=False)
+                    except ValueError as error:
+                        if "allow_pickle" not in str(error):
+                            raise InputError(f"{path}: '{key}' is damaged: {error}") from error
+                        logger.warning("%s: '%s' is a pickle, and is left unread.", path, key)
+                        continue
+                entries[key] = np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array
+    except (zipfile.BadZipFile, MemoryError) as error:
+        raise InputError(f"{path} is not a readable npz archive: {error}") from error
+    return entries
+
+
+def _stored_units(path: Path, entries: dict[str, np.ndarray]) -> ReadOptions:
+    units: dict[str, Any] = {
+        option: "".join(map(str, entries.pop(key).ravel())) or None
+        for key, option in (("e_unit", "energy_unit"), ("r_unit", "length_unit"))
+        if key in entries
+    }
+    try:
+        return ReadOptions(**units) if units else NO_OPTIONS
+    except InputError as error:
+        raise InputError(f"{path}, in e_unit or r_unit: {error}") from None
+
+
+def _cell(path: Path, entries: dict[str, np.ndarray]) -> np.ndarray:
+    for key in entries:
+        if key.lower() in ("cell", "cells", "box", "lattices", "pbc") and np.any(entries[key]):
+            raise InputError(f"{path}: '{key}' is in neither layout. Write periodic data as extended XYZ.")
+    lattice = entries.pop("lattice", np.zeros((3, 3)))
+    if lattice.shape != (3, 3) or lattice.dtype.kind not in "iuf":
+        raise InputError(f"{path}: 'lattice' must be one 3 × 3 matrix of numbers for all frames.")
+    return lattice.T  # sGDML keeps the vectors as columns
+
+
+def _check_label_shapes(
+    path: Path,
+    entries: dict[str, np.ndarray],
+    shape: tuple[int, ...],
+    options: ReadOptions,
+    conventions: ReadOptions,
+) -> None:
+    for key, shapes in (
+        (options.energy_key or conventions.energy_key, [shape[:1], (shape[0], 1)]),
+        (options.forces_key or conventions.forces_key, [shape]),
+    ):
+        if key in entries and entries[key].shape not in shapes:
+            raise InputError(
+                f"{path}: '{key}' has the shape {list(entries[key].shape)}, "
+                f"but the positions call for {list(shapes[0])}."
+            )
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if value.size == 1 else value

@@ -1,0 +1,57 @@
+"""Telling from its name which label a key holds."""
+
+import difflib
+import re
+from functools import lru_cache
+
+_LABEL_WORDS = {
+    "energy": ("energy",),
+    "forces": ("forces", "force"),
+    "stress": ("stress",),
+    "virial": ("virial", "virials"),
+}
+
+# A key such as "kinetic_energy" or "forces_std" tells of a label without being one.
+_OTHER_QUANTITIES = frozenset(
+    (
+        *("kinetic", "kin", "fermi", "gap", "homo", "lumo", "hull", "cutoff", "cut", "per", "peratom"),
+        *("weight", "weights", "sigma", "error", "err", "std", "var", "variance", "uncertainty"),
+        *("min", "max", "mean", "rms", "rmse", "mae", "norm", "tol", "tolerance", "threshold", "mask"),
+        *("unit", "units", "key", "has"),
+    )
+)
+
+_SHORT_NAMES = {
+    "energy": ("e", "ene", "ener", "etot", "epot", "pe", "toten"),
+    "forces": ("f", "frc", "for", "fxyz", "g", "grad", "grads", "gradient", "gradients", "unnamed"),
+    "stress": (),
+    "virial": ("vir",),
+}
+
+
+def _words(key: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", key)]
+
+
+@lru_cache(maxsize=4096)
+def label_set(key: str, label: str) -> str | None:
+    """The set that `key` would be the `label` of: "dft" for "dft_energy", "" for "Energy", else None."""
+    words = _words(key)
+    others = [word for word in words if word not in _LABEL_WORDS[label]]
+    if len(others) == len(words) or _OTHER_QUANTITIES.intersection(others):
+        return None
+    return "_".join(others)
+
+
+@lru_cache(maxsize=4096)
+def resembles(key: str, label: str) -> bool:
+    """Whether `key` looks like a misspelt or shortened name of `label`."""
+    words = _words(key)
+    if _OTHER_QUANTITIES.intersection(words):
+        return False
+    return any(
+        word in _SHORT_NAMES[label]
+        or label in word
+        or difflib.get_close_matches(word, _LABEL_WORDS[label], cutoff=0.7)
+        for word in words
+    )

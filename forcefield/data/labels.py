@@ -1,0 +1,177 @@
+"""From records to frames: which keys are the labels, and in which units and signs."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from forcefield.data import structure
+from forcefield.data.frame import Frame
+from forcefield.data.keys import label_set
+from forcefield.data.options import ReadOptions, remedy
+from forcefield.data.record import Record
+from forcefield.data.units import SIZES
+from forcefield.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+LABELS = ("energy", "forces", "stress", "virial")
+_VOIGT_TO_MATRIX = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
+_STARTS_AS_NUMBER = re.compile(r"\s*[-+−]?[.,]?\d|\*+$")
+
+
+class Labeller:
+    """Turns the records of one file into frames, and holds them all to one set of labels."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._path = path
+        self._options = options
+        self._chosen: dict[str, str] = {}  # by label, the first key that gave it
+        self._keys_found: dict[str, None] = {}
+        self._said: set[str] = set()
+
+    def frame(self, record: Record) -> Frame:
+        structure.check_geometry(record)
+        numbers = structure.element_numbers(record, self._options.species)
+        self._keys_found.update(dict.fromkeys([*record.info, *record.arrays]))
+        energy_unit = self._unit("energy_unit", record) or 1.0
+        length_unit = self._unit("length_unit", record) or 1.0
+        energy = self._energy(record, energy_unit)
+        forces = self._forces(record, energy_unit / length_unit)
+        stress = self._stress(record, energy_unit, length_unit)
+        return Frame(
+            numbers=numbers,
+            positions=np.ascontiguousarray(record.positions, dtype=np.float64) * length_unit,
+            cell=np.ascontiguousarray(record.cell, dtype=np.float64) * length_unit,
+            pbc=record.pbc,
+            energy=energy,
+            forces=forces,
+            stress=stress,
+            origin=record.origin,
+            info=record.info,
+            arrays=record.arrays,
+            **structure.descriptors(record),
+        )
+
+    def finish(self) -> None:
+        """Account for the options that no frame had a use for."""
+        for label in LABELS:
+            named = getattr(self._options, f"{label}_key")
+            if named is not None and label not in self._chosen:
+                kind = "per-atom" if label == "forces" else "per-frame"
+                raise InputError(
+                    f"{self._path}: no frame has the {kind} key '{named}', given as "
+                    f"{remedy(f'{label}_key', named)}. Keys found: {', '.join(self._keys_found) or 'none'}."
+                )
+        for option, label in (("gradients", "forces"), ("pressure", "stress"), ("stress_unit", "stress")):
+            if getattr(self._options, option) and label not in self._chosen:
+                self._warn(f"--{option.replace('_', '-')} has no effect, as the file has no {label} key.")
+
+    def _energy(self, record: Record, unit: float) -> float | None:
+        key = self._key("energy", record)
+        if key is None:
+            return None
+        return float(structure.finite_numbers(record.info.pop(key), key, (1,), record.origin)[0]) * unit
+
+    def _forces(self, record: Record, unit: float) -> np.ndarray | None:
+        key = self._key("forces", record)
+        if key is None:
+            return None
+        stored = record.arrays.pop(key)
+        if stored.shape != record.positions.shape or stored.dtype.kind not in "fi":
+            raise InputError(f"{record.origin}: '{key}' must be three numbers for each atom.")
+        structure.check_finite_rows(stored, f"force '{key}'", record.origin)
+        return np.ascontiguousarray(stored, dtype=np.float64) * (-unit if self._options.gradients else unit)
+
+    def _stress(self, record: Record, energy_unit: float, length_unit: float) -> np.ndarray | None:
+        named = [label for label in ("stress", "virial") if getattr(self._options, f"{label}_key")]
+        keys = {label: key for label in named or ("stress", "virial") if (key := self._key(label, record))}
+        if not keys:
+            return None
+        volume = abs(np.linalg.det(record.cell)) * length_unit**3
+        if not record.pbc.any() or volume == 0:
+            self._warn("a stress or virial is no label on frames that are not periodic or have no volume.")
+            return None
+        stress_unit = self._unit("stress_unit", record) or energy_unit / length_unit**3
+        factors = {
+            "stress": -stress_unit if self._options.pressure else stress_unit,
+            "virial": -energy_unit / volume,
+        }
+        stress, *others = (self._tensor(record, key) * factors[label] for label, key in keys.items())
+        if others and not np.allclose(stress, others[0], rtol=0, atol=1e-5 + 1e-3 * np.abs(stress).max()):
+            raise InputError(
+                f"{record.origin}: '{keys['stress']}' and '{keys['virial']}' give different stresses. Choose "
+                f"{remedy('stress_key', keys['stress'])} or {remedy('virial_key', keys['virial'])}."
+            )
+        return stress
+
+    def _tensor(self, record: Record, key: str) -> np.ndarray:
+        numbers = structure.finite_numbers(record.info.pop(key), key, (6, 9), record.origin)
+        if numbers.size == 6:
+            return numbers[_VOIGT_TO_MATRIX]
+        tensor = numbers.reshape(3, 3)
+        if np.abs(tensor - tensor.T).max() > 1e-6 + 0.01 * np.abs(tensor).max():
+            self._warn(f"'{key}' is not symmetric in some frames. Its symmetric part is used.")
+        return (tensor + tensor.T) / 2
+
+    def _key(self, label: str, record: Record) -> str | None:
+        """The key of `label` in this record, or None if the record lacks that label."""
+        entries: dict[str, Any] = record.arrays if label == "forces" else record.info
+        option = f"{label}_key"
+        named = getattr(self._options, option) or getattr(record.conventions, option)
+        if named is not None:
+            keys = [named] if named in entries else [key for key in entries if key.lower() == named.lower()]
+        else:
+            keys = [key for key, value in entries.items() if self._can_be(label, key, value)]
+            if any(label_set(key, label) == "" for key in keys):
+                keys = [key for key in keys if label_set(key, label) != "free"]
+        if not keys:
+            return None
+        first = self._chosen.setdefault(label, keys[0])
+        if len(keys) > 1 or (named is None and label_set(first, label) != label_set(keys[0], label)):
+            rivals = ", ".join(f"'{key}'" for key in dict.fromkeys([first, *keys]))
+            raise InputError(
+                f"{record.origin}: several keys of this file could be the {label}: {rivals}. "
+                f"Name one, as in {remedy(option, first)}."
+            )
+        if keys[0] != label and getattr(self._options, option) is None:
+            self._say(logging.INFO, f"reading '{keys[0]}' as the {label}.")
+        return keys[0]
+
+    def _can_be(self, label: str, key: str, value: Any) -> bool:
+        qualifier = label_set(key, label)
+        if qualifier is None:
+            return False
+        # A damaged label must stay a candidate, so that it is refused and not taken as missing.
+        if qualifier == "" or key == self._chosen.get(label):
+            return True
+        if isinstance(value, str):
+            return _STARTS_AS_NUMBER.match(value) is not None
+        if label == "forces":
+            return bool(value.shape[1:] == (3,))
+        return isinstance(value, int | float | np.number | np.ndarray | list) and not isinstance(value, bool)
+
+    def _unit(self, option: str, record: Record) -> float | None:
+        """The unit's size in eV and Å, or None if nobody names one."""
+        given, stored = getattr(self._options, option), getattr(record.stored_units, option)
+        if given and stored and given != stored:
+            raise InputError(
+                f"{record.origin}: the file is read in {stored}, which {remedy(option, given)} contradicts. "
+                "Leave the option out."
+            )
+        name = given or stored or getattr(record.conventions, option)
+        if name is None:
+            return None
+        if given is None and SIZES[option][name] != 1:
+            self._say(logging.INFO, f"converting from {name}.")
+        return SIZES[option][name]
+
+    def _warn(self, message: str) -> None:
+        self._say(logging.WARNING, message)
+
+    def _say(self, level: int, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            logger.log(level, "%s: %s", self._path, message)

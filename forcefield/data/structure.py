@@ -1,0 +1,117 @@
+"""Checking a record's atoms and cell, and reading its charge, spin and weight."""
+
+from typing import Any
+
+import numpy as np
+from ase.data import atomic_numbers, chemical_symbols
+
+from forcefield.data.options import remedy
+from forcefield.data.record import Record
+from forcefield.errors import InputError
+
+_DESCRIPTORS = {
+    "weight": "weight",
+    "config_weight": "weight",
+    "charge": "charge",
+    "total_charge": "charge",
+    "spin": "spin",
+    "mult": "spin",
+    "multiplicity": "spin",
+    "unpaired_electrons": "spin",
+    "config_type": "config_type",
+}
+
+
+def element_numbers(record: Record, species: tuple[str, ...] | None) -> np.ndarray:
+    """Atomic numbers [N], from the file or from its types, which count from 1 into `species`."""
+    if record.numbers is None:
+        return _numbers_of_types(record, species)
+    if species is not None:
+        raise InputError(f"{record.origin}: the file names its elements. Leave out --species (key species).")
+    numbers = record.numbers
+    known = (numbers >= 1) & (numbers < len(chemical_symbols)) & (numbers % 1 == 0)
+    if not known.all():
+        atom = known.argmin()
+        raise InputError(f"{record.origin}, atom {atom}: no element has the atomic number {numbers[atom]}.")
+    return numbers.astype(np.int64)
+
+
+def _numbers_of_types(record: Record, species: tuple[str, ...] | None) -> np.ndarray:
+    if species is None:
+        raise InputError(
+            f"{record.origin}: the atoms have type numbers but no elements. "
+            f"List the elements of types 1, 2, ... as in {remedy('species', 'O,H')}."
+        )
+    types = record.arrays["type"]
+    known = (types >= 1) & (types <= len(species))
+    if not known.all():
+        atom = known.argmin()
+        raise InputError(
+            f"{record.origin}, atom {atom}: its type is {types[atom]}, "
+            f"but --species {','.join(species)} covers types 1 to {len(species)}."
+        )
+    return np.array([atomic_numbers[symbol] for symbol in species], dtype=np.int64)[types - 1]
+
+
+def check_geometry(record: Record) -> None:
+    if len(record.positions) == 0:
+        raise InputError(f"{record.origin}: the frame has no atoms.")
+    check_finite_rows(record.positions, "position", record.origin)
+    if not np.isfinite(record.cell).all():
+        raise InputError(f"{record.origin}: the cell is not finite: {record.cell.tolist()}.")
+    if record.pbc.any():
+        vectors = record.cell[record.pbc]
+        if np.linalg.matrix_rank(vectors) < len(vectors):
+            fault = "its periodic cell vectors are zero or dependent" if vectors.any() else "it has no cell"
+            raise InputError(f'{record.origin}: pbc is true but {fault}. Give a Lattice, or pbc="F F F".')
+
+
+def check_finite_rows(rows: np.ndarray, name: str, origin: str) -> None:
+    if not np.isfinite(rows).all():
+        atom = np.isfinite(rows).all(axis=1).argmin()
+        raise InputError(f"{origin}, atom {atom}: the {name} is not finite: {rows[atom].tolist()}.")
+
+
+def finite_numbers(value: Any, key: str, counts: tuple[int, ...], origin: str) -> np.ndarray:
+    """A per-frame entry as a flat float64 array whose length is one of `counts`."""
+    try:
+        numbers = np.asarray(value, dtype=np.float64).ravel()
+    except (TypeError, ValueError, OverflowError):
+        numbers = np.empty(0)
+    if numbers.size not in counts or np.asarray(value).dtype == bool:
+        wanted = "one number" if counts == (1,) else f"{' or '.join(map(str, counts))} numbers"
+        hint = " Write decimals with a point." if isinstance(value, str) and "," in value else ""
+        shown = value.tolist() if isinstance(value, np.ndarray) else value
+        raise InputError(f"{origin}: '{key}' must be {wanted}, not {shown!r:.200}.{hint}")
+    if not np.isfinite(numbers).all():
+        raise InputError(f"{origin}: '{key}' is not finite: {' '.join(map(str, numbers))}.")
+    return numbers
+
+
+def descriptors(record: Record) -> dict[str, Any]:
+    """Whichever of the frame's weight, charge, spin and config_type the record gives."""
+    values: dict[str, Any] = {}
+    keys: dict[str, str] = {}
+    for key, stored in record.info.items():
+        name = _DESCRIPTORS.get(key.lower())
+        if name is None:
+            continue
+        value = str(stored) if name == "config_type" else _descriptor(name, key, stored, record.origin)
+        if values.setdefault(name, value) != value:
+            raise InputError(f"{record.origin}: '{keys[name]}' and '{key}' disagree about the {name}.")
+        keys[name] = key
+    return values
+
+
+def _descriptor(name: str, key: str, stored: Any, origin: str) -> float:
+    number = float(finite_numbers(stored, key, (1,), origin)[0])
+    if name == "weight" and number < 0:
+        raise InputError(f"{origin}: '{key}' is {stored}, but a weight cannot be negative.")
+    if name == "spin":
+        number += key.lower() == "unpaired_electrons"
+        if number < 1 or not number.is_integer():
+            raise InputError(
+                f"{origin}: {key}={stored} gives no spin multiplicity, which is 1 for a singlet, "
+                "2 for a doublet, and so on."
+            )
+    return int(number) if name != "weight" and number.is_integer() else number
