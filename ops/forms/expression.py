@@ -1,0 +1,129 @@
+"""Arithmetic on symbols, and its derivatives. Every back end works from these expressions."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Iterable, Sequence
+
+
+class Kind(enum.IntEnum):
+    CONSTANT = 0  # data: (value,)
+    LOAD = 1  # data: (operand, segment)
+    ADD = 2
+    MULTIPLY = 3
+    INVERSE_ROOT = 4
+
+
+class Expression:
+    """A node of a formula. Equal formulas are the same object, so shared parts are computed once."""
+
+    __slots__ = ("arguments", "data", "fingerprint", "kind")
+
+    def __init__(self, kind: Kind, arguments: tuple[Expression, ...], data: tuple) -> None:
+        self.kind = kind
+        self.arguments = arguments
+        self.data = data
+        # Orders the arguments of sums and products alike in every process, unlike `id`.
+        self.fingerprint: int = hash((int(kind), *data, *(argument.fingerprint for argument in arguments)))
+
+    def __add__(self, other: Expression | float) -> Expression:
+        other = _as_expression(other)
+        if self.kind == other.kind == Kind.CONSTANT:
+            return constant(self.data[0] + other.data[0])
+        if ZERO in (self, other):
+            return other if self is ZERO else self
+        return _commutative(Kind.ADD, self, other)
+
+    def __mul__(self, other: Expression | float) -> Expression:
+        other = _as_expression(other)
+        if self.kind == other.kind == Kind.CONSTANT:
+            return constant(self.data[0] * other.data[0])
+        if ZERO in (self, other):
+            return ZERO
+        if ONE in (self, other):
+            return other if self is ONE else self
+        return _commutative(Kind.MULTIPLY, self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Expression:
+        return self * -1
+
+    def __sub__(self, other: Expression | float) -> Expression:
+        return self + -other
+
+    def __rsub__(self, other: float) -> Expression:
+        return -self + other
+
+
+@functools.cache
+def _node(kind: Kind, arguments: tuple[Expression, ...], data: tuple) -> Expression:
+    return Expression(kind, arguments, data)
+
+
+def _commutative(kind: Kind, left: Expression, right: Expression) -> Expression:
+    return _node(kind, (left, right) if left.fingerprint <= right.fingerprint else (right, left), ())
+
+
+def _as_expression(value: Expression | float) -> Expression:
+    return value if isinstance(value, Expression) else constant(value)
+
+
+def constant(value: float) -> Expression:
+    return _node(Kind.CONSTANT, (), (float(value) + 0.0,))
+
+
+ZERO = constant(0)
+ONE = constant(1)
+
+
+def load(operand: int, segment: int) -> Expression:
+    return _node(Kind.LOAD, (), (operand, segment))
+
+
+def inverse_root(value: Expression) -> Expression:
+    """1 / √value. With sums and products it spells norms, quotients and saturating functions."""
+    return _node(Kind.INVERSE_ROOT, (value,), ())
+
+
+def total(terms: Iterable[Expression | float]) -> Expression:
+    return sum(terms, ZERO)
+
+
+def evaluation_order(roots: Iterable[Expression]) -> list[Expression]:
+    """Every node that `roots` need, once, after its arguments."""
+    done: dict[Expression, None] = {}
+    stack = list(roots)[::-1]
+    while stack:
+        waiting = [argument for argument in stack[-1].arguments if argument not in done]
+        if waiting:
+            # Constants and loads go last, next to their use, to hold a register briefly.
+            stack += sorted(waiting, key=lambda argument: bool(argument.arguments))
+        else:
+            done[stack.pop()] = None
+    return list(done)
+
+
+def pull_back(roots: Sequence[Expression], cotangents: Sequence[Expression]) -> dict[Expression, Expression]:
+    """The derivative of Σ cotangent · root with respect to each node, the cotangents held fixed."""
+    adjoints: dict[Expression, Expression] = {}
+
+    def contribute(node: Expression, amount: Expression) -> None:
+        adjoints[node] = adjoints.get(node, ZERO) + amount
+
+    for root, cotangent in zip(roots, cotangents, strict=True):
+        contribute(root, cotangent)
+    for node in reversed(evaluation_order(roots)):
+        adjoint = adjoints[node]
+        if node.kind == Kind.ADD:
+            for argument in node.arguments:
+                contribute(argument, adjoint)
+        elif node.kind == Kind.MULTIPLY:
+            left, right = node.arguments
+            contribute(left, adjoint * right)
+            contribute(right, adjoint * left)
+        elif node.kind == Kind.INVERSE_ROOT:
+            contribute(node.arguments[0], adjoint * (node * node * node * -0.5))
+    return adjoints

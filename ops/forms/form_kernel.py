@@ -1,0 +1,152 @@
+"""The LLVM IR of a form: a loop over items, and within it SIMD code across the channels.
+
+The kernel's arguments are the item count, each operand's address and row count (inputs first), and
+each index's address. It returns 1, before it touches any operand, if an index is out of bounds.
+Indexed outputs must come zeroed; the others are overwritten.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+
+import torch
+
+from ops.forms.expression import ZERO, Expression, Kind, evaluation_order
+from ops.forms.program import Program
+from ops.kernels.compiler import Target
+from ops.kernels.writer import Integer, Lanes, Writer
+
+
+def form_source(program: Program, dtype: torch.dtype, target: Target) -> str:
+    return _FormWriter(program, Lanes.widest(dtype, target)).source()
+
+
+class _FormWriter(Writer):
+    def __init__(self, program: Program, widest: Lanes) -> None:
+        super().__init__()
+        self.program = program
+        self.operands = program.inputs + program.outputs
+        self.scalar = Lanes(widest.dtype)
+        self.order = evaluation_order(formula for formulas in program.formulas for formula in formulas)
+        self.varying = self._nodes_that_vary_by_channel()
+        self.destinations: dict[Expression, list[tuple[int, int]]] = defaultdict(list)
+        for position, formulas in enumerate(program.formulas, start=len(program.inputs)):
+            for segment, formula in enumerate(formulas):
+                if formula is not ZERO or self.operands[position].index is None:
+                    self.destinations[formula].append((position, segment))
+
+        items = self.argument()
+        tensors = [(self.argument("ptr"), self.argument()) for _ in self.operands]
+        used = [operand.index for operand in self.operands if operand.index is not None]
+        indices = [self.argument("ptr") for _ in range(max(used, default=-1) + 1)]
+        with self.loop(0, items) as item:
+            self._check_bounds(self._row_numbers(indices, item), [rows for _, rows in tensors])
+        with self.loop(0, items) as item:
+            self.rows = [
+                self.offset(self.scalar.element, address, self.integer("mul", row, self._row_size(position)))
+                for position, ((address, _), row) in enumerate(
+                    zip(tensors, self._row_numbers(indices, item), strict=True)
+                )
+            ]
+            self._item(widest)
+
+    def _nodes_that_vary_by_channel(self) -> set[Expression]:
+        varying: set[Expression] = set()
+        for node in self.order:
+            loads_channels = node.kind == Kind.LOAD and self.operands[node.data[0]].channelled
+            if loads_channels or not varying.isdisjoint(node.arguments):
+                varying.add(node)
+        return varying
+
+    def _row_size(self, position: int) -> int:
+        return math.prod(self.operands[position].row_shape(self.program.channels))
+
+    def _row_numbers(self, indices: list[str], item: str) -> list[str]:
+        loaded = [self.value(f"load i64, ptr {self.offset('i64', index, item)}") for index in indices]
+        return [item if operand.index is None else loaded[operand.index] for operand in self.operands]
+
+    def _check_bounds(self, numbers: list[str], counts: list[str]) -> None:
+        for operand, number, count in zip(self.operands, numbers, counts, strict=True):
+            if operand.index is not None:
+                self.fail_if(self.integer("icmp slt", number, 0), 1)
+                self.fail_if(self.integer("icmp sgt", number, self.integer("sub", count, operand.span)), 1)
+
+    def _item(self, widest: Lanes) -> None:
+        """One item: what is the same in all channels, whole vectors of channels, then the rest."""
+        scalars: dict[Expression, str] = {}
+        for node in self.order:
+            if node not in self.varying:
+                scalars[node] = self._compute(node, self.scalar, scalars, self.rows)
+
+        channels = self.program.channels
+        whole = channels - channels % widest.count
+        sums: dict[Expression, str] = {}
+        for start, stop in [(0, whole), (whole, channels)]:
+            if start < stop:
+                lanes = Lanes(widest.dtype, min(widest.count, stop - start))
+                for node, part in self._channels(lanes, start, stop, scalars).items():
+                    sums[node] = self.add(self.scalar, sums[node], part) if node in sums else part
+
+        for node in self._with_destination(self.order, channelled=False):
+            if node not in sums:
+                sums[node] = self.multiply(self.scalar, scalars[node], self.scalar.constant(channels))
+            self._write(node, self.scalar, sums[node], self.rows, channelled=False)
+
+    def _channels(
+        self, lanes: Lanes, start: int, stop: int, scalars: dict[Expression, str]
+    ) -> dict[Expression, str]:
+        """Write the channelled outputs over [start, stop); return the sums that the other outputs need."""
+        varying = [node for node in self.order if node in self.varying]
+        written = self._with_destination(scalars, channelled=True)
+        values = {
+            node: lanes.constant(*node.data) if node.kind == Kind.CONSTANT else self.broadcast(lanes, scalars[node])
+            for node in dict.fromkeys([*(argument for node in varying for argument in node.arguments), *written])
+            if node in scalars
+        }
+        sums = {node: self.variable(lanes) for node in self._with_destination(varying, channelled=False)}
+        for address in sums.values():
+            self.store(lanes, lanes.constant(0), address)
+        with self.loop(start, stop, lanes.count) as channel:
+            rows = self._at_channel(channel)
+            for node in [*written, *varying]:
+                if node not in values:
+                    values[node] = self._compute(node, lanes, values, rows)
+                self._write(node, lanes, values[node], rows, channelled=True)
+                if node in sums:
+                    self.accumulate(lanes, values[node], sums[node])
+        return {node: self.sum_lanes(lanes, self.load(lanes, address)) for node, address in sums.items()}
+
+    def _with_destination(self, nodes: Iterable[Expression], channelled: bool) -> list[Expression]:
+        return [node for node in nodes if self._destinations(node, channelled)]
+
+    def _destinations(self, node: Expression, channelled: bool) -> list[tuple[int, int]]:
+        return [place for place in self.destinations.get(node, ()) if self.operands[place[0]].channelled == channelled]
+
+    def _at_channel(self, channel: Integer) -> list[str]:
+        return [
+            self.offset(self.scalar.element, row, channel if operand.channelled else 0)
+            for operand, row in zip(self.operands, self.rows, strict=True)
+        ]
+
+    def _address(self, rows: list[str], position: int, segment: int) -> str:
+        stride = self.program.channels if self.operands[position].channelled else 1
+        return self.offset(self.scalar.element, rows[position], segment * stride)
+
+    def _compute(self, node: Expression, lanes: Lanes, values: dict[Expression, str], rows: list[str]) -> str:
+        arguments = [values[argument] for argument in node.arguments]
+        match node.kind:
+            case Kind.CONSTANT:
+                return lanes.constant(*node.data)
+            case Kind.LOAD:
+                return self.load(lanes, self._address(rows, *node.data))
+            case Kind.ADD:
+                return self.add(lanes, *arguments)
+            case Kind.MULTIPLY:
+                return self.multiply(lanes, *arguments)
+            case Kind.INVERSE_ROOT:
+                return self.inverse_root(lanes, *arguments)
+
+    def _write(self, node: Expression, lanes: Lanes, value: str, rows: list[str], channelled: bool) -> None:
+        for position, segment in self._destinations(node, channelled):
+            write = self.store if self.operands[position].index is None else self.accumulate
+            write(lanes, value, self._address(rows, position, segment))

@@ -1,0 +1,84 @@
+"""What a form computes, apart from how: its operands, its formulas, and the programs of its gradients."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ops.forms.expression import ZERO, Expression, load, pull_back
+
+
+@dataclass(frozen=True)
+class Operand:
+    """The layout of one tensor: [rows, segments, channels], or [rows, segments] if not `channelled`.
+
+    Item `e` uses row `e`, or row `indices[index][e]` if `index` is given. An indexed operand may `span`
+    several consecutive rows from there, whose segments the formulas see as one list.
+    """
+
+    segments: int
+    index: int | None = None
+    channelled: bool = True
+    span: int = 1
+
+    def __post_init__(self) -> None:
+        if self.segments < 1 or self.span < 1 or (self.span > 1 and self.index is None):
+            raise ValueError(f"{self} needs at least one segment and row, and an index to span rows")
+
+    def row_shape(self, channels: int) -> tuple[int, ...]:
+        return (self.segments, channels) if self.channelled else (self.segments,)
+
+    def symbols(self, position: int) -> list[Expression]:
+        return [load(position, segment) for segment in range(self.span * self.segments)]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """For every item and channel, `formulas[o][s]` is added to segment `s` of output `o`.
+
+    An input without channels is the same in all of them; an output without channels is their sum.
+    """
+
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    formulas: tuple[tuple[Expression, ...], ...]
+    channels: int
+
+    def check_bounds(self, indices: Sequence[Tensor], rows: Sequence[int]) -> None:
+        """Raise if an index leaves an operand; `rows` holds the row counts of the inputs, then the outputs."""
+        for operand, count in zip(self.inputs + self.outputs, rows, strict=True):
+            if operand.index is None:
+                continue
+            index = indices[operand.index]
+            outside = ((index < 0) | (index > count - operand.span)).nonzero()
+            if len(outside):
+                item = int(outside[0])
+                raise IndexError(
+                    f"indices[{operand.index}][{item}] is {int(index[item])}, out of bounds for an operand "
+                    f"of {count} rows that are used {operand.span} at a time"
+                )
+
+
+@functools.cache
+def gradient_program(program: Program, given: tuple[int, ...], wanted: tuple[int, ...]) -> Program:
+    """The program from the inputs and the gradients of the `given` outputs to those of the `wanted` inputs.
+
+    A gather and a scatter-add are each other's transpose, so each gradient has its tensor's layout.
+    """
+    roots = [formula for output in given for formula in program.formulas[output]]
+    cotangents = [
+        symbol
+        for position, output in enumerate(given, start=len(program.inputs))
+        for symbol in program.outputs[output].symbols(position)
+    ]
+    adjoints = pull_back(roots, cotangents)
+    return Program(
+        inputs=program.inputs + tuple(program.outputs[output] for output in given),
+        outputs=tuple(program.inputs[position] for position in wanted),
+        formulas=tuple(
+            tuple(adjoints.get(symbol, ZERO) for symbol in program.inputs[position].symbols(position))
+            for position in wanted
+        ),
+        channels=program.channels,
+    )

@@ -1,0 +1,56 @@
+"""A form spelled with `gather_nd`, products and `scatter_nd`. Slow, plain, and good on any device."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ops.forms.expression import Expression, Kind, evaluation_order
+from ops.forms.program import Operand, Program
+from ops.nd import gather_nd, scatter_nd_add
+
+
+def run_reference(
+    program: Program, inputs: Sequence[Tensor], indices: Sequence[Tensor], items: int, rows: Sequence[int]
+) -> tuple[Tensor, ...]:
+    """The outputs of `program`, which have `rows` rows each."""
+    program.check_bounds(indices, [*map(len, inputs), *rows])
+    segments = [_gather(operand, tensor, indices) for operand, tensor in zip(program.inputs, inputs, strict=True)]
+    values: dict[Expression, Tensor] = {}
+    for node in evaluation_order(formula for formulas in program.formulas for formula in formulas):
+        arguments = [values[argument] for argument in node.arguments]
+        match node.kind:
+            case Kind.CONSTANT:
+                values[node] = inputs[0].new_tensor(node.data[0])
+            case Kind.LOAD:
+                values[node] = segments[node.data[0]][node.data[1]]
+            case Kind.ADD:
+                values[node] = torch.add(*arguments)
+            case Kind.MULTIPLY:
+                values[node] = torch.mul(*arguments)
+            case Kind.INVERSE_ROOT:
+                values[node] = arguments[0].rsqrt()
+
+    outputs = []
+    for operand, formulas, count in zip(program.outputs, program.formulas, rows, strict=True):
+        updates = torch.stack([values[formula].expand(items, program.channels) for formula in formulas], dim=1)
+        if not operand.channelled:
+            updates = updates.sum(dim=2)
+        if operand.index is not None:
+            zeros = updates.new_zeros(count, *operand.row_shape(program.channels))
+            updates = updates.unflatten(1, (operand.span, operand.segments))
+            updates = scatter_nd_add(zeros, _spanned(operand, indices[operand.index]), updates)
+        outputs.append(updates)
+    return tuple(outputs)
+
+
+def _gather(operand: Operand, tensor: Tensor, indices: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """One tensor [items, channels or 1] per segment."""
+    if operand.index is not None:
+        tensor = gather_nd(tensor, _spanned(operand, indices[operand.index])).flatten(1, 2)
+    return (tensor if operand.channelled else tensor[..., None]).unbind(dim=1)
+
+
+def _spanned(operand: Operand, index: Tensor) -> Tensor:
+    """Coordinates [items, span, 1] of the rows that each item uses."""
+    return (index[:, None] + torch.arange(operand.span, device=index.device))[..., None]

@@ -1,0 +1,1 @@
+"""Making machine code for the CPU at run time: writing LLVM IR, compiling it and caching it."""

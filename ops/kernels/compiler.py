@@ -1,0 +1,82 @@
+"""From LLVM IR to a function that Python can call."""
+
+import ctypes
+import functools
+import struct
+import threading
+from dataclasses import dataclass
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from ops.kernels import cache
+
+ENTRY_POINT = "kernel"
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
+_LLVM_LOCK = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Target:
+    """A processor, in LLVM's words."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    @property
+    def vector_bytes(self) -> int:
+        features = self.features.split(",")
+        return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.vector_bytes == 64 or not self.triple.startswith("x86") else 16
+
+
+@functools.cache
+def host() -> Target:
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # some Arm systems do not list them; the processor's name then implies them
+        features = ""
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def object_code(source: str, target: Target) -> bytes:
+    """Compile the IR in `source` to an object file for `target`."""
+    machine = _machine(target)
+    module = llvm.parse_assembly(source)
+    module.triple = target.triple
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    # The IR comes vectorised and factored, so putting its variables into registers is all it needs.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return bytes(machine.emit_object(module))
+
+
+class Kernel:
+    """Machine code for this processor. It takes 64-bit integers, addresses included, and returns one."""
+
+    def __init__(self, source: str) -> None:
+        target = host()
+        key = f"{llvmlite.__version__} {llvm.llvm_version_info} {target}\n{source}"
+        with _LLVM_LOCK:
+            code = cache.fetch(key, lambda: object_code(source, target))
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+            self._function = _SIGNATURE(self._engine.get_function_address(ENTRY_POINT))
+
+    def __call__(self, *arguments: int) -> int:
+        return int(self._function(struct.pack(f"{len(arguments)}q", *arguments)))
+
+
+def _machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, jit=True
+    )
