@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+STAMP := .venv/.ready
+
+.PHONY: demo test lint setup
+
+demo: setup
+	$(BIN)/python scripts/train.py --config configs/demo.yaml --overwrite
+	$(BIN)/python scripts/predict.py --model runs/demo/model.safetensors data/ethanol_test.xyz --output runs/demo/predictions.xyz
+
+test: setup
+	$(BIN)/python -m pytest
+
+lint: setup
+	$(BIN)/python -m ruff check
+	$(BIN)/python -m ruff format --check
+	$(BIN)/python -m mypy
+
+setup: $(STAMP)
+
+# The stamp is written last, so a set-up that fails is tried again.
+# torch goes first and alone, so that nothing else pulls in another build of it.
+$(STAMP): requirements.txt pyproject.toml
+	rm -f $@
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed. Name one, as in: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(PIP) install $(shell grep '^torch==' requirements.txt)
+	$(PIP) install --requirement requirements.txt
+	$(PIP) install --no-deps --no-build-isolation --editable .
+	touch $@
