@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 LABELS = ("energy", "forces", "stress", "virial")
 _VOIGT_TO_MATRIX = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
+_LABEL_WEIGHT = re.compile(r"(?i).*(energy|forces?|stress|virials?)_weight")
+_UNIT_KEY = re.compile(r"(?i)(.*_)?units?")
 _STARTS_AS_NUMBER = re.compile(r"\s*[-+−]?[.,]?\d|\*+$")
 
 
@@ -68,6 +70,10 @@ class Labeller:
         for option, label in (("gradients", "forces"), ("pressure", "stress"), ("stress_unit", "stress")):
             if getattr(self._options, option) and label not in self._chosen:
                 self._warn(f"--{option.replace('_', '-')} has no effect, as the file has no {label} key.")
+        for key in filter(_LABEL_WEIGHT.fullmatch, self._keys_found):
+            self._warn(f"'{key}' is not used. A frame has one weight, under the key 'weight'.")
+        for key in filter(_UNIT_KEY.fullmatch, self._keys_found):
+            self._warn(f"'{key}' is not used. Set units with --energy-unit, --length-unit and --stress-unit.")
 
     def _energy(self, record: Record, unit: float) -> float | None:
         key = self._key("energy", record)

@@ -71,7 +71,7 @@ def _frame_text(frame: Frame, energy: float, forces: np.ndarray, stress: np.ndar
         "pbc": frame.pbc,
     }
     words = [
-        _words(column, kinds[key], exact=key in frame.arrays)
+        _words(column, kinds[key], exact=key not in ("pos", "forces", "REF_forces"))
         for key, table in tables.items()
         for column in table.T.tolist()
     ]

@@ -61,6 +61,8 @@ def iter_records(path: Path, name: str, options: ReadOptions) -> Iterator[Record
         except Exception as error:  # ASE's readers raise every kind
             raise InputError(f"{origin}: ASE cannot read this as {name}: {error!r}") from error
         if atoms is None:
+            if name == "vasp-out" and _force_table_count(path) > index:
+                raise InputError(f"{origin}: the file is cut off before this frame's energy.")
             return
         record = _record(atoms, origin)
         record.stored_units = NO_OPTIONS if name in _ANY_UNITS else _CONVERTED
@@ -79,6 +81,12 @@ def _check_whole_xml(path: Path) -> None:
                 element.clear()
         except ElementTree.ParseError as error:
             raise InputError(f"{path} is cut off or damaged: {error}.") from error
+
+
+def _force_table_count(path: Path) -> int:
+    """How many frames an OUTCAR has begun. ASE drops an unfinished one without a word."""
+    with open_file(path, "rb") as stream:
+        return sum(b"TOTAL-FORCE (eV/Angst)" in line and b"(ML)" not in line for line in stream)
 
 
 def _record(atoms: Atoms, origin: str) -> Record:

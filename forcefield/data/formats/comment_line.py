@@ -64,7 +64,7 @@ def _value(text: str) -> Any:
     elif " " not in text and text.count(",") > 1:
         words = text.split(",")
     else:
-        words = text.replace(", ", " ").split()
+        words = f"{text} ".replace(", ", " ").split()
     values: list[Any]
     if not words:
         return text

@@ -22,7 +22,7 @@ from forcefield.data.formats import comment_line
 from forcefield.data.options import ReadOptions
 from forcefield.data.record import NO_OPTIONS, Record
 from forcefield.data.structure import finite_numbers
-from forcefield.data.units import SIZES
+from forcefield.data.units import SIZES, unit_name
 from forcefield.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -224,6 +224,10 @@ class _Block:
 
     def _stored_units(self) -> ReadOptions:
         units = {option: name for option in SIZES if (name := self._take(self._info, option, f"{option}s"))}
+        for word in [key for key, value in self._info.items() if value is True]:
+            with suppress(InputError):  # as in "energy = -76.4 Hartree"
+                units.setdefault("energy_unit", unit_name("energy_unit", word.strip("(),")))
+                del self._info[word]
         try:
             return ReadOptions(**units) if units else NO_OPTIONS
         except InputError as error:

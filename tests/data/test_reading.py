@@ -1,0 +1,137 @@
+import gzip
+import io
+import json
+
+import ase.io
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from forcefield.data import read
+from forcefield.data.compression import open_file
+from forcefield.data.options import ReadOptions
+from forcefield.data.reading import iter_frames, read_labelled
+from forcefield.errors import InputError
+
+FORCES = ("0 0 1.5", "0 0 -1.5")
+KCAL_PER_MOL = 0.04336410390059322
+
+
+@pytest.mark.parametrize("key", ["forcse", "froces", "REF_forcs", "frc", "gradient"])
+def test_a_misspelt_force_key_is_refused_for_training_only(xyz, key):
+    path = xyz(("energy=-1.0 step=3", f"{key}:R:3", *FORCES))
+    assert read(path)[0].forces is None
+    with pytest.raises(InputError, match=f"step, {key}.*--forces-key {key}"):
+        read_labelled(path, ReadOptions())
+    assert read_labelled(path, ReadOptions(forces_key=key))[0].forces[0, 2] == 1.5
+
+
+@pytest.mark.parametrize(
+    ("comment", "option"),
+    [
+        ("enrgy=-1.0", "--energy-key enrgy"),
+        ('Lattice="2 0 0 0 2 0 0 0 2" stres="1 2 3 4 5 6"', "--stress-key"),
+    ],
+)
+def test_other_misspelt_labels_are_refused(xyz, comment, option):
+    with pytest.raises(InputError, match=option):
+        read_labelled(xyz((comment, "forces:R:3", *FORCES)), ReadOptions())
+
+
+def test_velocities_are_not_taken_for_forces(xyz, caplog):
+    [frame] = read_labelled(xyz(("energy=-1.0", "velocities:R:3", *FORCES)), ReadOptions())
+    assert frame.forces is None
+    assert "has no forces. Keys not read as labels: velocities" in caplog.text
+
+
+def test_a_file_without_labels_is_refused_for_training(xyz):
+    with pytest.raises(InputError, match=r"no energy, forces or stress.*U0.*--energy-key"):
+        read_labelled(xyz(("U0=-1.0", "")), ReadOptions())
+
+
+def test_frames_stream(xyz):
+    frames = iter_frames(xyz(("energy=-1.0", ""), ("energy=nan", "")), ReadOptions())
+    assert next(frames).origin.endswith("data.xyz, frame 0")
+    with pytest.raises(InputError, match="frame 1"):
+        next(frames)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.xyz", None, "no such file"),
+        ("a.xyz", b"\n", "holds no frames"),
+        ("a.traj", b"", "is empty"),
+        ("a.xyz.gz", gzip.compress(b"1\n\nH 0 0 0\n" * 99)[:-9], "cannot be read"),
+        ("a.xyz.xz", b"1\n\nH 0 0 0\n" * 9, "cannot be read"),
+        ("a.docx", b"words", "in no format"),
+        ("a.npz", b"words", "not a readable npz"),
+        ("POSCAR", b"words", "ASE cannot read this as vasp"),
+    ],
+)
+def test_unreadable_files(tmp_path, name, content, message):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=f"{name}.*{message}"):
+        read(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ref_keys_virial9.extxyz",
+        "ref_keys_voigt_quoted.xyz",
+        "fitsnap_stress_in_bar.xyz",
+        "xtb_keys_isolated_atoms.xyz",
+        "gpumd_Energy_Virial_train.xyz",
+        "gdml_6h2o.npz",
+        "MoS2.traj",
+        "vasp_h2o/OUTCAR",
+        "vasp_h2o/vasprun.xml",
+    ],
+)
+def test_files_from_other_programs(shared, name):
+    expected = json.loads((shared / "formats/expected.json").read_text())[name]
+    frames = read_labelled(shared / "formats" / name, ReadOptions())
+    first, unit = frames[0], KCAL_PER_MOL if expected["units"].startswith("kcal") else 1
+    assert (len(frames), len(first.numbers)) == (expected["frames"], expected["first_natoms"])
+    assert_allclose(first.energy, expected["first_energy"] * unit, rtol=1e-10)
+    assert_allclose(first.forces[0], np.multiply(expected["first_force_row"], unit), rtol=1e-10)
+    for key, value in expected.items():
+        if key.lower().endswith("virial"):
+            assert_allclose(-first.stress.ravel() * first.to_atoms().get_volume(), value)
+        elif key.endswith("stress"):
+            assert_allclose(first.to_atoms().get_stress(voigt=len(value) == 6).ravel(), value)
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "isolated"),
+    [
+        ("acac/isolated_atoms.xyz", 3, 3),
+        ("acac/train_300K.xyz", 500, 0),
+        ("ag3/ag3.xyz.xz", 2200, 0),
+        ("mlearn/Si_train.xyz.xz", 214, 0),
+        ("mlearn/Li_test.xyz.xz", 29, 0),
+        ("pbte/train.xyz.xz", 125, 0),
+        ("solvent/train_200.xyz.xz", 203, 3),
+    ],
+)
+def test_published_sets_agree_with_ase(shared, name, count, isolated):
+    frames = read_labelled(shared / "data" / name, ReadOptions())
+    assert (len(frames), sum(frame.is_isolated_atom for frame in frames)) == (count, isolated)
+    with open_file(shared / "data" / name, "rt") as stream:  # ASE seeks, which is slow in an xz file
+        frame, atoms = frames[-1], ase.io.read(io.StringIO(stream.read()), -1, format="extxyz")
+    stored = atoms.info | atoms.arrays | getattr(atoms.calc, "results", {})
+    assert frame.to_atoms() == atoms
+    assert frame.energy == stored.get("energy", stored.get("energy_xtb"))
+    assert frame.charge == stored.get("total_charge", 0)
+    forces = next((stored[key] for key in ("forces", "force", "forces_xtb") if key in stored), None)
+    assert np.array_equal(frame.forces, forces)
+
+
+def test_published_rmd17_is_converted(shared):
+    path = shared / "data/rmd17/rmd17_ethanol_test_01.npz"
+    frames = read_labelled(path, ReadOptions())
+    with np.load(path) as stored:
+        assert_allclose([frame.energy for frame in frames], stored["energies"] * KCAL_PER_MOL)
+        assert_allclose([frame.forces for frame in frames], stored["forces"] * KCAL_PER_MOL)
