@@ -1,8 +1,17 @@
+import os
+import tempfile
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[1]
+from tests.support import ROOT, SAMPLES, write_config
+
+
+def pytest_configure(config):
+    """Tests and their subprocesses share a kernel cache that is not the user's."""
+    folder = tempfile.TemporaryDirectory(prefix="kernels-")
+    config.add_cleanup(folder.cleanup)
+    os.environ.setdefault("OPS_CACHE_DIR", folder.name)
 
 
 @pytest.fixture(scope="session")
@@ -12,3 +21,22 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the reference data folder ../shared is absent")
     return folder
+
+
+def _trained(folder: Path, name: str, epochs: int) -> Path:
+    import forcefield
+
+    data = {"train": str(SAMPLES / f"{name}_train.xyz"), "test": str(SAMPLES / f"{name}_test.xyz")}
+    return forcefield.train(write_config(folder, data=data, training={"epochs": epochs})).model_path
+
+
+@pytest.fixture(scope="session")
+def molecule_model(tmp_path_factory):
+    """The default model, briefly trained on ethanol and its isolated atoms."""
+    return _trained(tmp_path_factory.mktemp("molecule"), "ethanol", epochs=8)
+
+
+@pytest.fixture(scope="session")
+def crystal_model(tmp_path_factory):
+    """The default model, briefly trained on silicon carbide with stress."""
+    return _trained(tmp_path_factory.mktemp("crystal"), "crystal", epochs=6)

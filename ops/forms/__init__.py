@@ -1,8 +1,24 @@
-"""Fused gather-multiply-scatter operations, as generated kernels and as plain references."""
+"""Fused gather-multiply-scatter operations, as generated kernels and as plain references.
 
+Describe a computation by applying `Form`s and `block_linear` to symbolic `Buffer`s, then run it on
+tensors as a `Chain`.
+"""
+
+from ops.forms.chain import Chain
 from ops.forms.expression import Expression, inverse_root, total
+from ops.forms.flow import Buffer, Index
 from ops.forms.form import Form
-from ops.forms.linear import BlockLinear
+from ops.forms.linear import block_linear
 from ops.forms.program import Operand
 
-__all__ = ["BlockLinear", "Expression", "Form", "Operand", "inverse_root", "total"]
+__all__ = [
+    "Buffer",
+    "Chain",
+    "Expression",
+    "Form",
+    "Index",
+    "Operand",
+    "block_linear",
+    "inverse_root",
+    "total",
+]

@@ -89,7 +89,7 @@ def inverse_root(value: Expression) -> Expression:
 
 
 def total(terms: Iterable[Expression | float]) -> Expression:
-    return sum(terms, ZERO)
+    return functools.reduce(Expression.__add__, terms, ZERO)
 
 
 def evaluation_order(roots: Iterable[Expression]) -> list[Expression]:

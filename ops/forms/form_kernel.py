@@ -1,13 +1,11 @@
 """The LLVM IR of a form: a loop over items, and within it SIMD code across the channels.
 
-The kernel's arguments are the item count, each operand's address and row count (inputs first), and
-each index's address. It returns 1, before it touches any operand, if an index is out of bounds.
-Indexed outputs must come zeroed; the others are overwritten.
+A first loop checks every index, so a kernel that fails has touched no operand.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 
@@ -17,28 +15,29 @@ from ops.kernels.compiler import Target
 from ops.kernels.writer import Integer, Lanes, Writer
 
 
-def form_source(program: Program, dtype: torch.dtype, target: Target) -> str:
-    return _FormWriter(program, Lanes.widest(dtype, target)).source()
+def form_source(program: Program, overwrite: Sequence[bool], dtype: torch.dtype, target: Target) -> str:
+    """The kernel that sets the outputs marked in `overwrite` and adds to the others."""
+    return _FormWriter(program, overwrite, Lanes.widest(dtype, target)).source()
 
 
 class _FormWriter(Writer):
-    def __init__(self, program: Program, widest: Lanes) -> None:
+    def __init__(self, program: Program, overwrite: Sequence[bool], widest: Lanes) -> None:
         super().__init__()
         self.program = program
         self.operands = program.inputs + program.outputs
+        self.overwrite = dict(enumerate(overwrite, start=len(program.inputs)))
         self.scalar = Lanes(widest.dtype)
         self.order = evaluation_order(formula for formulas in program.formulas for formula in formulas)
         self.varying = self._nodes_that_vary_by_channel()
         self.destinations: dict[Expression, list[tuple[int, int]]] = defaultdict(list)
         for position, formulas in enumerate(program.formulas, start=len(program.inputs)):
             for segment, formula in enumerate(formulas):
-                if formula is not ZERO or self.operands[position].index is None:
+                if formula is not ZERO or self.overwrite[position]:
                     self.destinations[formula].append((position, segment))
 
         items = self.argument()
         tensors = [(self.argument("ptr"), self.argument()) for _ in self.operands]
-        used = [operand.index for operand in self.operands if operand.index is not None]
-        indices = [self.argument("ptr") for _ in range(max(used, default=-1) + 1)]
+        indices = [self.argument("ptr") for _ in range(program.index_count)]
         with self.loop(0, items) as item:
             self._check_bounds(self._row_numbers(indices, item), [rows for _, rows in tensors])
         with self.loop(0, items) as item:
@@ -99,8 +98,12 @@ class _FormWriter(Writer):
         varying = [node for node in self.order if node in self.varying]
         written = self._with_destination(scalars, channelled=True)
         values = {
-            node: lanes.constant(*node.data) if node.kind == Kind.CONSTANT else self.broadcast(lanes, scalars[node])
-            for node in dict.fromkeys([*(argument for node in varying for argument in node.arguments), *written])
+            node: lanes.constant(*node.data)
+            if node.kind == Kind.CONSTANT
+            else self.broadcast(lanes, scalars[node])
+            for node in dict.fromkeys(
+                [*(argument for node in varying for argument in node.arguments), *written]
+            )
             if node in scalars
         }
         sums = {node: self.variable(lanes) for node in self._with_destination(varying, channelled=False)}
@@ -120,7 +123,11 @@ class _FormWriter(Writer):
         return [node for node in nodes if self._destinations(node, channelled)]
 
     def _destinations(self, node: Expression, channelled: bool) -> list[tuple[int, int]]:
-        return [place for place in self.destinations.get(node, ()) if self.operands[place[0]].channelled == channelled]
+        return [
+            place
+            for place in self.destinations.get(node, ())
+            if self.operands[place[0]].channelled == channelled
+        ]
 
     def _at_channel(self, channel: Integer) -> list[str]:
         return [
@@ -148,5 +155,5 @@ class _FormWriter(Writer):
 
     def _write(self, node: Expression, lanes: Lanes, value: str, rows: list[str], channelled: bool) -> None:
         for position, segment in self._destinations(node, channelled):
-            write = self.store if self.operands[position].index is None else self.accumulate
+            write = self.store if self.overwrite[position] else self.accumulate
             write(lanes, value, self._address(rows, position, segment))

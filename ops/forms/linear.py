@@ -5,80 +5,75 @@ derivative is the gradient of that form with respect to one of the three, so one
 """
 
 import functools
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from ops.forms.dispatch import dense, has_kernels, wanted_gradients
-from ops.forms.linear_kernel import map_source, weight_gradient_source
+from ops.forms.flow import Buffer, Size, Step
+from ops.forms.linear_kernel import LinearShape, Role, linear_source
 from ops.kernels.compiler import Kernel, host
 
-_Y, _X, _WEIGHT = range(3)
 
+def block_linear(x: Buffer, weight: Buffer, blocks: Sequence[int], scale: float = 1.0) -> Buffer:
+    """Map `x` [rows, segments, inputs] to [rows, segments, outputs], times `scale`.
 
-@dataclass(frozen=True)
-class BlockLinear:
-    """`sizes[b]` consecutive segments share the matrix `weight[b]`. The result is multiplied by `scale`."""
-
-    sizes: tuple[int, ...]
-    scale: float = 1.0
-
-    def __call__(self, x: Tensor, weight: Tensor, reference: bool = False) -> Tensor:
-        """Map `x` [rows, segments, inputs] by `weight` [blocks, inputs, outputs] to [rows, segments, outputs]."""
-        if (
-            weight.dim() != 3
-            or min(*weight.shape, *self.sizes) < 1
-            or len(weight) != len(self.sizes)
-            or x.shape[1:] != (sum(self.sizes), weight.shape[1])
-        ):
-            raise ValueError(
-                f"x of shape {list(x.shape)} and weight of shape {list(weight.shape)} do not fit "
-                f"blocks of {list(self.sizes)} segments"
-            )
-        if not has_kernels((x, weight)) or reference:
-            blocks = zip(x.split(list(self.sizes), dim=1), weight * self.scale, strict=True)
-            return torch.cat([block @ matrix for block, matrix in blocks], dim=1)
-        return _apply(self, _Y, x, weight)
+    `blocks[b]` consecutive segments share the matrix `weight[b]` [inputs, outputs].
+    """
+    if (
+        len(weight.row_shape) != 2
+        or min(*weight.row_shape, *blocks) < 1
+        or weight.rows != len(blocks)
+        or x.width != sum(blocks) * weight.row_shape[0]
+    ):
+        raise ValueError(f"{x} and the weight {weight} do not fit blocks of {list(blocks)} segments")
+    inputs, outputs = weight.row_shape
+    y = Buffer(x.rows, (sum(blocks), outputs))
+    _LinearStep(LinearShape(tuple(blocks), inputs, outputs, scale), Role.Y, [y, x, weight])
+    return y
 
 
 @functools.cache
-def _kernel(linear: BlockLinear, for_weight: bool, inputs: int, outputs: int, dtype: torch.dtype) -> Kernel:
-    source = weight_gradient_source if for_weight else map_source
-    return Kernel(source(linear.sizes, inputs, outputs, linear.scale, dtype, host()))
+def _kernel(shape: LinearShape, result: Role, overwrite: bool, dtype: torch.dtype) -> Kernel:
+    return Kernel(linear_source(shape, result, overwrite, dtype, host()))
 
 
-def _run(linear: BlockLinear, missing: int, first: Tensor, second: Tensor) -> Tensor:
-    """The gradient of the form with respect to the `missing` one of (y, x, weight), given the other two."""
-    if missing == _WEIGHT:
-        left, right = dense(second), dense(first)
-        result = left.new_zeros((len(linear.sizes), left.shape[2], right.shape[2]))
-    else:
-        left, right = dense(first), dense(second if missing == _Y else second.mT)
-        result = left.new_empty((*left.shape[:2], right.shape[2]))
-    kernel = _kernel(linear, missing == _WEIGHT, left.shape[2], right.shape[2], left.dtype)
-    kernel(left.shape[0], left.data_ptr(), right.data_ptr(), result.data_ptr())
-    return result
+class _LinearStep(Step):
+    """Of `operands` (y, x, weight), writes the one in the role `result` from the other two."""
 
+    def __init__(self, shape: LinearShape, result: Role, operands: list[Buffer]) -> None:
+        super().__init__(
+            operands[Role.X].rows, operands[:result] + operands[result + 1 :], [operands[result]]
+        )
+        self.shape, self.result, self.operands = shape, result, operands
+        if result == Role.X:
+            self.scratch = len(shape.blocks) * shape.inputs * shape.outputs
 
-def _apply(linear: BlockLinear, missing: int, first: Tensor, second: Tensor) -> Tensor:
-    return (_Differentiable.apply if torch.is_grad_enabled() else _run)(linear, missing, first, second)
+    def can_overwrite(self, output: int) -> bool:
+        return self.result != Role.WEIGHT
 
+    def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Kernel:
+        return _kernel(self.shape, self.result, overwrite[0], dtype)
 
-class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, linear: BlockLinear, missing: int, first: Tensor, second: Tensor) -> Tensor:
-        ctx.linear, ctx.missing = linear, missing
-        ctx.save_for_backward(first, second)
-        return _run(linear, missing, first, second)
+    def pull_back(self, adjoints: Mapping[Buffer, Buffer]) -> None:
+        for role in Role:
+            if role != self.result and self.operands[role] in adjoints:
+                swapped = (role, self.result)
+                operands = [
+                    adjoints[each] if at in swapped else each for at, each in enumerate(self.operands)
+                ]
+                _LinearStep(self.shape, role, operands)
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        operands = list(ctx.saved_tensors)
-        operands.insert(ctx.missing, gradient)
-        gradients: list[Tensor | None] = [None, None]
-        for position in wanted_gradients(ctx):
-            role = position + (position >= ctx.missing)
-            gradients[position] = _apply(ctx.linear, role, *operands[:role], *operands[role + 1 :])
-        return None, None, *gradients
+    def run_reference(
+        self, inputs: Sequence[Tensor], indices: Sequence[Tensor], sizes: Mapping[Size, int]
+    ) -> Sequence[Tensor]:
+        """Only the map itself comes here, as the reference back end leaves derivatives to autograd."""
+        x, weight = inputs
+        blocks = x.reshape(len(x), sum(self.shape.blocks), self.shape.inputs).split(
+            list(self.shape.blocks), 1
+        )
+        products = [block @ matrix for block, matrix in zip(blocks, weight * self.shape.scale, strict=True)]
+        return [torch.cat(products, dim=1)]
+
+    def check_bounds(self, indices: Sequence[Tensor], sizes: Mapping[Size, int]) -> None:
+        """There is no index."""

@@ -1,12 +1,13 @@
-"""The LLVM IR of a block-wise linear map and of its weight gradient.
+"""The LLVM IR of a block-wise linear map and of its gradients.
 
-Both are small matrix products of known width, computed in tiles that fit the vector registers. The
-arguments are the row count and the addresses of the two factors and of the result.
+All are small matrix products of known width, computed in tiles that fit the vector registers.
 """
 
+import enum
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import torch
 
@@ -16,69 +17,117 @@ from ops.kernels.writer import Integer, Lanes, Writer
 _ROWS_PER_PASS = 24  # keeps a pass over all tiles within the second-level cache
 
 
-def map_source(
-    sizes: Sequence[int], inputs: int, outputs: int, scale: float, dtype: torch.dtype, target: Target
+class Role(enum.IntEnum):
+    """The three operands of Σ y · (x @ weight)."""
+
+    Y = 0
+    X = 1
+    WEIGHT = 2
+
+
+@dataclass(frozen=True)
+class LinearShape:
+    blocks: tuple[int, ...]  # how many segments share each matrix
+    inputs: int
+    outputs: int
+    scale: float
+
+    def block_bounds(self) -> Iterator[tuple[int, int]]:
+        return itertools.pairwise(itertools.accumulate(self.blocks, initial=0))
+
+
+def linear_source(
+    shape: LinearShape, result: Role, overwrite: bool, dtype: torch.dtype, target: Target
 ) -> str:
-    """result[row, segment] = scale · x[row, segment] @ weight[block of segment]."""
-    writer = _TileWriter(dtype, target, scale)
-    rows, x, weight, result = writer.argument(), *(writer.argument("ptr") for _ in range(3))
-    segments = sum(sizes)
+    """The kernel that computes the operand `result` from the other two."""
+    writer = _TileWriter(dtype, target, shape.scale, overwrite)
+    rows = writer.argument()
+    (first, _), (second, _), (out, _) = ((writer.argument("ptr"), writer.argument()) for _ in range(3))
+    if result == Role.Y:
+        _write_map(writer, shape, rows, first, second, out)
+    elif result == Role.X:
+        transposed = writer.argument("ptr")
+        _write_transpose(writer, shape, second, transposed)
+        _write_map(
+            writer,
+            LinearShape(shape.blocks, shape.outputs, shape.inputs, shape.scale),
+            rows,
+            first,
+            transposed,
+            out,
+        )
+    else:
+        _write_weight_gradient(writer, shape, rows, second, first, out)
+    return writer.source()
+
+
+def _write_transpose(writer: "_TileWriter", shape: LinearShape, weight: str, transposed: str) -> None:
+    size = shape.inputs * shape.outputs
+    with (
+        writer.loop(0, len(shape.blocks) * size, size) as start,
+        writer.loop(0, shape.outputs) as column,
+        writer.loop(0, shape.inputs) as row,
+    ):
+        value = writer.load(writer.scalar, writer.at(writer.shift(weight, start), row, shape.outputs, column))
+        writer.store(
+            writer.scalar, value, writer.at(writer.shift(transposed, start), column, shape.inputs, row)
+        )
+
+
+def _write_map(writer: "_TileWriter", shape: LinearShape, rows: str, x: str, weight: str, out: str) -> None:
+    """out[row, segment] = x[row, segment] @ weight[block of segment]."""
+    segments, inputs, outputs = sum(shape.blocks), shape.inputs, shape.outputs
 
     def row_tile(row: Integer, height: int) -> None:
-        for block, (first, last) in enumerate(_bounds(sizes)):
+        for block, (first, last) in enumerate(shape.block_bounds()):
             with writer.loop(first, last) as segment:
                 line = writer.integer("add", writer.integer("mul", row, segments), segment)
                 for column, widths in writer.column_tiles(outputs):
                     sums = writer.zeros(height, widths)
                     with writer.loop(0, inputs) as channel:
                         left = writer.at(x, line, inputs, channel)
-                        right = writer.at(weight, writer.integer("add", channel, block * inputs), outputs, column)
+                        right = writer.at(
+                            weight, writer.integer("add", channel, block * inputs), outputs, column
+                        )
                         writer.add_outer_product(sums, widths, left, segments * inputs, right)
-                    corner = writer.at(result, line, outputs, column)
-                    writer.flush(sums, widths, corner, segments * outputs, writer.store)
+                    writer.flush(sums, widths, writer.at(out, line, outputs, column), segments * outputs)
 
     writer.row_tiles(rows, writer.tile_height(outputs), row_tile)
-    return writer.source()
 
 
-def weight_gradient_source(
-    sizes: Sequence[int], inputs: int, outputs: int, scale: float, dtype: torch.dtype, target: Target
-) -> str:
-    """result[block] += scale · Σ x[row, segment]ᵀ y[row, segment] over the rows and the block's segments."""
-    writer = _TileWriter(dtype, target, scale)
-    rows, x, y, result = writer.argument(), *(writer.argument("ptr") for _ in range(3))
+def _write_weight_gradient(
+    writer: "_TileWriter", shape: LinearShape, rows: str, x: str, y: str, out: str
+) -> None:
+    """out[block] += Σ x[row, segment]ᵀ y[row, segment] over the rows and the block's segments."""
+    segments, inputs, outputs = sum(shape.blocks), shape.inputs, shape.outputs
 
     def channel_tile(start: str, block: int, first: int, last: int, channel: Integer, height: int) -> None:
         stop = writer.minimum(writer.integer("add", start, _ROWS_PER_PASS), rows)
         for column, widths in writer.column_tiles(outputs):
             sums = writer.zeros(height, widths)
             with writer.loop(start, stop) as row, writer.loop(first, last) as segment:
-                line = writer.integer("add", writer.integer("mul", row, sum(sizes)), segment)
+                line = writer.integer("add", writer.integer("mul", row, segments), segment)
                 left, right = writer.at(x, line, inputs, channel), writer.at(y, line, outputs, column)
                 writer.add_outer_product(sums, widths, left, 1, right)
-            corner = writer.at(result, writer.integer("add", channel, block * inputs), outputs, column)
-            writer.flush(sums, widths, corner, outputs, writer.accumulate)
+            corner = writer.at(out, writer.integer("add", channel, block * inputs), outputs, column)
+            writer.flush(sums, widths, corner, outputs)
 
     with writer.loop(0, rows, _ROWS_PER_PASS) as start:
-        for block, bounds in enumerate(_bounds(sizes)):
+        for block, bounds in enumerate(shape.block_bounds()):
             tile = functools.partial(channel_tile, start, block, *bounds)
             writer.row_tiles(inputs, writer.tile_height(outputs), tile)
-    return writer.source()
-
-
-def _bounds(sizes: Sequence[int]) -> Iterator[tuple[int, int]]:
-    return itertools.pairwise(itertools.accumulate(sizes, initial=0))
 
 
 class _TileWriter(Writer):
     """A tile is a grid of sums: a few rows by a few vectors of columns."""
 
-    def __init__(self, dtype: torch.dtype, target: Target, scale: float) -> None:
+    def __init__(self, dtype: torch.dtype, target: Target, scale: float, overwrite: bool) -> None:
         super().__init__()
         self.widest = Lanes.widest(dtype, target)
         self.scalar = Lanes(dtype)
         self.registers = target.vector_registers
         self.scale = scale
+        self.write = self.store if overwrite else self.accumulate
 
     def tile_vectors(self, columns: int) -> int:
         return 3 if columns % (3 * self.widest.count) == 0 else 2
@@ -91,7 +140,7 @@ class _TileWriter(Writer):
     def row_tiles(self, rows: Integer, height: int, write_tile: Callable[[Integer, int], None]) -> None:
         """Cover `rows` with tiles of `height`, then with single rows."""
         whole = self.integer("sub", rows, self.integer("srem", rows, height))
-        for start, stop, step in [(0, whole, height), (whole, rows, 1)]:
+        for start, stop, step in ((0, whole, height), (whole, rows, 1)):
             with self.loop(start, stop, step) as row:
                 write_tile(row, step)
 
@@ -103,7 +152,10 @@ class _TileWriter(Writer):
             with self.loop(0, whole, count * vectors) as column:
                 yield column, [self.widest] * vectors
         if whole < columns:
-            yield whole, [Lanes(self.widest.dtype, min(count, columns - at)) for at in range(whole, columns, count)]
+            yield (
+                whole,
+                [Lanes(self.widest.dtype, min(count, columns - at)) for at in range(whole, columns, count)],
+            )
 
     def at(self, matrix: str, row: Integer, row_size: int, column: Integer) -> str:
         return self.shift(matrix, self.integer("add", self.integer("mul", row, row_size), column))
@@ -121,21 +173,16 @@ class _TileWriter(Writer):
     def add_outer_product(
         self, sums: list[list[str]], widths: list[Lanes], left: str, left_stride: int, right: str
     ) -> None:
-        vectors = [self.load(lanes, self.shift(right, at * self.widest.count)) for at, lanes in enumerate(widths)]
+        vectors = [
+            self.load(lanes, self.shift(right, at * self.widest.count)) for at, lanes in enumerate(widths)
+        ]
         for number, row in enumerate(sums):
             factor = self.load(self.scalar, self.shift(left, number * left_stride))
             for lanes, vector, address in zip(widths, vectors, row, strict=True):
                 self.accumulate(lanes, self.multiply(lanes, self.broadcast(lanes, factor), vector), address)
 
-    def flush(
-        self,
-        sums: list[list[str]],
-        widths: list[Lanes],
-        corner: str,
-        row_size: int,
-        write: Callable[[Lanes, str, str], None],
-    ) -> None:
+    def flush(self, sums: list[list[str]], widths: list[Lanes], corner: str, row_size: int) -> None:
         for number, row in enumerate(sums):
             for at, (lanes, address) in enumerate(zip(widths, row, strict=True)):
                 value = self.multiply(lanes, self.load(lanes, address), lanes.constant(self.scale))
-                write(lanes, value, self.shift(corner, number * row_size + at * self.widest.count))
+                self.write(lanes, value, self.shift(corner, number * row_size + at * self.widest.count))

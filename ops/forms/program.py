@@ -1,10 +1,7 @@
 """What a form computes, apart from how: its operands, its formulas, and the programs of its gradients."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
-
-from torch import Tensor
 
 from ops.forms.expression import ZERO, Expression, load, pull_back
 
@@ -33,7 +30,7 @@ class Operand:
         return [load(position, segment) for segment in range(self.span * self.segments)]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Program:
     """For every item and channel, `formulas[o][s]` is added to segment `s` of output `o`.
 
@@ -45,19 +42,11 @@ class Program:
     formulas: tuple[tuple[Expression, ...], ...]
     channels: int
 
-    def check_bounds(self, indices: Sequence[Tensor], rows: Sequence[int]) -> None:
-        """Raise if an index leaves an operand; `rows` holds the row counts of the inputs, then the outputs."""
-        for operand, count in zip(self.inputs + self.outputs, rows, strict=True):
-            if operand.index is None:
-                continue
-            index = indices[operand.index]
-            outside = ((index < 0) | (index > count - operand.span)).nonzero()
-            if len(outside):
-                item = int(outside[0])
-                raise IndexError(
-                    f"indices[{operand.index}][{item}] is {int(index[item])}, out of bounds for an operand "
-                    f"of {count} rows that are used {operand.span} at a time"
-                )
+    @property
+    def index_count(self) -> int:
+        return 1 + max(
+            -1 if operand.index is None else operand.index for operand in self.inputs + self.outputs
+        )
 
 
 @functools.cache

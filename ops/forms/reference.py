@@ -1,4 +1,4 @@
-"""A form spelled with `gather_nd`, products and `scatter_nd`. Slow, plain, and good on any device."""
+"""A form spelled with `gather_nd`, products and `scatter_nd_add`. Slow, plain, and good on any device."""
 
 from collections.abc import Sequence
 
@@ -14,8 +14,10 @@ def run_reference(
     program: Program, inputs: Sequence[Tensor], indices: Sequence[Tensor], items: int, rows: Sequence[int]
 ) -> tuple[Tensor, ...]:
     """The outputs of `program`, which have `rows` rows each."""
-    program.check_bounds(indices, [*map(len, inputs), *rows])
-    segments = [_gather(operand, tensor, indices) for operand, tensor in zip(program.inputs, inputs, strict=True)]
+    segments = [
+        _gather(operand, tensor.reshape(len(tensor), *operand.row_shape(program.channels)), indices)
+        for operand, tensor in zip(program.inputs, inputs, strict=True)
+    ]
     values: dict[Expression, Tensor] = {}
     for node in evaluation_order(formula for formulas in program.formulas for formula in formulas):
         arguments = [values[argument] for argument in node.arguments]
@@ -33,7 +35,9 @@ def run_reference(
 
     outputs = []
     for operand, formulas, count in zip(program.outputs, program.formulas, rows, strict=True):
-        updates = torch.stack([values[formula].expand(items, program.channels) for formula in formulas], dim=1)
+        updates = torch.stack(
+            [values[formula].expand(items, program.channels) for formula in formulas], dim=1
+        )
         if not operand.channelled:
             updates = updates.sum(dim=2)
         if operand.index is not None:

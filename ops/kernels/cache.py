@@ -38,7 +38,9 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
 
 
 def _private_folder() -> Path:
-    folder = Path(os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_path("forcefield-kit") / "kernels")
+    folder = Path(
+        os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_path("forcefield-kit") / "kernels"
+    )
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not _is_private(folder.stat()):
         raise PermissionError(f"other users can write to {folder}")

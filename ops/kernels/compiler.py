@@ -68,7 +68,8 @@ class Kernel:
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
-            self._function = _SIGNATURE(self._engine.get_function_address(ENTRY_POINT))
+            self.address: int = self._engine.get_function_address(ENTRY_POINT)
+        self._function = _SIGNATURE(self.address)
 
     def __call__(self, *arguments: int) -> int:
         return int(self._function(struct.pack(f"{len(arguments)}q", *arguments)))

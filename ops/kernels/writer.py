@@ -57,7 +57,12 @@ class Writer:
         """The finished module, whose function returns 0 if it reaches its end."""
         header = f"define i64 @{ENTRY_POINT}(ptr %arguments) #0 {{"
         attributes = 'attributes #0 = { nounwind "no-builtins" "probe-stack"="inline-asm" }'
-        return "\n".join([*self._declarations, header, *self._variables, *self._body, "ret i64 0", "}", attributes])
+        return "\n".join(
+            [*self._declarations, header, *self._variables, *self._body, "ret i64 0", "}", attributes]
+        )
+
+    def statement(self, instruction: str) -> None:
+        self._body.append(instruction)
 
     def value(self, instruction: str) -> str:
         name = f"%v{next(self._numbers)}"
@@ -89,7 +94,7 @@ class Writer:
         return self.value(f"load {lanes}, ptr {address}, align {lanes.dtype.itemsize}")
 
     def store(self, lanes: Lanes, value: str, address: str) -> None:
-        self._body.append(f"store {lanes} {value}, ptr {address}, align {lanes.dtype.itemsize}")
+        self.statement(f"store {lanes} {value}, ptr {address}, align {lanes.dtype.itemsize}")
 
     def accumulate(self, lanes: Lanes, value: str, address: str) -> None:
         self.store(lanes, self.add(lanes, self.load(lanes, address), value), address)
@@ -108,7 +113,9 @@ class Writer:
         if lanes.count == 1:
             return scalar
         first = self.value(f"insertelement {lanes} poison, {lanes.element} {scalar}, i32 0")
-        return self.value(f"shufflevector {lanes} {first}, {lanes} poison, <{lanes.count} x i32> zeroinitializer")
+        return self.value(
+            f"shufflevector {lanes} {first}, {lanes} poison, <{lanes.count} x i32> zeroinitializer"
+        )
 
     def sum_lanes(self, lanes: Lanes, value: str) -> str:
         if lanes.count == 1:
@@ -131,7 +138,11 @@ class Writer:
         running = self.integer("icmp slt", counter, stop)
         self._body += [f"br i1 {running}, label %body{label}, label %done{label}", f"body{label}:"]
         yield counter
-        self._body += [f"br label %again{label}", f"again{label}:", f"%next{label} = add i64 {counter}, {step}"]
+        self._body += [
+            f"br label %again{label}",
+            f"again{label}:",
+            f"%next{label} = add i64 {counter}, {step}",
+        ]
         self._body += [f"br label %test{label}", f"done{label}:"]
 
     def _intrinsic(self, name: str, lanes: Lanes, result: str, parameters: str) -> str:

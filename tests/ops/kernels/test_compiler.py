@@ -1,0 +1,65 @@
+import os
+
+import llvmlite.binding as llvm
+import pytest
+import torch
+
+from ops.forms import form, linear
+from ops.forms.form_kernel import form_source
+from ops.forms.linear_kernel import LinearShape, Role, linear_source
+from ops.kernels.compiler import Target, host, object_code
+from tests.ops.forms.test_chain import Example, by_loops
+from tests.support import ROOT, python
+
+TARGETS = {
+    "neon": (Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), 183),
+    "sse2": (Target("x86_64-unknown-linux-gnu", "x86-64", ""), 62),
+    "avx512": (Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f"), 62),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("name", TARGETS)
+def test_kernels_compile_for_other_processors(name, dtype):
+    target, elf_machine = TARGETS[name]
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    program = Example(21).chain._steps[0].program
+    sources = [form_source(program, (False, True), dtype, target)]
+    sources += [linear_source(LinearShape((1, 3), 21, 50, 0.5), role, False, dtype, target) for role in Role]
+    for source in sources:
+        code = object_code(source, target)
+        assert (code[:4], code[18]) == (b"\x7fELF", elf_machine)
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_code_laid_out_for_other_vector_widths_is_right(name, monkeypatch):
+    """The IR is written for the other processor's registers, and compiled for this one."""
+    for module in (form, linear):
+        monkeypatch.setattr(module, "host", lambda: TARGETS[name][0])
+        monkeypatch.setattr(module, "_kernel", module._kernel.__wrapped__)
+    example = Example(21)
+    floats, indices = example.tensors()
+    found, expected = example(floats, indices), example(floats, indices, reference=True)
+    torch.testing.assert_close(found, by_loops(floats, indices))
+    torch.testing.assert_close(*(torch.autograd.grad(each[0].sum(), floats) for each in (found, expected)))
+
+
+def test_the_host_has_vectors():
+    assert host().vector_bytes in (16, 32, 64)
+
+
+def test_a_new_process_needs_no_compiler_and_reuses_the_cache(tmp_path):
+    script = """
+import sys, torch
+from tests.ops.forms.test_chain import Example, by_loops
+example = Example(6, gradient=True)
+torch.testing.assert_close(example(*example.tensors())[:2], by_loops(*example.tensors()))
+"""
+    environment = os.environ | {"PATH": "", "OPS_CACHE_DIR": str(tmp_path / "cache")}
+    listings = []
+    for _ in range(2):
+        finished = python("-c", script, env=environment, cwd=ROOT)
+        assert finished.returncode == 0, finished.stderr
+        listings.append({path: path.stat().st_mtime_ns for path in (tmp_path / "cache").iterdir()})
+    assert listings[0] and listings[0] == listings[1]
