@@ -54,7 +54,7 @@ class Labeller:
             origin=record.origin,
             info=record.info,
             arrays=record.arrays,
-            **structure.descriptors(record),
+            **structure.descriptors(record.info, record.origin),
         )
 
     def finish(self) -> None:

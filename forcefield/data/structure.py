@@ -1,5 +1,6 @@
 """Checking a record's atoms and cell, and reading its charge, spin and weight."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -88,19 +89,28 @@ def finite_numbers(value: Any, key: str, counts: tuple[int, ...], origin: str) -
     return numbers
 
 
-def descriptors(record: Record) -> dict[str, Any]:
-    """Whichever of the frame's weight, charge, spin and config_type the record gives."""
+def descriptors(info: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    """Whichever of the frame's weight, charge, spin and config_type `info` gives."""
     values: dict[str, Any] = {}
     keys: dict[str, str] = {}
-    for key, stored in record.info.items():
+    for key, stored in info.items():
         name = _DESCRIPTORS.get(key.lower())
         if name is None:
             continue
-        value = str(stored) if name == "config_type" else _descriptor(name, key, stored, record.origin)
+        value = str(stored) if name == "config_type" else _descriptor(name, key, stored, origin)
         if values.setdefault(name, value) != value:
-            raise InputError(f"{record.origin}: '{keys[name]}' and '{key}' disagree about the {name}.")
+            raise InputError(f"{origin}: '{keys[name]}' and '{key}' disagree about the {name}.")
         keys[name] = key
     return values
+
+
+def electronic_state(info: Mapping[Any, Any], origin: str) -> tuple[float, int | None]:
+    """The charge and the spin multiplicity in `info`, whatever else it holds."""
+    stated = {
+        key: value for key, value in info.items() if _DESCRIPTORS.get(str(key).lower()) in ("charge", "spin")
+    }
+    values = descriptors(stated, origin)
+    return values.get("charge", 0), values.get("spin")
 
 
 def _descriptor(name: str, key: str, stored: Any, origin: str) -> float:

@@ -1,0 +1,90 @@
+"""A trained model as an ASE calculator."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from ase import Atoms
+from ase.calculators import calculator
+from ase.stress import full_3x3_to_voigt_6_stress
+
+from forcefield.data.frame import Frame
+from forcefield.data.structure import electronic_state
+from forcefield.errors import InputError, suggest
+from forcefield.model.settings import Device
+from forcefield.modelfile import load
+from forcefield.schema import convert
+
+Precision = Literal["float32", "float64"]
+_ORIGIN = "atoms"
+
+
+def _state(atoms: Atoms) -> tuple[float, int | None]:
+    return electronic_state(atoms.info, _ORIGIN)
+
+
+class Calculator(calculator.Calculator):
+    """Energies in eV, forces in eV/Å and, for a periodic cell, stress in eV/Å³.
+
+    `dtype` is the network's precision; energies are always summed in float64. The charge and the spin
+    multiplicity are read from `atoms.info`, and must be those that the model was trained on.
+    """
+
+    implemented_properties = ["energy", "free_energy", "energies", "forces", "stress"]  # noqa: RUF012 - ASE's
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        dtype: Precision = "float32",
+        device: Device = "auto",
+        **unknown: Any,
+    ) -> None:
+        for name in unknown:
+            raise InputError(f"Unknown argument '{name}'. {suggest(name, ['model', 'dtype', 'device'])}")
+        precision = convert(str(dtype).removeprefix("torch."), Precision, "dtype")
+        convert(str(device), Device, "device")
+        super().__init__()
+        self._potential = load(model).to(getattr(torch, precision)).requires_grad_(False)
+
+    def set(self, **parameters: Any) -> dict[str, Any]:
+        for name in parameters:
+            raise InputError(
+                f"'{name}' cannot be set. Make a new Calculator, or put charge and spin in atoms.info."
+            )
+        return {}
+
+    def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
+        """ASE's own comparison does not look at `info`."""
+        changes = list(super().check_state(atoms, tol))
+        if self.atoms is not None and _state(atoms) != _state(self.atoms):
+            changes.append("info")
+        return changes
+
+    def calculate(
+        self,
+        atoms: Atoms | None = None,
+        properties: Sequence[str] = ("energy",),
+        system_changes: Sequence[str] = (),
+    ) -> None:
+        self.results = {}
+        if atoms is not None:
+            self.atoms = atoms.copy()
+        if self.atoms is None:
+            raise InputError("The calculator has no atoms. Attach it with `atoms.calc = calculator`.")
+        own = self.atoms
+        charge, spin = _state(own)
+        frame = Frame(
+            own.numbers, own.positions, own.cell.array, own.pbc, charge=charge, spin=spin, origin=_ORIGIN
+        )
+        ((_, result),) = self._potential.predict([frame])
+        self.results = {
+            "energy": result.energy,
+            "free_energy": result.energy,
+            "energies": result.energies,
+            "forces": result.forces,
+        }
+        if result.stress is not None:
+            self.results["stress"] = full_3x3_to_voigt_6_stress(result.stress)
+        elif "stress" in properties:
+            raise calculator.PropertyNotImplementedError("stress needs a periodic cell with a volume")

@@ -1,0 +1,1 @@
+"""The network and its physical priors. Submodules other than `settings` import torch."""

@@ -1,0 +1,34 @@
+"""The bookkeeping for describing a network: its inputs and its named weights, all as symbols."""
+
+from dataclasses import dataclass
+
+from ops.forms import Buffer, Expression, Index, block_linear
+
+Symbols = list[Expression]
+
+
+@dataclass(frozen=True)
+class Weight:
+    buffer: Buffer
+    spread: float  # the standard deviation of its random start
+
+
+class Blueprint:
+    """Weights start with about unit variance and are scaled where used, so one learning rate fits all."""
+
+    def __init__(self, elements: int, channels: int) -> None:
+        self.elements, self.channels = elements, channels
+        self.weights: dict[str, Weight] = {}
+        self.species = Index("atoms")
+        self.receivers, self.senders, self.sender_species = Index("edges"), Index("edges"), Index("edges")
+        self.table_rows = Index("edges")  # the first control point of the edge's piece of its pair's spline
+
+    def weight(self, name: str, rows: int, *row_shape: int, spread: float = 1.0) -> Buffer:
+        self.weights[name] = Weight(Buffer(rows, row_shape), spread)
+        return self.weights[name].buffer
+
+    def linear(self, name: str, x: Buffer, outputs: int) -> Buffer:
+        """Mix the channels of `x` [rows, (degree + 1)², channels], with one matrix per degree."""
+        segments, inputs = x.row_shape
+        blocks = range(1, 2 * round(segments**0.5), 2)
+        return block_linear(x, self.weight(name, len(blocks), inputs, outputs), blocks, inputs**-0.5)

@@ -1,0 +1,45 @@
+"""What a model knows of the structures that it was trained on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from ase.data import chemical_symbols
+
+from forcefield.data.frame import Frame
+from forcefield.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    numbers: np.ndarray  # [elements] atomic numbers, rising
+    shortest_distances: np.ndarray  # [elements, elements] Å, symmetric
+    force_scale: float  # eV/Å, the typical size of a force component
+    charge: float  # e, the total charge of every training frame
+    spins: tuple[int, ...]  # the multiplicities that training frames stated
+
+    @property
+    def symbols(self) -> list[str]:
+        return [chemical_symbols[number] for number in self.numbers]
+
+    def species(self, frame: Frame) -> np.ndarray:
+        """Each atom's position [atoms] in `numbers`. Refuses a frame that the model cannot describe."""
+        species = np.searchsorted(self.numbers, frame.numbers).clip(max=len(self.numbers) - 1)
+        unknown = self.numbers[species] != frame.numbers
+        if unknown.any():
+            atom = int(unknown.argmax())
+            raise InputError(
+                f"atom {atom} is {chemical_symbols[frame.numbers[atom]]}, but the model was trained "
+                f"on {', '.join(self.symbols)} only"
+            )
+        if frame.charge != self.charge and not (frame.is_isolated_atom and frame.charge == 0):
+            raise InputError(
+                f"the charge is {frame.charge:g}, but the model was trained on charge {self.charge:g} only"
+            )
+        if frame.spin is not None and not frame.is_isolated_atom:
+            lowest = 1 + round(frame.numbers.sum() - frame.charge) % 2
+            if frame.spin not in (self.spins or (lowest,)):
+                known = " and ".join(map(str, self.spins)) or f"unstated spin, taken as {lowest},"
+                raise InputError(
+                    f"the spin multiplicity is {frame.spin}, but the model was trained on {known} only"
+                )
+        return species

@@ -1,0 +1,51 @@
+"""Learned functions of distance, as the control points of one spline per ordered pair of elements.
+
+A small network runs on the knots, not on the edges, so its cost does not grow with the structure.
+"""
+
+import numpy as np
+
+from forcefield.model import spline
+from forcefield.model.blueprint import Blueprint, Symbols
+from ops.forms import Buffer, Expression, Form, Index, Operand, inverse_root, total
+
+BASIS_FUNCTIONS = 8
+_WIDTH = 32
+
+
+def knot_inputs(cutoff: float, shortest_distances: np.ndarray) -> np.ndarray:
+    """[pairs, points, BASIS_FUNCTIONS + 1]: Bessel functions of about unit size, then an envelope."""
+    distances = spline.knot_distances(cutoff, shortest_distances)[..., None].clip(min=0)
+    bessel = np.sin(np.arange(1, BASIS_FUNCTIONS + 1) * np.pi * distances / cutoff) / (distances + 0.3)
+    envelope = (1 - (distances / cutoff) ** 3) ** 2
+    envelope[:, 1 - spline.SPAN :] = 0  # the value and two derivatives vanish at the cutoff
+    return np.concatenate([bessel * 3 * BASIS_FUNCTIONS**-0.5, envelope], axis=2)
+
+
+def hidden_features(blueprint: Blueprint, knots: Buffer, knot_pairs: Index, knot_zeros: Index) -> Buffer:
+    """[knots, 1, width], from which each layer takes its own linear combinations.
+
+    `knots` holds rows of `knot_inputs`, and `knot_pairs` says which pair of elements each belongs to.
+    """
+
+    def first(inputs: Symbols, shared: Symbols, own: Symbols) -> list[Symbols]:
+        return [[_activation(total(x * (a + b) for x, a, b in zip(inputs[:-1], shared, own, strict=True)))]]
+
+    def second(inputs: Symbols, hidden: Symbols) -> list[Symbols]:
+        return [[_activation(hidden[0]) * inputs[-1]]]
+
+    shared = blueprint.weight("radial_shared", 1, BASIS_FUNCTIONS, _WIDTH)
+    own = blueprint.weight("radial_pair", blueprint.elements**2, BASIS_FUNCTIONS, _WIDTH, spread=0.3)
+    inputs, single = Operand(BASIS_FUNCTIONS + 1, channelled=False), Operand(1)
+    weights = [Operand(BASIS_FUNCTIONS, index) for index in range(2)]
+    (hidden,) = Form([inputs, *weights], [single], first, _WIDTH)(
+        knots, shared, own, indices=(knot_zeros, knot_pairs)
+    )
+    return Form([inputs, single], [single], second, _WIDTH)(
+        knots, blueprint.linear("radial_hidden", hidden, _WIDTH)
+    )[0]
+
+
+def _activation(x: Expression) -> Expression:
+    """Close to SiLU, scaled to keep about unit variance, and free of exponentials."""
+    return x * (1 + x * inverse_root(x * x + 1)) * 0.85

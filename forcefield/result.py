@@ -1,0 +1,15 @@
+"""What a model predicts for one structure."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """All in float64."""
+
+    energy: float  # eV
+    energies: np.ndarray  # [atoms] eV, summing to `energy`
+    forces: np.ndarray  # [atoms, 3] eV/Å
+    stress: np.ndarray | None  # [3, 3] eV/Å³, positive under tension; None without a periodic volume
