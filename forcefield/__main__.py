@@ -1,0 +1,3 @@
+from forcefield.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,33 @@
+"""Arguments that several commands share."""
+
+import argparse
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from forcefield.data.options import ReadOptions
+
+
+def add_model_and_inputs(parser: argparse.ArgumentParser, inputs_help: str) -> None:
+    parser.add_argument("--model", required=True, type=Path, metavar="FILE", help="a trained model")
+    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help=inputs_help)
+
+
+def add_json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+
+
+def add_reader_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading data")
+    for option in dataclasses.fields(ReadOptions):
+        flag, description = f"--{option.name.replace('_', '-')}", option.metadata["help"]
+        if option.default is False:
+            group.add_argument(flag, action="store_true", default=None, help=description)
+        else:
+            group.add_argument(flag, metavar=option.name.rpartition("_")[2].upper(), help=description)
+
+
+def reader_flags(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The reader's options that were given."""
+    values = {option.name: getattr(arguments, option.name) for option in dataclasses.fields(ReadOptions)}
+    return {name: value for name, value in values.items() if value is not None}

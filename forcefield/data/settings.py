@@ -1,0 +1,154 @@
+"""The `data` section of a config."""
+
+import dataclasses
+import glob
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from ase.data import chemical_symbols
+
+from forcefield.data.options import ReadOptions
+from forcefield.errors import InputError, located, suggest
+from forcefield.schema import convert, field_names, section
+
+OnError = Literal["stop", "ignore"]
+SOURCE_KEYS = ("train", "validation", "test")
+DATA_KEYS = (*SOURCE_KEYS, "reference_energies", "on_error", *field_names(ReadOptions))
+DEFAULT_VALIDATION_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Source:
+    """One file and how to read it."""
+
+    path: Path
+    options: ReadOptions
+
+    def as_mapping(self) -> dict[str, Any]:
+        options = {key: value for key, value in dataclasses.asdict(self.options).items() if value}
+        return {"path": str(self.path), **options}
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    train: list[Source]
+    validation: float | list[Source]  # a share of `train`, or files of its own
+    test: dict[str, list[Source]]
+    reference_energies: dict[str, float]  # eV, by element symbol
+    on_error: OnError
+
+    def as_mapping(self) -> dict[str, Any]:
+        def listed(sources: list[Source]) -> list[dict[str, Any]]:
+            return [source.as_mapping() for source in sources]
+
+        return {
+            "train": listed(self.train),
+            "validation": listed(self.validation) if isinstance(self.validation, list) else self.validation,
+            "test": {name: listed(sources) for name, sources in self.test.items()},
+            "reference_energies": self.reference_energies,
+            "on_error": self.on_error,
+        }
+
+
+@dataclass(frozen=True)
+class Anchored:
+    """A value whose paths are relative to another folder than the config's."""
+
+    value: Any
+    folder: Path
+
+
+def data_settings(value: Any, folder: Path) -> DataSettings:
+    """Check the section and find its files, relative to `folder`."""
+    given = section(value, "data", DATA_KEYS)
+    if given.get("train") is None:
+        raise InputError("data.train is missing. Name the file of labelled structures to train on.")
+    defaults = _options(given, ReadOptions(), "data")
+
+    validation = given.get("validation", DEFAULT_VALIDATION_SHARE)
+    share = validation.value if isinstance(validation, Anchored) else validation
+    if isinstance(share, int | float):
+        validation = convert(share, float, "data.validation", (0, 0.9))
+    else:
+        validation = _sources(validation, folder, defaults, "data.validation")
+    return DataSettings(
+        train=_sources(given["train"], folder, defaults, "data.train"),
+        validation=validation,
+        test=_test_sets(given.get("test"), folder, defaults),
+        reference_energies=_reference_energies(given.get("reference_energies")),
+        on_error=convert(given.get("on_error", "stop"), OnError, "data.on_error"),
+    )
+
+
+def resolve_path(value: Any, folder: Path, place: str) -> Path:
+    if isinstance(value, Anchored):
+        return resolve_path(value.value, value.folder, place)
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise InputError(
+            f"{place} must be a path, not {value!r}. Put a path that looks like a number in quotes."
+        )
+    return (folder / os.path.expanduser(value)).resolve()  # noqa: PTH111 - Path's raises on an unknown ~name
+
+
+def _options(given: Mapping[str, Any], defaults: ReadOptions, place: str) -> ReadOptions:
+    values = {key: given[key] for key in field_names(ReadOptions) if key in given}
+    plain = {key: value.value if isinstance(value, Anchored) else value for key, value in values.items()}
+    with located(place):
+        return dataclasses.replace(defaults, **plain)
+
+
+def _sources(value: Any, folder: Path, options: ReadOptions, place: str) -> list[Source]:
+    if isinstance(value, Anchored):
+        return _sources(value.value, value.folder, options, place)
+    if isinstance(value, list) and value:
+        return [
+            source
+            for number, entry in enumerate(value)
+            for source in _sources(entry, folder, options, f"{place}[{number}]")
+        ]
+    if isinstance(value, Mapping):
+        given = section(value, place, ["path", *field_names(ReadOptions)])
+        return _sources(given.get("path"), folder, _options(given, options, place), f"{place}.path")
+    path = resolve_path(value, folder, place)
+    if path.exists():
+        return [Source(path, options)]
+    # Only the user's own text is a pattern, not the folder that it is relative to.
+    matches = sorted(glob.glob(os.path.expanduser(value), root_dir=folder, recursive=True))  # noqa: PTH111, PTH207
+    if not matches:
+        raise InputError(f"{place}: no file matches {path}.")
+    return [Source((folder / match).resolve(), options) for match in matches]
+
+
+def _test_sets(value: Any, folder: Path, options: ReadOptions) -> dict[str, list[Source]]:
+    if isinstance(value, Anchored):
+        return _test_sets(value.value, value.folder, options)
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping) or "path" in value:
+        return {"test": _sources(value, folder, options, "data.test")}
+    for name in ("train", "validation"):
+        if name in value:
+            raise InputError(
+                f"data.test.{name}: the name '{name}' is taken in the error table. Choose another."
+            )
+    return {str(name): _sources(entry, folder, options, f"data.test.{name}") for name, entry in value.items()}
+
+
+def _reference_energies(value: Any) -> dict[str, float]:
+    place = "data.reference_energies"
+    if value is not None and not isinstance(value, Mapping):
+        raise InputError(f"{place} must give an energy in eV for each element, such as {{H: -13.6}}.")
+    energies = {}
+    for name, energy in (value or {}).items():
+        symbol = str(name).capitalize()
+        if symbol not in chemical_symbols[1:]:
+            raise InputError(f"{place}: '{name}' is no element. {suggest(symbol, chemical_symbols[1:])}")
+        if symbol in energies:
+            raise InputError(f"{place} gives {symbol} twice.")
+        energies[symbol] = convert(energy, float, f"{place}.{name}")
+    return energies

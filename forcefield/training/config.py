@@ -1,0 +1,122 @@
+"""A run's config: one file, the overrides on top of it, and the sections that each package owns."""
+
+import dataclasses
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from forcefield.data.settings import (
+    DATA_KEYS,
+    SOURCE_KEYS,
+    Anchored,
+    DataSettings,
+    data_settings,
+    resolve_path,
+)
+from forcefield.errors import InputError, located, suggest
+from forcefield.model.settings import MODEL_KEYS, Device, ModelSettings, model_settings
+from forcefield.schema import convert, field_names
+from forcefield.training.settings import TrainingSettings, training_settings
+from forcefield.yamlfile import parse_yaml, read_yaml
+
+SECTIONS = {"data": DATA_KEYS, "model": MODEL_KEYS, "training": tuple(field_names(TrainingSettings))}
+_TOP_LEVEL = (*SECTIONS, "device", "output")
+_ALL_KEYS = [*_TOP_LEVEL, *(f"{name}.{key}" for name, keys in SECTIONS.items() for key in keys)]
+_OTHER_BUDGET = {"training.minutes": "epochs", "training.epochs": "minutes"}
+
+
+@dataclass(frozen=True)
+class Config:
+    data: DataSettings
+    model: ModelSettings
+    training: TrainingSettings
+    device: Device
+    output: Path
+
+    def as_mapping(self) -> dict[str, Any]:
+        """Every setting, in a form that `load_config` reads back from any folder."""
+        return {
+            "data": self.data.as_mapping(),
+            "model": self.model.as_mapping(),
+            "training": dataclasses.asdict(self.training),
+            "device": self.device,
+            "output": str(self.output),
+        }
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    """The dotted key and the value of `KEY=VALUE`."""
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise InputError(f"'{text}' is not of the form KEY=VALUE, such as training.minutes=2.")
+    # The name of a folder stays text even if it looks like a number.
+    return key, value if key == "output" else parse_yaml(value, f"the value of {key}")
+
+
+def load_config(path: Path, overrides: Mapping[str, Any]) -> Config:
+    """Paths in the file are relative to the file; those in `overrides`, to the working directory."""
+    tree = read_yaml(path)
+    if not isinstance(tree, dict):
+        raise InputError(f"{path} must hold keys and values; at least data.train and output.")
+    with located(path):
+        return _build(_overridden(tree, overrides), path.absolute().parent)
+
+
+def _build(tree: dict[str, Any], folder: Path) -> Config:
+    _check_keys(tree)
+    if tree.get("output") is None:
+        raise InputError("output is missing. Name the folder for the model, such as runs/first.")
+    return Config(
+        model=model_settings(tree.get("model")),
+        training=training_settings(tree.get("training")),
+        device=convert(tree.get("device", "auto"), Device, "device"),
+        output=resolve_path(tree["output"], folder, "output"),
+        data=data_settings(tree.get("data"), folder),
+    )
+
+
+def _check_keys(tree: dict[str, Any]) -> None:
+    unknown = [str(key) for key in tree if key not in _TOP_LEVEL]
+    for name, keys in SECTIONS.items():
+        if isinstance(tree.get(name), Mapping):
+            unknown += [f"{name}.{key}" for key in tree[name] if key not in keys]
+    if not unknown:
+        return
+    key = unknown[0]
+    if key in _ALL_KEYS:
+        name, _, leaf = key.partition(".")
+        raise InputError(f"'{key}' is written as one key. Indent '{leaf}:' on a line below '{name}:'.")
+    # A key at the wrong depth is best recognised by its last part.
+    by_leaf = {known.rpartition(".")[2]: known for known in _ALL_KEYS}
+    nearest = difflib.get_close_matches(key.rpartition(".")[2].lower(), by_leaf, n=1)
+    siblings = SECTIONS.get(key.rpartition(".")[0], _TOP_LEVEL)
+    advice = f"Did you mean '{by_leaf[nearest[0]]}'?" if nearest else suggest(key, siblings)
+    raise InputError(f"Unknown key '{key}'. {advice}")
+
+
+def _overridden(tree: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    for key, value in overrides.items():
+        *parents, leaf = parts = key.split(".")
+        if key in SECTIONS:
+            raise InputError(f"'{key}' is a section. Override its keys one by one, as {key}.KEY=VALUE.")
+        branch = tree
+        for depth, parent in enumerate(parents, start=1):
+            child = branch.get(parent)
+            if (
+                parts[0] == "data"
+                and depth == 2
+                and parent in ("train", "validation")
+                and isinstance(child, str)
+            ):
+                child = {"path": child}
+            if not isinstance(child, dict | None):
+                raise InputError(f"{key} cannot be set, because {'.'.join(parents[:depth])} holds no keys.")
+            branch[parent] = dict(child or {})  # a copy, as an alias may share `child` with another key
+            branch = branch[parent]
+        names_files = key == "output" or (parts[0] == "data" and parts[1] in SOURCE_KEYS)
+        branch[leaf] = Anchored(value, Path.cwd()) if names_files else value
+        if key in _OTHER_BUDGET and value is not None and f"training.{_OTHER_BUDGET[key]}" not in overrides:
+            branch.pop(_OTHER_BUDGET[key], None)
+    return tree

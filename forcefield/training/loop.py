@@ -1,0 +1,166 @@
+"""The training loop: steps, validation after each epoch, and the best weights so far."""
+
+import logging
+import math
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from tqdm import tqdm
+
+from forcefield.analysis.metrics import measure_errors
+from forcefield.errors import RunError
+from forcefield.graph import Example, bounded_batches
+from forcefield.potential import Potential
+from forcefield.training.folder import RunFolder
+from forcefield.training.loss import Objective
+from forcefield.training.optimizer import Optimizer
+from forcefield.training.schedule import Schedule, energy_emphasis
+from forcefield.training.settings import TrainingSettings
+from forcefield.training.targets import Target, make_targets
+from forcefield.training.team import Team
+from forcefield.training.validation import Validator
+from forcefield.training.wall import calibration_cost
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_SAVES = 10
+_BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+
+
+@dataclass(frozen=True)
+class Task:
+    train: Sequence[Example]
+    reported: Mapping[str, Sequence[Example]]  # the closing table's sets, "train" and "validation" among them
+
+
+class Trainer:
+    def __init__(
+        self,
+        potential: Potential,
+        task: Task,
+        settings: TrainingSettings,
+        team: Team,
+        rng: np.random.Generator,
+        started: float,
+    ) -> None:
+        self.steps = self.epochs = self.best_epoch = 0
+        self._potential, self._task, self._team, self._rng, self._started = (
+            potential,
+            task,
+            team,
+            rng,
+            started,
+        )
+        self._targets = list(make_targets(potential, task.train))
+        self._objective = Objective(
+            settings, self._targets, len(potential.elements), potential.domain.force_scale
+        )
+        self._batch_size = settings.batch_size or len(task.train)
+        self._schedule = Schedule(settings, math.ceil(len(task.train) / self._batch_size), started)
+        self._validator = Validator(potential, task.reported["validation"], self._objective)
+        team.share(potential)
+        shapes = [each.shape for each in potential.parameters()]
+        self._optimizer = Optimizer(settings, team.weights, shapes, potential.network.architecture.channels)
+        self._best_loss, self._best_weights = math.inf, team.weights.clone()
+
+    def fit(self, folder: RunFolder, save: Callable[[], None]) -> None:
+        """Train, and leave the potential at its best weights.
+
+        `save` is called at the best weights so far: now and then, and if the run is cut short.
+        """
+        logger.info(
+            "Training on %d frames of %s, in batches of %d on %d core(s).",
+            *(len(self._targets), ", ".join(self._potential.elements), self._batch_size, self._team.size),
+        )
+        try:
+            self._run_epochs(folder, save)
+        except (RunError, KeyboardInterrupt):
+            if self.best_epoch:
+                self._team.weights.copy_(self._best_weights)
+                save()
+                logger.warning(
+                    "The best model so far, from epoch %d, is in %s", self.best_epoch, folder.model
+                )
+            raise
+        if not self.best_epoch:
+            raise RunError("The validation loss was never finite. Lower training.learning_rate.")
+        self._team.weights.copy_(self._best_weights)
+
+    def _run_epochs(self, folder: RunFolder, save: Callable[[], None]) -> None:
+        self._reserve_closing_time()
+        next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
+        interval = 0.5 if sys.stderr.isatty() else 10.0  # a log file keeps every redraw
+        with tqdm(total=1.0, bar_format=_BAR, mininterval=interval, miniters=0, smoothing=0) as bar:
+            while self._schedule.progress(self.steps) < 1:
+                self._finish_epoch(self._epoch(bar), folder, bar)
+                if self.best_epoch == self.epochs and (began := time.monotonic()) > next_save:
+                    save()
+                    ended = time.monotonic()
+                    next_save = ended + max(_SECONDS_BETWEEN_SAVES, 50 * (ended - began))
+            bar.update(1 - bar.n)
+
+    def _epoch(self, bar: tqdm) -> float | None:
+        """One pass over the training frames, or as much as the budget allows. Returns the mean loss."""
+        train, size = self._targets, self._batch_size
+        order, losses = self._rng.permutation(len(train)), []
+        for start in range(0, len(order), size):
+            progress = self._schedule.progress(self.steps)
+            if progress >= 1:
+                break
+            whole = [train[number] for number in order[start : start + size]]
+            parts, totals = divide(whole, self._team.size), self._objective.totals(whole)
+            batches = (self._objective.batch(part, totals, energy_emphasis(progress)) for part in parts)
+            loss, gradient = self._team.gradient(batches, len(parts))
+            if self._optimizer.step(loss, gradient, self._schedule.rate(self.steps, progress)):
+                losses.append(loss)
+            self.steps += 1
+            bar.update(max(progress - bar.n, 0))
+        self.epochs += 1
+        return float(np.mean(losses)) if losses else None
+
+    def _finish_epoch(self, train_loss: float | None, folder: RunFolder, bar: tqdm) -> None:
+        loss, errors = self._validator()
+        if loss < self._best_loss:
+            self._best_loss, self.best_epoch = loss, self.epochs
+            self._best_weights.copy_(self._team.weights)
+        rmse = {name: errors.get(name, {}).get("rmse") for name in ("energy_per_atom", "forces", "stress")}
+        folder.log_epoch(
+            {
+                "epoch": self.epochs,
+                "steps": self.steps,
+                "seconds": time.monotonic() - self._started,
+                "train_loss": train_loss,
+                "validation_loss": loss,
+                **{f"validation_{name}_rmse": value for name, value in rmse.items()},
+            }
+        )
+        shown = [f"{value:.3g} {errors[name]['unit']}" for name, value in rmse.items() if value is not None]
+        bar.set_postfix_str(f"epoch {self.epochs}, validation RMSE {', '.join(shown)}", refresh=False)
+
+    def _reserve_closing_time(self) -> None:
+        """Time a typical batch, to leave room for the last validation and the closing table."""
+        sample = next(bounded_batches(self._task.train))
+        durations = []
+        for _ in range(3):  # the first may compile
+            began = time.monotonic()
+            measure_errors(self._potential.predict_prepared(sample))
+            durations.append(time.monotonic() - began)
+        seconds_per_cost = min(durations) / sum(each.structure.cost for each in sample)
+        reported = self._task.reported
+        passes = [reported["validation"], reported["train"], *reported.values()]
+        cost = sum(each.structure.cost for examples in passes for each in examples) + calibration_cost(
+            self._potential
+        )
+        self._schedule.closing_seconds = 1.0 + seconds_per_cost * cost
+
+
+def divide(targets: Sequence[Target], count: int) -> list[list[Target]]:
+    """At most `count` parts of about equal cost, none empty, the lightest last."""
+    parts: list[list[Target]] = [[] for _ in range(min(count, len(targets)))]
+    for target in sorted(targets, key=lambda each: -each.structure.cost):
+        parts[-1].append(target)
+        parts.sort(key=lambda part: -sum(each.structure.cost for each in part))
+    return parts

@@ -1,0 +1,136 @@
+"""One training run, from the files in a config to the files in its folder."""
+
+import dataclasses
+import datetime
+import logging
+import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from forcefield import modelfile
+from forcefield.analysis.metrics import Errors, measure_errors
+from forcefield.data.frame import Frame
+from forcefield.errors import located
+from forcefield.graph import Example, Graph, bounded_batches
+from forcefield.neighbors import find_neighbors
+from forcefield.potential import Potential
+from forcefield.training.config import Config
+from forcefield.training.datasets import Datasets, load_datasets
+from forcefield.training.folder import Outcome, RunFolder
+from forcefield.training.loop import Task, Trainer
+from forcefield.training.references import References
+from forcefield.training.settings import TrainingSettings
+from forcefield.training.survey import survey
+from forcefield.training.team import Team
+from forcefield.training.wall import calibrated_repulsion
+from forcefield.version import __version__
+
+logger = logging.getLogger(__name__)
+
+_ATOMS_PER_HALF_BATCH = 45
+_MOST_PROCESSES = 4  # beyond this the optimiser, which runs in one, bounds a step
+_FEWEST_STEPS_TO_SHARE = 500  # fewer take less time than a helper needs to start
+_CLOSING_FRAMES = 1000  # of the training set, for the last fit of the offsets and the table's first row
+
+
+def run(config: Config, folder: RunFolder, started: float) -> Outcome:
+    """`started` is when the command began, by `time.monotonic`."""
+    rng = np.random.default_rng(config.training.seed)
+    datasets = load_datasets(config.data, rng)
+    config = dataclasses.replace(config, training=_resolved(config.training, datasets.train))
+    with Team(config.training.processes or 1) as team, _one_thread(), torch.enable_grad():
+        potential, task = _prepare(config, datasets, rng)
+        references = References(potential, datasets.isolated_atoms, config.data.reference_energies)
+        references.start(task.train)
+        trainer = Trainer(potential, task, config.training, team, rng, started)
+        folder.start(config.as_mapping())
+
+        def save(errors: dict[str, Errors]) -> None:
+            modelfile.save(potential, folder.model, _provenance(config, datasets, trainer, started), errors)
+
+        def save_unfinished() -> None:
+            with calibrated_repulsion(potential):
+                save({})
+
+        trainer.fit(folder, save_unfinished)
+        with calibrated_repulsion(potential):
+            references.refit(task.reported["train"])
+            errors = {
+                name: measure_errors(potential.predict_prepared(each)) for name, each in task.reported.items()
+            }
+            save(errors)
+    if config.training.minutes and time.monotonic() - started > 1.1 * 60 * config.training.minutes:
+        logger.warning("training.minutes was too short for reading, compiling and evaluating. Raise it.")
+    return folder.finish(errors)
+
+
+def _resolved(settings: TrainingSettings, frames: Sequence[Frame]) -> TrainingSettings:
+    """Fill in the batch size and the number of processes."""
+    atoms = np.mean([len(frame.numbers) for frame in frames])
+    batch_size = settings.batch_size or 2 * max(round(_ATOMS_PER_HALF_BATCH / atoms), 1)
+    batch_size = min(batch_size, len(frames))
+    processes = settings.processes
+    if processes is None:
+        steps = settings.epochs * math.ceil(len(frames) / batch_size) if settings.epochs else math.inf
+        processes = min(_cores(), _MOST_PROCESSES) if steps >= _FEWEST_STEPS_TO_SHARE else 1
+    # No more processes than it takes to make the largest part of a batch as small as it can be.
+    processes = math.ceil(batch_size / math.ceil(batch_size / processes))
+    return dataclasses.replace(settings, batch_size=batch_size, processes=processes)
+
+
+def _cores() -> int:
+    """torch's count obeys OMP_NUM_THREADS, and the affinity a scheduler's allotment."""
+    allotted = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
+    return int(min(torch.get_num_threads(), allotted))
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """torch's idle threads spin, and would take the helpers' cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _prepare(config: Config, datasets: Datasets, rng: np.random.Generator) -> tuple[Potential, Task]:
+    """An untrained potential that suits the data, and every set as its examples."""
+    architecture = config.model.architecture
+    neighbors = {}
+    for frame in datasets.train + datasets.held_out:
+        with located(frame.origin):
+            neighbors[frame] = find_neighbors(frame.positions, frame.cell, frame.pbc, architecture.cutoff)
+    domain = survey([*neighbors], [*neighbors.values()], architecture.cutoff)
+    potential = Potential(architecture, domain, config.training.seed, config.model.backend)
+
+    def examples(frames: Sequence[Frame]) -> list[Example]:
+        return [potential.prepare(frame, neighbors.get(frame)) for frame in frames]
+
+    train = examples(datasets.train)
+    sample = [train[number] for number in rng.permutation(len(train))[:_CLOSING_FRAMES]]
+    typical = [each.structure for each in next(bounded_batches(sample))]
+    potential.network.normalize(Graph.join(typical, len(potential.elements)))
+    reported = {"train": sample, "validation": examples(datasets.validation) or sample}
+    return potential, Task(train, reported | {name: examples(each) for name, each in datasets.tests.items()})
+
+
+def _provenance(config: Config, datasets: Datasets, trainer: Trainer, started: float) -> dict[str, Any]:
+    return {
+        "software": {"forcefield-kit": __version__, "torch": str(torch.__version__)},
+        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "files": [source.path.name for source in config.data.train],
+        "frames": len(datasets.train),
+        "training": dataclasses.asdict(config.training),
+        "epochs": trainer.epochs,
+        "best_epoch": trainer.best_epoch,
+        "steps": trainer.steps,
+        "seconds": round(time.monotonic() - started, 1),
+    }

@@ -1,0 +1,123 @@
+"""SOAP (Vyas et al., arXiv:2409.11321): Adam in the eigenbases of each weight matrix's gradients.
+
+The matrices here are small and many, so those of one shape are stacked and updated together.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+_MOMENTUM_DECAY = 0.95
+_VARIANCE_DECAY = 0.97
+_COVARIANCE_DECAY = 0.98  # per observation, which is every other step
+_REFRESH_STEPS = 60  # between new bases, once the gradients have settled
+_EPSILON = 1e-9
+_USUAL_HEIGHT = 32
+_LARGEST_SIDE = 128  # larger matrices are cut up, as their bases cost the cube of the side
+
+
+class Soap:
+    """Updates the flat `weights`, which hold tensors of `shapes` one after another.
+
+    A tensor's last two axes form its matrices, which are cut into blocks `block_width` wide where that
+    divides them.
+    """
+
+    def __init__(
+        self, weights: Tensor, shapes: Sequence[torch.Size], block_width: int, weight_decay: float = 0.0
+    ) -> None:
+        self._weights, self._weight_decay, self._steps = weights, weight_decay, 0
+        stacks = _stacked_places(shapes, block_width)
+        places = torch.cat([stack.flatten() for stack in stacks])
+        self._to_blocks, self._is_weight = places.clamp(min=0), (places >= 0).to(weights.dtype)
+        self._to_weights = places.argsort()[-len(weights) :]
+        # In the order of the blocks. Both moments are kept in the eigenbases.
+        self._gradient, self._momentum, self._variance = buffers = weights.new_zeros(3, len(places))
+        parts = buffers.split([stack.numel() for stack in stacks], dim=1)
+        self._stacks = [
+            _Stack(*part.unflatten(1, stack.shape)) for part, stack in zip(parts, stacks, strict=True)
+        ]
+
+    def step(self, gradient: Tensor, rate: float) -> None:
+        self._steps += 1
+        steps, work = self._steps, self._gradient
+        torch.index_select(gradient, 0, self._to_blocks, out=work).mul_(self._is_weight)
+        for stack in self._stacks:
+            if steps < 10 or steps % 2 == 0:
+                stack.observe()
+            if steps < 10 or steps % (_REFRESH_STEPS // 3 if steps < 500 else _REFRESH_STEPS) == 0:
+                stack.refresh_bases()
+            stack.into_bases()
+        self._momentum.lerp_(work, 1 - _MOMENTUM_DECAY)
+        self._variance.mul_(_VARIANCE_DECAY).addcmul_(work, work, value=1 - _VARIANCE_DECAY)
+        torch.div(self._momentum, self._variance.sqrt().add_(_EPSILON), out=work)
+        for stack in self._stacks:
+            stack.out_of_bases()
+        if self._weight_decay:
+            self._weights.mul_(1 - rate * self._weight_decay)
+        unbiasing = math.sqrt(1 - _VARIANCE_DECAY**steps) / (1 - _MOMENTUM_DECAY**steps)
+        self._weights.add_(work.index_select(0, self._to_weights), alpha=-rate * unbiasing)
+
+
+def _stacked_places(shapes: Sequence[torch.Size], block_width: int) -> list[Tensor]:
+    """For each shape of block, the places [blocks, rows, columns] of its entries among the weights.
+
+    Matrices with few rows are joined and padded to the usual height. A place of -1 is padding.
+    """
+    by_shape = defaultdict(list)
+    sizes = [shape.numel() for shape in shapes]
+    for places, shape in zip(torch.arange(sum(sizes)).split(sizes), shapes, strict=True):
+        height, width = shape[-2:]
+        if height < min(block_width, _USUAL_HEIGHT):
+            height = min(block_width, _USUAL_HEIGHT)
+            places = pad(places, (0, -len(places) % (height * width)), value=-1)
+        for rows in places.view(-1, height, width).split(_LARGEST_SIDE, dim=1):
+            for blocks in rows.split(
+                min(width if width % block_width else block_width, _LARGEST_SIDE), dim=2
+            ):
+                by_shape[blocks.shape[1:]].append(blocks)
+    return [torch.cat(blocks) for blocks in by_shape.values()]
+
+
+class _Stack:
+    """Views [blocks, rows, columns] of the optimiser's buffers, with a left and a right basis per block."""
+
+    def __init__(self, work: Tensor, momentum: Tensor, variance: Tensor) -> None:
+        self.work, self.momentum, self.variance = work, momentum, variance
+        blocks, *sides = work.shape
+        self.left, self.right = (torch.eye(side, dtype=work.dtype).repeat(blocks, 1, 1) for side in sides)
+        self.left_covariance, self.right_covariance = (
+            torch.zeros_like(self.left),
+            torch.zeros_like(self.right),
+        )
+
+    def observe(self) -> None:
+        self.left_covariance.baddbmm_(self.work, self.work.mT, beta=_COVARIANCE_DECAY)
+        self.right_covariance.baddbmm_(self.work.mT, self.work, beta=_COVARIANCE_DECAY)
+
+    def refresh_bases(self) -> None:
+        left, right = _eigenvectors(self.left_covariance), _eigenvectors(self.right_covariance)
+        left_turn, right_turn = left.mT @ self.left, self.right.mT @ right
+        self.momentum.copy_(left_turn @ self.momentum @ right_turn)
+        # Without this the variances describe the old directions, and high rates do badly.
+        self.variance.copy_(left_turn.square() @ self.variance @ right_turn.square())
+        self.left, self.right = left, right
+
+    def into_bases(self) -> None:
+        torch.bmm(torch.bmm(self.left.mT, self.work), self.right, out=self.work)
+
+    def out_of_bases(self) -> None:
+        torch.bmm(torch.bmm(self.left, self.work), self.right.mT, out=self.work)
+
+
+def _eigenvectors(covariances: Tensor) -> Tensor:
+    scaled = covariances / (covariances.amax(dim=(1, 2), keepdim=True) + 1e-30)
+    scaled.diagonal(dim1=1, dim2=2).add_(1e-6)
+    try:
+        return torch.linalg.eigh(scaled).eigenvectors.contiguous()
+    except torch.linalg.LinAlgError:  # float32 now and then fails to converge on repeated eigenvalues
+        return torch.linalg.eigh(scaled.double()).eigenvectors.to(scaled.dtype).contiguous()
