@@ -1,0 +1,47 @@
+# Every key, at its default. Only data.train and output are required.
+# Paths are relative to this file. null leaves a value to the rule beside it.
+
+data:
+  # A path, a glob, {path: ..., energy_unit: ...} with its own reader options, or a list of these.
+  train: ../data/ethanol_train.xyz
+  validation: 0.05        # a share of train, or sources as above
+  test: {}                # sources, or named sets such as {hot: test_600K.xyz}; only for the closing table
+  reference_energies: {}  # of free atoms in eV, such as {H: -13.6}; else from isolated atoms, else fitted
+  on_error: stop          # what an error in the checks before training does: stop | ignore
+
+  # Reader options for all sources. See docs/data.md.
+  energy_key: null        # null: the one key that can be the label
+  forces_key: null
+  stress_key: null
+  virial_key: null
+  energy_unit: null       # eV | meV | kcal/mol | kJ/mol | Hartree | Ry; null: the file's or its format's
+  length_unit: null       # Angstrom | Bohr | nm
+  stress_unit: null       # GPa | kbar | bar, among others
+  pressure: false         # the stress has a pressure's sign
+  gradients: false        # the stored forces are gradients
+  species: null           # such as [O, H], for files with type numbers only
+
+model:
+  preset: default         # fast | default | accurate; the five settings below override it
+  cutoff: 5.0             # Å, of one layer
+  channels: 32
+  layers: 2
+  max_degree: 3           # of the spherical harmonics on the edges
+  message_degree: 1       # of the features passed between layers
+  backend: auto           # auto: generated kernels | reference: plain torch operations, for checking
+
+training:
+  minutes: 10             # a wall-clock budget for the whole command
+  epochs: null            # a budget in passes over the data instead, which makes a run repeatable
+  batch_size: null        # frames per step over all processes; null: an even number with about 90 atoms
+  seed: 0
+  optimizer: soap         # soap | adamw
+  learning_rate: null     # at its peak; null: 0.08 for soap, 0.02 for adamw
+  weight_decay: 0.0
+  energy_weight: 1.0      # of the three terms of the loss; see docs/training.md
+  forces_weight: 1.0
+  stress_weight: 0.05
+  processes: null         # null: one per core, up to 4, and one for a very short run
+
+device: auto              # auto | cpu; both mean the CPU
+output: ../runs/all_keys  # the run's folder

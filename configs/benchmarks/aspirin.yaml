@@ -1,0 +1,7 @@
+# rMD17 aspirin, split 01 (Christensen and von Lilienfeld, arXiv:2007.09593). scripts/download_data.py fetches it.
+data:
+  train: ../../datasets/rmd17/rmd17_aspirin_train_01.npz
+  test: ../../datasets/rmd17/rmd17_aspirin_test_01.npz
+training:
+  minutes: 2
+output: ../../runs/benchmarks/aspirin

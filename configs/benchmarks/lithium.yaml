@@ -1,0 +1,7 @@
+# mlearn Li (Zuo et al., J. Phys. Chem. A 124, 731), as extended XYZ with stress in ASE's convention.
+data:
+  train: ../../datasets/mlearn/Li_train.xyz.xz
+  test: ../../datasets/mlearn/Li_test.xyz.xz
+training:
+  minutes: 2
+output: ../../runs/benchmarks/lithium

@@ -1,0 +1,129 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from ase import Atoms
+from ase.calculators.calculator import PropertyNotImplementedError
+from ase.optimize import BFGS
+
+import forcefield
+from ops.forms import form, linear
+from tests.support import python, sample
+
+
+@pytest.fixture
+def atoms(molecule_model):
+    atoms = sample("ethanol_test")
+    atoms.calc = forcefield.Calculator(molecule_model)
+    return atoms
+
+
+def test_predictions_are_close_to_the_labels(atoms):
+    labelled = sample("ethanol_test")
+    assert atoms.get_potential_energy() == pytest.approx(labelled.get_potential_energy(), abs=0.05)
+    assert np.abs(atoms.get_forces() - labelled.get_forces()).mean() < 0.08
+
+
+def test_a_molecule_relaxes(atoms):
+    assert BFGS(atoms, logfile=None).run(fmax=0.02, steps=200)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (
+            lambda atoms: atoms.positions.__setitem__(4, atoms.positions[2]),
+            "atoms 2 and 4 are at the same point",
+        ),
+        (lambda atoms: atoms.positions.__setitem__((5, 1), np.nan), "atom 5 has the position .*nan"),
+        (lambda atoms: atoms.set_pbc(True), "pbc is .* give a cell"),
+        (lambda atoms: atoms.__delitem__(slice(None)), "no atoms"),
+        (lambda atoms: atoms.numbers.__setitem__(3, 7), "atom 3 is N, but .* H, C, O only"),
+        (lambda atoms: atoms.numbers.__setitem__(3, 92), "atom 3 is U"),
+        (lambda atoms: atoms.info.update(charge=1), "charge is 1, but .* charge 0 only"),
+        (lambda atoms: atoms.info.update(total_charge=-1), "charge is -1"),
+        (lambda atoms: atoms.info.update(charge="plus"), "charge"),
+        (lambda atoms: atoms.info.update(spin=3), "multiplicity is 3"),
+    ],
+)
+def test_bad_structures_are_refused_also_after_a_good_call(atoms, spoil, message):
+    atoms.get_potential_energy()
+    spoil(atoms)
+    for _ in range(2):  # the second call must not find the first structure's energy in the cache
+        with pytest.raises(ValueError, match=message):
+            atoms.get_potential_energy()
+
+
+def test_a_neutral_singlet_may_say_so(atoms):
+    energy = atoms.get_potential_energy()
+    atoms.info.update(charge=0, spin=1)
+    assert atoms.get_potential_energy() == energy
+
+
+def test_a_cell_so_small_that_neighbours_explode_is_refused(atoms):
+    for cell in ([0.1, 0.1, 0.1], [30, 0.002, 0.002]):
+        with pytest.raises(ValueError, match="too small"):
+            atoms.calc.get_forces(Atoms("H", cell=cell, pbc=True))
+
+
+def test_a_molecule_has_no_stress(atoms):
+    with pytest.raises(PropertyNotImplementedError):
+        atoms.get_stress()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dtpye": "float64"}, "Did you mean 'dtype'"),
+        ({"dtype": "float16"}, "float32 or float64"),
+        ({"device": "tpu"}, "cpu"),
+    ],
+)
+def test_bad_arguments_are_refused(molecule_model, options, message):
+    with pytest.raises(ValueError, match=message):
+        forcefield.Calculator(molecule_model, **options)
+
+
+def test_it_works_in_a_copy_and_in_any_gradient_mode(atoms):
+    forces = atoms.get_forces()
+    for mode in (torch.no_grad, torch.inference_mode, torch.enable_grad):
+        twin = copy.deepcopy(atoms)
+        twin.calc.reset()
+        with mode():
+            np.testing.assert_array_equal(twin.get_forces(), forces)
+
+
+def test_nothing_compiles_when_the_edge_count_changes(atoms):
+    atoms.get_forces()
+    compiled = form._kernel.cache_info().misses, linear._kernel.cache_info().misses
+    for count in range(1, len(atoms)):
+        atoms.calc.get_forces(atoms[:count])
+    assert (form._kernel.cache_info().misses, linear._kernel.cache_info().misses) == compiled
+
+
+def test_no_process_wide_setting_changes(molecule_model):
+    script = """
+import logging, os, sys, ase.build, numpy, torch
+
+def settings():
+    return (
+        torch.get_default_dtype(), torch.get_num_threads(), torch.is_grad_enabled(),
+        torch.get_rng_state().tolist(), numpy.random.get_state()[1].tolist(), numpy.geterr(),
+        dict(os.environ), logging.getLogger().handlers[:], float(torch.tensor(1e-40) * 1),
+    )
+
+before = settings()
+import forcefield
+calculators = [forcefield.Calculator(sys.argv[1], dtype=each) for each in ("float32", "float64")]
+atoms = ase.build.molecule("CH3CH2OH")
+energies = []
+for calculator in calculators * 2:
+    calculator.reset()
+    energies.append(calculator.get_potential_energy(atoms))
+assert settings() == before
+assert energies[:2] == energies[2:] and 0 < abs(energies[0] - energies[1]) < 1e-4
+assert "forcefield.training" not in sys.modules
+"""
+    finished = python("-c", script, molecule_model)
+    assert finished.returncode == 0, finished.stderr

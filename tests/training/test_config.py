@@ -1,0 +1,169 @@
+from pathlib import Path
+
+import pytest
+
+from forcefield.errors import InputError
+from forcefield.training.config import SECTIONS, load_config, parse_override
+from forcefield.yamlfile import format_yaml, read_yaml
+from tests.support import ROOT
+
+MINIMAL = "data:\n  train: a.xyz\noutput: run\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    folder = tmp_path / "my [1] project"
+    folder.mkdir()
+    for name in ("a.xyz", "b.xyz", "c.npz"):
+        (folder / name).touch()
+
+    def load(text, *overrides, encoding="utf-8"):
+        (folder / "c.yaml").write_bytes(text.encode(encoding))
+        return load_config(folder / "c.yaml", dict(map(parse_override, overrides)))
+
+    load.folder = folder
+    return load
+
+
+def test_two_keys_are_enough(load):
+    config = load(MINIMAL)
+    assert [source.path for source in config.data.train] == [load.folder / "a.xyz"]
+    assert (config.output, config.data.validation) == (load.folder / "run", 0.05)
+    assert (config.training.minutes, config.training.optimizer, config.model.architecture.cutoff) == (
+        10,
+        "soap",
+        5,
+    )
+
+
+def test_sources_may_be_globs_lists_and_mappings_with_their_own_options(load):
+    config = load(
+        "data:\n  train: ['*.xyz', {path: c.npz, energy_unit: hartree}]\n  energy_unit: kcal/mol\n"
+        "  validation: b.xyz\n  test: {hot: a.xyz, 300: [b.xyz]}\noutput: run"
+    )
+    found = [(source.path.name, source.options.energy_unit) for source in config.data.train]
+    assert found == [("a.xyz", "kcal/mol"), ("b.xyz", "kcal/mol"), ("c.npz", "Hartree")]
+    assert config.data.validation[0].path.name == "b.xyz"
+    assert list(config.data.test) == ["hot", "300"]
+
+
+def test_paths_in_overrides_are_relative_to_the_working_directory(load, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("a.xyz").touch()
+    config = load(
+        MINIMAL, "output=007", "data.test.hot=a.xyz", "data.validation=0.2", "data.train.energy_unit=Ry"
+    )
+    assert (config.output, config.data.test["hot"][0].path) == (tmp_path / "007", tmp_path / "a.xyz")
+    assert (config.data.train[0].path, config.data.train[0].options.energy_unit) == (
+        load.folder / "a.xyz",
+        "Ry",
+    )
+    assert config.data.validation == 0.2
+    assert load(MINIMAL, "data.train=[a.xyz]").data.train[0].path == tmp_path / "a.xyz"
+
+
+def test_an_overriding_budget_replaces_the_files(load):
+    training = load(MINIMAL + "training: {minutes: 3}", "training.epochs=4").training
+    assert (training.minutes, training.epochs) == (None, 4)
+
+
+def test_single_settings_override_the_preset(load):
+    architecture = load(MINIMAL + "model: {preset: fast, channels: 9}").model.architecture
+    assert (architecture.channels, architecture.layers) == (9, 1)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_yaml_is_read_as_people_mean_it(load, encoding):
+    text = "# Å\ndata:\n  train: a.xyz\n  reference_energies: {No: -1e-3, h: 010}\noutput: run\n"
+    assert load(text.replace("\n", "\r\n"), encoding=encoding).data.reference_energies == {
+        "No": -0.001,
+        "H": 10,
+    }
+
+
+def test_the_resolved_config_reads_back_the_same(load):
+    config = load(
+        "data:\n  train: {path: a.xyz, species: [O, H], energy_key: '1e3'}\n  test: b.xyz\n"
+        "  reference_energies: {No: 1}\noutput: run\ntraining: {learning_rate: 1e-5}"
+    )
+    assert load(format_yaml(config.as_mapping())) == config
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (MINIMAL + "training: {minuts: 2}", "'training.minuts'. Did you mean 'training.minutes'"),
+        (MINIMAL + "trainig: {minutes: 2}", "Did you mean 'training'"),
+        (MINIMAL + "cutoff: 4", "'cutoff'. Did you mean 'model.cutoff'"),
+        (MINIMAL + "training: {cutoff: 4}", "'training.cutoff'. Did you mean 'model.cutoff'"),
+        (MINIMAL + "training.minutes: 2", "Indent 'minutes:'"),
+        (MINIMAL + "model: {zzz: 1}", "The choices are preset, cutoff"),
+        (
+            "data: {train: [{path: a.xyz, energy_units: eV}]}\noutput: r",
+            r"Did you mean 'data.train\[0\].energy_unit'",
+        ),
+        ("data: {train: a.xyz, energy_unit: kcal}\noutput: r", "kcal/mol"),
+        ("data: {train: z.xyz}\noutput: r", "data.train: no file matches .*z.xyz"),
+        ("data: {train: []}\noutput: r", "data.train must be a path"),
+        ("data: {train: a.xyz, validation: 5}\noutput: r", "data.validation must lie between 0 and 0.9"),
+        ("data: {train: a.xyz, reference_energies: {Xx: 1}}\noutput: r", "'Xx' is no element"),
+        ("data: {train: a.xyz, test: {train: b.xyz}}\noutput: r", "is taken"),
+        ("data: a.xyz\noutput: r", "data must hold keys"),
+        ("output: r", "data.train is missing"),
+        ("data: {train: a.xyz}", "output is missing"),
+        ("", "at least data.train and output"),
+        (MINIMAL + "training: {minutes: 2, epochs: 3}", "two budgets"),
+        (MINIMAL + "training: {minutes: two}", "training.minutes must be a number, not 'two'"),
+        (MINIMAL + "training:\n  minutes: 1,5", "must be a number, not '1,5'"),
+        (MINIMAL + "training: {minutes: .nan}", "must lie between"),
+        (MINIMAL + "training: {epochs: true}", "whole number"),
+        (MINIMAL + "training: {batch_size: 0}", "training.batch_size must lie between 1"),
+        (MINIMAL + "training: {optimizer: sgd}", "soap or adamw"),
+        (MINIMAL + "model: {max_degree: 1, message_degree: 2}", "cannot exceed"),
+        (MINIMAL + "output: other", "line 4.*'output' is given twice"),
+        ("data:\n\ttrain: a.xyz", "line 2.*spaces, not tabs"),
+        (MINIMAL + "device: !!python/object/apply:os.getcwd []", "line 4 is not valid YAML"),
+        ("a: &a [*a]", "expands to more than"),
+        (
+            "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+            "expands to more than",
+        ),
+        ("[" * 2000, "YAML"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_mistakes_are_named(load, text, message):
+    with pytest.raises(InputError, match=message) as caught:
+        load(text)
+    assert "c.yaml" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("minutes", "KEY=VALUE"),
+        ("minutes=2", "Did you mean 'training.minutes'"),
+        ("output.x=1", "holds no keys"),
+        ("model=3", "section"),
+    ],
+)
+def test_mistakes_in_overrides_are_named(load, override, message):
+    with pytest.raises(InputError, match=message):
+        load(MINIMAL, override)
+
+
+def test_the_commented_config_has_every_key_at_its_default():
+    path = ROOT / "configs" / "all_keys.yaml"
+    tree = read_yaml(path)
+    assert {name: set(tree[name]) for name in SECTIONS} == {
+        name: set(keys) for name, keys in SECTIONS.items()
+    }
+    config, defaults = (
+        load_config(path, {}),
+        load_config(ROOT / "configs" / "demo.yaml", {"training.minutes": 10}),
+    )
+    assert (config.model, config.training, config.device) == (
+        defaults.model,
+        defaults.training,
+        defaults.device,
+    )

@@ -1,0 +1,46 @@
+import pytest
+import torch
+
+from forcefield.errors import RunError
+from forcefield.training.optimizer import Optimizer
+from forcefield.training.settings import TrainingSettings
+
+SHAPES = [torch.Size(shape) for shape in [(2, 8, 24), (3, 2, 8), (1, 8, 5)]]
+COUNT = sum(shape.numel() for shape in SHAPES)
+
+
+def remaining_loss(name):
+    """Fit a least-squares problem whose rows are badly and obliquely conditioned."""
+    generator = torch.Generator().manual_seed(0)
+    turn = torch.linalg.qr(torch.randn(8, 8, generator=generator)).Q
+    mixing, goal = torch.logspace(0, -2, 8)[:, None] * turn, torch.randn(COUNT, generator=generator)
+    weights = torch.zeros(COUNT)
+    optimizer = Optimizer(TrainingSettings(optimizer=name), weights, SHAPES, channels=8)
+    for step in range(300):
+        error = (weights - goal).requires_grad_()
+        loss = (mixing @ error[:384].view(2, 8, 24)).square().sum() + error[384:].square().sum()
+        optimizer.step(loss.item(), torch.autograd.grad(loss, error)[0], 0.1 * (1 - step / 300))
+    return (weights - goal).square().mean().item()
+
+
+def test_soap_solves_an_ill_conditioned_problem_that_adamw_does_not():
+    assert remaining_loss("soap") < 0.01 * remaining_loss("adamw")
+
+
+@pytest.mark.parametrize("name", ["soap", "adamw"])
+def test_weight_decay_shrinks_weights_that_have_no_gradient(name):
+    weights = torch.ones(COUNT)
+    Optimizer(TrainingSettings(optimizer=name, weight_decay=0.5), weights, SHAPES, 8).step(
+        0.0, torch.zeros(COUNT), 0.1
+    )
+    torch.testing.assert_close(weights, torch.full((COUNT,), 0.95))
+
+
+def test_steps_that_are_not_finite_are_skipped_and_then_end_the_run():
+    weights = torch.ones(COUNT)
+    optimizer = Optimizer(TrainingSettings(), weights, SHAPES, 8)
+    for _ in range(9):
+        assert not optimizer.step(1.0, torch.full((COUNT,), torch.nan), 0.1)
+    with pytest.raises(RunError, match="not finite for 10 steps"):
+        optimizer.step(float("inf"), torch.ones(COUNT), 0.1)
+    assert (weights == 1).all()
