@@ -1,5 +1,6 @@
 """One round of message passing: a convolution over the edges, then a many-body product on each atom."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -55,23 +56,17 @@ def convolution(
     paths = coupling_paths(degrees.gathered, degrees.incoming, degrees.edge)
 
     def rule(
-        sent: Symbols, harmonics: Symbols, points: Symbols, shares: Symbols, gain: Symbols
+        sent: Symbols, angular: Symbols, points: Symbols, shares: Symbols, gain: Symbols
     ) -> list[Symbols]:
-        radial = [
-            total(
-                share * gain[0] * point
-                for share, point in zip(shares, points[path :: len(paths)], strict=True)
-            )
-            for path in range(len(paths))
-        ]
-        return [couple(paths, radial, sent, harmonics)]
+        shares = [share * gain[0] for share in shares]
+        radial = [total(map(operator.mul, shares, points[path :: len(paths)])) for path in range(len(paths))]
+        return [couple(paths, radial, sent, angular)]
 
     receiver, sender, sender_element, table_row = range(4)
+    source = sender if features.rows == "atoms" else sender_element
     form = Form(
         inputs=[
-            Operand(
-                component_count(degrees.incoming), sender if features.rows == "atoms" else sender_element
-            ),
+            Operand(component_count(degrees.incoming), source),
             Operand(edges.harmonics.width, channelled=False),
             Operand(len(paths), table_row, span=spline.SPAN),
             Operand(spline.SPAN, channelled=False),
@@ -83,9 +78,8 @@ def convolution(
     )
     table = blueprint.linear(f"{name}_radial", edges.radial, len(paths) * blueprint.channels)
     indices = (blueprint.receivers, blueprint.senders, blueprint.sender_species, blueprint.table_rows)
-    return form(features, edges.harmonics, table, edges.spline_weights, gain, indices=indices, rows="atoms")[
-        0
-    ]
+    inputs = (features, edges.harmonics, table, edges.spline_weights, gain)
+    return form(*inputs, indices=indices, rows="atoms")[0]
 
 
 def many_body_product(
@@ -109,13 +103,9 @@ def many_body_product(
         return [stage(second, weights[len(first) :], pairs, c, a)]
 
     mixed = blueprint.linear(f"{name}_mix", gathered, _COPIES * blueprint.channels)
-    weights = blueprint.weight(
-        f"{name}_product", blueprint.elements, len(first) + len(second), blueprint.channels
-    )
-    inputs = {
-        mixed: Operand(_COPIES * component_count(degrees.gathered)),
-        weights: Operand(len(first) + len(second), index=0),
-    }
+    paths = len(first) + len(second)
+    weights = blueprint.weight(f"{name}_product", blueprint.elements, paths, blueprint.channels)
+    inputs = {mixed: Operand(_COPIES * component_count(degrees.gathered)), weights: Operand(paths, index=0)}
     if own is not None:
         inputs[own] = Operand(component_count(degrees.incoming))
     form = Form([*inputs.values()], [Operand(component_count(degrees.outgoing))], rule, blueprint.channels)

@@ -16,7 +16,8 @@ from ops import gather_nd
 from ops.forms import Buffer, Chain, Form, Index, Operand, total
 
 _GATHERED_SIZE = 0.3  # the root mean square of each convolution's output at the start
-_READOUT_GAIN = 0.4
+_READOUT_GAIN = 0.4  # sets how fast the readout, which starts at zero, learns
+_LATER_DEGREE = 2  # the highest that a convolution after the first puts out, unless messages go higher
 _FEW_PAIRS = 16  # up to here, all pairs' tables cost less than finding those that a batch needs
 
 
@@ -60,9 +61,8 @@ class Network(nn.Module):
                 self.gains[layer] *= _GATHERED_SIZE / size
 
     def _run(self, chain: Chain, graph: Graph) -> tuple[Tensor, ...]:
-        return chain(
-            self._inputs(graph), {"atoms": len(graph.species)}, reference=self.backend == "reference"
-        )
+        sizes = {"atoms": len(graph.species)}
+        return chain(self._inputs(graph), sizes, reference=self.backend == "reference")
 
     def _inputs(self, graph: Graph) -> dict[Buffer | Index, Tensor]:
         wiring = self._wiring
@@ -102,14 +102,9 @@ class _Wiring(Blueprint):
         self.gains = [Buffer(elements, (1,)) for _ in range(architecture.layers)]
         self.gathered: list[Buffer] = []
 
-        harmonics, spline_weights = edge_geometry(
-            self.vectors, self.rulers, self.pieces, architecture.max_degree
-        )
-        edges = EdgeInputs(
-            harmonics,
-            spline_weights,
-            radial.hidden_features(self, self.knots, self.knot_pairs, self.knot_zeros),
-        )
+        geometry = edge_geometry(self.vectors, self.rulers, self.pieces, architecture.max_degree)
+        hidden = radial.hidden_features(self, self.knots, self.knot_pairs, self.knot_zeros)
+        edges = EdgeInputs(harmonics=geometry[0], spline_weights=geometry[1], radial=hidden)
         states: list[Buffer] = []
         for number, (degrees, gain) in enumerate(zip(_layer_degrees(architecture), self.gains, strict=True)):
             name = f"layer{number}"
@@ -126,12 +121,8 @@ class _Wiring(Blueprint):
         """[atoms, 1]: a linear function, per element, of every layer's scalars."""
 
         def rule(weights: Symbols, *layers: Symbols) -> list[Symbols]:
-            return [
-                [
-                    total(weight * layer[0] for weight, layer in zip(weights, layers, strict=True))
-                    * (_READOUT_GAIN * self.channels**-0.5)
-                ]
-            ]
+            energy = total(weight * layer[0] for weight, layer in zip(weights, layers, strict=True))
+            return [[energy * (_READOUT_GAIN * self.channels**-0.5)]]
 
         weights = self.weight("readout", self.elements, len(states) * self.channels, spread=0.0)
         inputs = [Operand(len(states), index=0), *(Operand(state.row_shape[0]) for state in states)]
@@ -156,6 +147,6 @@ def _layer_degrees(architecture: Architecture) -> Iterator[Degrees]:
         yield Degrees(
             incoming=0 if is_first else message,
             edge=edge,
-            gathered=edge if is_first else min(edge, max(2, message)),
+            gathered=edge if is_first else min(edge, max(_LATER_DEGREE, message)),
             outgoing=0 if is_last else message,
         )
