@@ -138,7 +138,7 @@ def _rebuild(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Potential
         shortest_distances=distances,
         force_scale=float(header["force_scale"]),
         charge=float(header["charge"]),
-        spins=tuple(map(int, header["spins"])),
+        spins={formula: int(spin) for formula, spin in dict(header["spins"]).items()},
     )
     references, bindings = (
         np.array([header[key][symbol] for symbol in symbols], dtype=np.float64)

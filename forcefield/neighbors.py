@@ -5,13 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import vesin
+from ase.geometry import minkowski_reduce
 
 from forcefield.errors import InputError
 
 MIN_DISTANCE = 1e-4  # Å; closer atoms count as one point
 MAX_COORDINATE = 1e8  # Å; beyond it float64 no longer resolves 1e-8 Å
 MAX_NEIGHBORS = 5_000  # per atom; diamond has 740 within 10 Å
+MAX_DENSITY = 4.0  # atoms per Å³; diamond has 0.18
 MAX_IMAGES = 200_000  # periodic copies of the cell to search
+_FEW_ATOMS = 500
+_FEW_IMAGES = 7**3
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,8 @@ def find_neighbors(positions: np.ndarray, cell: np.ndarray, pbc: np.ndarray, cut
     box = np.where(pbc[:, None], np.asarray(cell, dtype=np.float64), 0.0)
     _check_positions(positions)
     if pbc.any():
-        _check_cell(box[pbc], pbc, len(positions), cutoff)
-    if len(positions) > MAX_NEIGHBORS:
+        box = _searchable_cell(box, pbc, len(positions), cutoff)
+    if len(positions) > _FEW_ATOMS:
         _check_crowding(positions, cutoff)
 
     search = vesin.NeighborList(cutoff=cutoff, full_list=True, sorted=True, n_threads=1)
@@ -59,7 +63,9 @@ def _check_positions(positions: np.ndarray) -> None:
         )
 
 
-def _check_cell(periodic_vectors: np.ndarray, pbc: np.ndarray, atoms: int, cutoff: float) -> None:
+def _searchable_cell(box: np.ndarray, pbc: np.ndarray, atoms: int, cutoff: float) -> np.ndarray:
+    """`box`, or a less skewed cell of the same lattice."""
+    periodic_vectors = box[pbc]
     if not (np.abs(periodic_vectors) < MAX_COORDINATE).all():
         raise InputError(
             f"the cell must be finite and below {MAX_COORDINATE:g} Å: {periodic_vectors.tolist()}"
@@ -70,8 +76,10 @@ def _check_cell(periodic_vectors: np.ndarray, pbc: np.ndarray, atoms: int, cutof
             f"pbc is {pbc.tolist()}, but the cell's periodic vectors are zero or linearly dependent; "
             "give a cell, or set pbc to false"
         )
-    heights = 1 / np.linalg.norm(np.linalg.pinv(periodic_vectors), axis=0)
-    images = np.prod(2 * np.ceil(cutoff / heights) + 1)
+    heights, images = _images(periodic_vectors, cutoff)
+    if images > _FEW_IMAGES:
+        box = np.array(minkowski_reduce(box, pbc)[0])
+        heights, images = _images(box[pbc], cutoff)
     neighbors = atoms * 4 / 3 * math.pi * cutoff**3 / extents.prod() if pbc.all() else 0.0
     if images > MAX_IMAGES or neighbors > MAX_NEIGHBORS:
         raise InputError(
@@ -79,14 +87,21 @@ def _check_cell(periodic_vectors: np.ndarray, pbc: np.ndarray, atoms: int, cutof
             f"cutoff of {cutoff:g} Å: the limits are {MAX_NEIGHBORS} neighbours per atom and "
             f"{MAX_IMAGES} periodic images. Check the length unit"
         )
+    return box
+
+
+def _images(periodic_vectors: np.ndarray, cutoff: float) -> tuple[np.ndarray, float]:
+    """The cell's heights in Å, and how many of its copies the cutoff spans."""
+    heights = 1 / np.linalg.norm(np.linalg.pinv(periodic_vectors), axis=0)
+    return heights, float(np.prod(2 * np.ceil(cutoff / heights) + 1))
 
 
 def _check_crowding(positions: np.ndarray, cutoff: float) -> None:
     """Refuse a collapsed structure before its pairs, which grow as the square, are listed."""
     bins = np.floor(positions / cutoff).astype(np.int64)
     fullest = np.unique(bins @ np.array([1, 1 << 20, 1 << 40]), return_counts=True)[1].max()
-    if fullest > MAX_NEIGHBORS / 4:
+    if fullest > min(MAX_NEIGHBORS / 4, max(MAX_DENSITY * cutoff**3, 50)):
         raise InputError(
-            f"{fullest} atoms lie in one cube of {cutoff:g} Å, but the limit is {MAX_NEIGHBORS} "
-            "neighbours per atom. Check the length unit"
+            f"{fullest} atoms lie in one cube of {cutoff:g} Å, but the limits are {MAX_DENSITY:g} atoms "
+            f"per Å³ and {MAX_NEIGHBORS} neighbours per atom. Check the length unit"
         )

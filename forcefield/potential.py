@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 import ops
 from forcefield.data.frame import Frame
-from forcefield.errors import located
+from forcefield.errors import InputError, located
 from forcefield.graph import Example, Graph, Structure, bounded_batches, stress_volume
 from forcefield.model.baseline import Baseline
 from forcefield.model.domain import Domain
@@ -64,7 +66,10 @@ def derive(graph: Graph, atom_energies: Tensor, edge_gradients: Tensor) -> Predi
 
 
 class Potential(nn.Module):
-    """The network, plus reference energies and a repulsive core."""
+    """The network, plus reference energies and a repulsive core.
+
+    `elements`, `cutoff` and `predict` are public. The other members serve this package, and may change.
+    """
 
     def __init__(
         self, architecture: Architecture, domain: Domain, seed: int = 0, backend: Backend = "auto"
@@ -89,6 +94,17 @@ class Potential(nn.Module):
         learned, prior = self.network(graph), self.prior(graph)
         return derive(graph, learned[0] + prior[0], learned[1] + prior[1])
 
+    def get_extra_state(self) -> Tensor:
+        """The numbers besides the weights that predictions depend on."""
+        domain, baseline, repulsion = self.domain, self.baseline, self.repulsion
+        parts: list[Any] = [self.cutoff, domain.numbers, domain.shortest_distances, domain.force_scale]
+        parts += [baseline.references, baseline.bindings, repulsion.core_heights, repulsion.bare_heights]
+        return torch.from_numpy(np.concatenate(parts, axis=None))
+
+    def set_extra_state(self, state: Tensor) -> None:
+        if not torch.equal(state, self.get_extra_state()):
+            raise InputError("These weights belong to another model. Open its file with forcefield.load.")
+
     def prior(self, graph: Graph) -> tuple[Tensor, Tensor]:
         """What has no weights: energies [atoms] in float64, and their sum's gradient [edges, 3]."""
         distances = torch.linalg.vector_norm(graph.vectors, dim=1)
@@ -102,7 +118,7 @@ class Potential(nn.Module):
         return self.predict_prepared(map(self.prepare, frames))
 
     def prepare(self, frame: Frame, neighbors: Neighbors | None = None) -> Example:
-        """Check that the model can describe `frame`, and find its edges unless they are given."""
+        """Check that the model can describe `frame`, and find its edges at the cutoff unless given."""
         with located(frame.origin):
             neighbors = neighbors or find_neighbors(frame.positions, frame.cell, frame.pbc, self.cutoff)
             species = self.domain.species(frame)

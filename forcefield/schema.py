@@ -67,4 +67,6 @@ def convert(value: Any, hint: Any, place: str, bounds: tuple[float, float] = (-m
             return kind(value)
         else:
             allowed.append(_KIND_NAMES[kind])
-    raise InputError(f"{place} must be {' or '.join(allowed)}, not {reprlib.repr(value)}.")
+    quoted = isinstance(value, str) and value.replace(".", "", 1).isdigit()
+    advice = " Write a number without quotes." if quoted else ""
+    raise InputError(f"{place} must be {' or '.join(allowed)}, not {reprlib.repr(value)}.{advice}")

@@ -104,6 +104,14 @@ def test_an_impossible_header_is_refused(molecule_model, tmp_path, header, array
         forcefield.load(rewritten(molecule_model, tmp_path / "odd", header, arrays))
 
 
+def test_another_models_weights_are_refused(molecule_model):
+    potential, other = forcefield.load(molecule_model), forcefield.load(molecule_model)
+    potential.load_state_dict(other.state_dict())
+    other.baseline.references += 1
+    with pytest.raises(ValueError, match="another model"):
+        potential.load_state_dict(other.state_dict())
+
+
 def test_other_files_are_refused(tmp_path):
     safetensors.numpy.save_file({"a": np.zeros(1)}, tmp_path / "foreign")
     for name, message in [("foreign", "not written by"), ("absent", "No such file"), (".", "folder")]:

@@ -2,11 +2,14 @@
 
 import argparse
 import json
+import logging
 
 from forcefield.analysis.metrics import format_table, measure_errors
 from forcefield.cli.arguments import add_json_flag, add_model_and_inputs, add_reader_flags, reader_flags
 from forcefield.data.options import ReadOptions
 from forcefield.data.reading import read_labelled
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,11 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     options = ReadOptions(**reader_flags(arguments))
 
+    from forcefield.data.audit import audit
     from forcefield.modelfile import load
 
     potential = load(arguments.model)
-    errors = {
-        str(path): measure_errors(potential.predict(read_labelled(path, options)))
-        for path in arguments.inputs
-    }
+    errors = {}
+    for path in arguments.inputs:
+        frames = read_labelled(path, options)
+        for finding in audit(frames):
+            logger.warning("%s: %s", path, finding.message)
+        errors[str(path)] = measure_errors(potential.predict(frames))
     print(json.dumps(errors, indent=2) if arguments.json else format_table(errors))

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     from forcefield.modelfile import load
 
     potential = load(arguments.model)
-    frames = (frame for path in arguments.inputs for frame in iter_frames(path, options))
+    frames = (frame for path in arguments.inputs for frame in iter_frames(path, options, labels_used=False))
     # A bar would be torn apart by frames printed to the same terminal.
     with tqdm(
         potential.predict(frames), unit=" frames", delay=2, disable=None if output else True

@@ -17,7 +17,7 @@ _OTHER_QUANTITIES = frozenset(
         *("kinetic", "kin", "fermi", "gap", "homo", "lumo", "hull", "cutoff", "cut", "per", "peratom"),
         *("weight", "weights", "sigma", "error", "err", "std", "var", "variance", "uncertainty"),
         *("min", "max", "mean", "rms", "rmse", "mae", "norm", "tol", "tolerance", "threshold", "mask"),
-        *("unit", "units", "key", "has"),
+        *("unit", "units", "key", "has", "old"),
     )
 )
 

@@ -25,9 +25,14 @@ _STARTS_AS_NUMBER = re.compile(r"\s*[-+−]?[.,]?\d|\*+$")
 
 
 class Labeller:
-    """Turns the records of one file into frames, and holds them all to one set of labels."""
+    """Turns the records of one file into frames, and holds them all to one set of labels.
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
+    If the labels will not be `used`, rival sets are no error: REF_ wins, or none is a label.
+    """
+
+    def __init__(self, path: Path, options: ReadOptions, used: bool = True) -> None:
+        self._used = used
+        self._passed_over: set[str | None] = set()  # the sets whose energy or forces lost to another's
         self._path = path
         self._options = options
         self._chosen: dict[str, str] = {}  # by label, the first key that gave it
@@ -127,24 +132,41 @@ class Labeller:
         entries: dict[str, Any] = record.arrays if label == "forces" else record.info
         option = f"{label}_key"
         named = getattr(self._options, option) or getattr(record.conventions, option)
+        candidates = [key for key, value in entries.items() if self._can_be(label, key, value)]
         if named is not None:
             keys = [named] if named in entries else [key for key in entries if key.lower() == named.lower()]
         else:
-            keys = [key for key, value in entries.items() if self._can_be(label, key, value)]
-            if any(label_set(key, label) == "" for key in keys):
-                keys = [key for key in keys if label_set(key, label) != "free"]
+            keys = self._unnamed_choice(label, candidates)
+        if keys and label in ("energy", "forces"):
+            sets = {label_set(key, label) for key in candidates} - {label_set(key, label) for key in keys}
+            self._passed_over |= sets if "free" not in {label_set(key, label) for key in keys} else set()
         if not keys:
             return None
         first = self._chosen.setdefault(label, keys[0])
         if len(keys) > 1 or (named is None and label_set(first, label) != label_set(keys[0], label)):
+            example = next((key for key in keys if label_set(key, label) == "ref"), first)
             rivals = ", ".join(f"'{key}'" for key in dict.fromkeys([first, *keys]))
             raise InputError(
                 f"{record.origin}: several keys of this file could be the {label}: {rivals}. "
-                f"Name one, as in {remedy(option, first)}."
+                f"Name one, as in {remedy(option, example)}."
             )
         if keys[0] != label and getattr(self._options, option) is None:
             self._say(logging.INFO, f"reading '{keys[0]}' as the {label}.")
         return keys[0]
+
+    def _unnamed_choice(self, label: str, keys: list[str]) -> list[str]:
+        if any(label_set(key, label) == "" for key in keys):
+            keys = [key for key in keys if label_set(key, label) != "free"]
+        for key in [key for key in keys if label_set(key, label) in self._passed_over]:
+            keys.remove(key)
+            if not keys and self._used:
+                self._warn(
+                    f"'{key}' is not used, as it belongs to another set than the chosen labels. "
+                    f"To use it, give {remedy(f'{label}_key', key)}."
+                )
+        if len(keys) > 1 and not self._used:
+            keys = [key for key in keys if label_set(key, label) == "ref"][:1]
+        return keys
 
     def _can_be(self, label: str, key: str, value: Any) -> bool:
         qualifier = label_set(key, label)

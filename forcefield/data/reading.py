@@ -12,7 +12,7 @@ import numpy as np
 from forcefield.data.compression import READ_FAILURES
 from forcefield.data.formats import iter_records
 from forcefield.data.frame import Frame
-from forcefield.data.keys import resembles
+from forcefield.data.keys import label_set, resembles
 from forcefield.data.labels import Labeller
 from forcefield.data.options import ReadOptions, remedy
 from forcefield.errors import InputError, suggest
@@ -33,9 +33,9 @@ def read(path: str | os.PathLike[str], **options: Any) -> list[Frame]:
     return list(iter_frames(Path(path), ReadOptions(**options)))
 
 
-def iter_frames(path: Path, options: ReadOptions) -> Iterator[Frame]:
+def iter_frames(path: Path, options: ReadOptions, labels_used: bool = True) -> Iterator[Frame]:
     """Stream a file's frames. A named key that no frame has is refused after the last one."""
-    labeller = Labeller(path, options)
+    labeller = Labeller(path, options, labels_used)
     empty = True
     try:
         if path.is_dir():
@@ -81,7 +81,8 @@ def _refuse_misspelt_label(frame: Frame, options: ReadOptions) -> None:
             if isinstance(value, np.ndarray) and value.size in (6, 9):
                 suspects += [("stress", key), ("virial", key)]
     for label, key in suspects:
-        if resembles(key, label):
+        # A well-spelt key is left over only if it was passed over, of which the user has been told.
+        if label_set(key, label) is None and resembles(key, label):
             sign = " and --gradients" if label == "forces" and "grad" in key.lower() else ""
             raise InputError(
                 f"{frame.origin} has no {label}, but '{key}' looks like that label. "

@@ -27,9 +27,13 @@ class Source:
     path: Path
     options: ReadOptions
 
-    def as_mapping(self) -> dict[str, Any]:
-        options = {key: value for key, value in dataclasses.asdict(self.options).items() if value}
-        return {"path": str(self.path), **options}
+    def as_mapping(self, defaults: ReadOptions) -> dict[str, Any]:
+        """The path, and the options that differ from `defaults`."""
+        options = dataclasses.asdict(self.options).items()
+        return {
+            "path": str(self.path),
+            **{key: value for key, value in options if value != getattr(defaults, key)},
+        }
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,11 @@ class DataSettings:
     test: dict[str, list[Source]]
     reference_energies: dict[str, float]  # eV, by element symbol
     on_error: OnError
+    options: ReadOptions  # for sources that do not say otherwise
 
     def as_mapping(self) -> dict[str, Any]:
         def listed(sources: list[Source]) -> list[dict[str, Any]]:
-            return [source.as_mapping() for source in sources]
+            return [source.as_mapping(self.options) for source in sources]
 
         return {
             "train": listed(self.train),
@@ -50,6 +55,7 @@ class DataSettings:
             "test": {name: listed(sources) for name, sources in self.test.items()},
             "reference_energies": self.reference_energies,
             "on_error": self.on_error,
+            **dataclasses.asdict(self.options),
         }
 
 
@@ -80,6 +86,7 @@ def data_settings(value: Any, folder: Path) -> DataSettings:
         test=_test_sets(given.get("test"), folder, defaults),
         reference_energies=_reference_energies(given.get("reference_energies")),
         on_error=convert(given.get("on_error", "stop"), OnError, "data.on_error"),
+        options=defaults,
     )
 
 
@@ -147,7 +154,10 @@ def _reference_energies(value: Any) -> dict[str, float]:
     for name, energy in (value or {}).items():
         symbol = str(name).capitalize()
         if symbol not in chemical_symbols[1:]:
-            raise InputError(f"{place}: '{name}' is no element. {suggest(symbol, chemical_symbols[1:])}")
+            advice = (
+                "Put a space after the colon." if ":" in symbol else suggest(symbol, chemical_symbols[1:])
+            )
+            raise InputError(f"{place}: '{name}' is no element. {advice}")
         if symbol in energies:
             raise InputError(f"{place} gives {symbol} twice.")
         energies[symbol] = convert(energy, float, f"{place}.{name}")

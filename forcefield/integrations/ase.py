@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from ase import Atoms
 from ase.calculators import calculator
@@ -21,7 +22,11 @@ _ORIGIN = "atoms"
 
 
 def _state(atoms: Atoms) -> tuple[float, int | None]:
-    return electronic_state(atoms.info, _ORIGIN)
+    """The charge and the multiplicity. Some of ASE's calculators take the charge from `initial_charges`."""
+    info = atoms.info
+    if atoms.has("initial_charges") and not {"charge", "total_charge"} & info.keys():
+        info = info | {"charge": np.round(atoms.get_initial_charges().sum())}
+    return electronic_state(info, _ORIGIN)
 
 
 class Calculator(calculator.Calculator):
@@ -35,17 +40,22 @@ class Calculator(calculator.Calculator):
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: str | os.PathLike[str] | None = None,
         dtype: Precision = "float32",
         device: Device = "auto",
         **unknown: Any,
     ) -> None:
         for name in unknown:
             raise InputError(f"Unknown argument '{name}'. {suggest(name, ['model', 'dtype', 'device'])}")
+        if not isinstance(model, str | os.PathLike):
+            raise InputError(f"model must be the path of a model file, not {type(model).__name__}.")
         precision = convert(str(dtype).removeprefix("torch."), Precision, "dtype")
         convert(str(device), Device, "device")
         super().__init__()
         self._potential = load(model).to(getattr(torch, precision)).requires_grad_(False)
+
+    def _get_name(self) -> str:
+        return "forcefield"
 
     def set(self, **parameters: Any) -> dict[str, Any]:
         for name in parameters:

@@ -4,9 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 from ase.data import chemical_symbols
+from ase.symbols import Symbols
 
 from forcefield.data.frame import Frame
 from forcefield.errors import InputError
+
+
+def formula(frame: Frame) -> str:
+    return Symbols(frame.numbers).get_chemical_formula("hill")
+
+
+def lowest_spin(frame: Frame) -> int:
+    """The multiplicity with the fewest unpaired electrons."""
+    return 1 + round(frame.numbers.sum() - frame.charge) % 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +25,7 @@ class Domain:
     shortest_distances: np.ndarray  # [elements, elements] Å, symmetric
     force_scale: float  # eV/Å, the typical size of a force component
     charge: float  # e, the total charge of every training frame
-    spins: tuple[int, ...]  # the multiplicities that training frames stated
+    spins: dict[str, int]  # by formula, the multiplicities of training frames that were not the lowest
 
     @property
     def symbols(self) -> list[str]:
@@ -36,10 +46,10 @@ class Domain:
                 f"the charge is {frame.charge:g}, but the model was trained on charge {self.charge:g} only"
             )
         if frame.spin is not None and not frame.is_isolated_atom:
-            lowest = 1 + round(frame.numbers.sum() - frame.charge) % 2
-            if frame.spin not in (self.spins or (lowest,)):
-                known = " and ".join(map(str, self.spins)) or f"unstated spin, taken as {lowest},"
+            known = self.spins.get(formula(frame), lowest_spin(frame))
+            if frame.spin != known:
                 raise InputError(
-                    f"the spin multiplicity is {frame.spin}, but the model was trained on {known} only"
+                    f"the spin multiplicity is {frame.spin}, but the model knows {formula(frame)} "
+                    f"at multiplicity {known} only"
                 )
         return species

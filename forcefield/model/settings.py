@@ -28,6 +28,7 @@ PRESETS: dict[Preset, dict[str, int]] = {
     "default": {},
     "accurate": {"channels": 48, "message_degree": 2},
 }
+PRESET_KEYS = tuple(dict.fromkeys(key for preset in PRESETS.values() for key in preset))
 MODEL_KEYS = ("preset", *field_names(Architecture), "backend")
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,15 +17,18 @@ from forcefield.data.settings import (
     resolve_path,
 )
 from forcefield.errors import InputError, located, suggest
-from forcefield.model.settings import MODEL_KEYS, Device, ModelSettings, model_settings
+from forcefield.model.settings import MODEL_KEYS, PRESET_KEYS, Device, ModelSettings, model_settings
 from forcefield.schema import convert, field_names
 from forcefield.training.settings import TrainingSettings, training_settings
 from forcefield.yamlfile import parse_yaml, read_yaml
+
+logger = logging.getLogger(__name__)
 
 SECTIONS = {"data": DATA_KEYS, "model": MODEL_KEYS, "training": tuple(field_names(TrainingSettings))}
 _TOP_LEVEL = (*SECTIONS, "device", "output")
 _ALL_KEYS = [*_TOP_LEVEL, *(f"{name}.{key}" for name, keys in SECTIONS.items() for key in keys)]
 _OTHER_BUDGET = {"training.minutes": "epochs", "training.epochs": "minutes"}
+_DEFAULTS_SET_BY = {"model.preset": PRESET_KEYS, "training.optimizer": ("learning_rate",)}
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,9 @@ def _overridden(tree: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str,
                 raise InputError(f"{key} cannot be set, because {'.'.join(parents[:depth])} holds no keys.")
             branch[parent] = dict(child or {})  # a copy, as an alias may share `child` with another key
             branch = branch[parent]
+        kept = [each for each in _DEFAULTS_SET_BY.get(key, ()) if branch.get(each) is not None]
+        if kept := [f"{parts[0]}.{each}" for each in kept if f"{parts[0]}.{each}" not in overrides]:
+            logger.warning("%s changes only defaults, and the file's %s still apply.", key, ", ".join(kept))
         names_files = key == "output" or (parts[0] == "data" and parts[1] in SOURCE_KEYS)
         branch[leaf] = Anchored(value, Path.cwd()) if names_files else value
         if key in _OTHER_BUDGET and value is not None and f"training.{_OTHER_BUDGET[key]}" not in overrides:

@@ -9,6 +9,7 @@ import numpy as np
 
 from forcefield.data.audit import audit
 from forcefield.data.frame import Frame
+from forcefield.data.options import ReadOptions
 from forcefield.data.reading import read_labelled
 from forcefield.data.settings import DataSettings, OnError, Source
 from forcefield.errors import InputError
@@ -41,6 +42,7 @@ def load_datasets(settings: DataSettings, rng: np.random.Generator) -> Datasets:
             "flatter the model.",
             len(train),
         )
+    _warn_of_repeated_files(settings)
     tests = {name: _read(sources, settings.on_error) for name, sources in settings.test.items()}
     return Datasets(train, validation, tests, isolated, held_out)
 
@@ -61,19 +63,35 @@ def split(frames: Sequence[Frame], share: float, rng: np.random.Generator) -> tu
     return kept, [frames[number] for number in sorted(held_out)]
 
 
+def report_error(message: str, on_error: OnError) -> None:
+    """Stop at what is very likely a mistake in the data, unless the user has overruled the checks."""
+    if on_error == "stop":
+        raise InputError(f"{message}\nIf the data are right as they are, set data.on_error=ignore.")
+    logger.warning("%s", message)
+
+
 def _read(sources: Sequence[Source], on_error: OnError) -> list[Frame]:
     frames = []
     for source in sources:
         found = read_labelled(source.path, source.options)
+        given = [
+            f"{key}: {value}" for key, value in source.as_mapping(ReadOptions()).items() if key != "path"
+        ]
+        hint = f" It was read with {', '.join(given)}; check that first." if given else ""
         for finding in audit(found):
-            if finding.severity == "error" and on_error == "stop":
-                raise InputError(
-                    f"{source.path}: {finding.message}\n"
-                    "If the data are right as they are, set data.on_error=ignore."
-                )
-            logger.warning("%s: %s", source.path, finding.message)
+            severity = on_error if finding.severity == "error" else "ignore"
+            report_error(f"{source.path}: {finding.message}{hint}", severity)
         frames += found
     return frames
+
+
+def _warn_of_repeated_files(settings: DataSettings) -> None:
+    validation = settings.validation if isinstance(settings.validation, list) else []
+    uses = Counter(
+        source.path for sources in (settings.train, validation, *settings.test.values()) for source in sources
+    )
+    for path in dict.fromkeys(source.path for source in settings.train if uses[source.path] > 1):
+        logger.warning("%s is trained on and listed again, so errors on its frames flatter the model.", path)
 
 
 def _usable(frames: list[Frame], key: str) -> list[Frame]:

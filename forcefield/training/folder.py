@@ -26,6 +26,7 @@ class RunFolder:
         self.path = path
         self.model, self._config = path / "model.safetensors", path / "config.yaml"
         self._metrics, self._log = path / "metrics.json", path / "log.csv"
+        self._previous = path / "model.previous.safetensors"
         for place in (path, *path.parents):
             if place.exists() and not place.is_dir():
                 raise InputError(f"output: {place} is a file. Name a folder.")
@@ -37,9 +38,11 @@ class RunFolder:
             )
 
     def start(self, config: Mapping[str, Any]) -> None:
-        """An earlier model stays until the first new one replaces it."""
+        """An earlier model is set aside, and deleted only when this run has finished."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
+            if self.model.exists():
+                self.model.replace(self._previous)
             write_text(self._config, format_yaml(config))
             self._metrics.unlink(missing_ok=True)
             write_text(self._log, "")
@@ -55,4 +58,5 @@ class RunFolder:
 
     def finish(self, errors: dict[str, Errors]) -> Outcome:
         write_text(self._metrics, json.dumps(errors, indent=2) + "\n")
+        self._previous.unlink(missing_ok=True)
         return Outcome(self.model, errors)

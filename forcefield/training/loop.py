@@ -47,6 +47,7 @@ class Trainer:
         started: float,
     ) -> None:
         self.steps = self.epochs = self.best_epoch = 0
+        self.seconds = 0.0  # spent in epochs
         self._potential, self._task, self._team, self._rng, self._started = (
             potential,
             task,
@@ -79,8 +80,7 @@ class Trainer:
             self._run_epochs(folder, save)
         except (RunError, KeyboardInterrupt):
             if self.best_epoch:
-                self._team.weights.copy_(self._best_weights)
-                save()
+                self._save_best(save)
                 logger.warning(
                     "The best model so far, from epoch %d, is in %s", self.best_epoch, folder.model
                 )
@@ -91,16 +91,24 @@ class Trainer:
 
     def _run_epochs(self, folder: RunFolder, save: Callable[[], None]) -> None:
         self._reserve_closing_time()
-        next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
+        began, saved_epoch = time.monotonic(), 0
+        next_save = began + _SECONDS_BETWEEN_SAVES
         interval = 0.5 if sys.stderr.isatty() else 10.0  # a log file keeps every redraw
         with tqdm(total=1.0, bar_format=_BAR, mininterval=interval, miniters=0, smoothing=0) as bar:
             while self._schedule.progress(self.steps) < 1:
+                if self.best_epoch != saved_epoch and (now := time.monotonic()) > next_save:
+                    self._save_best(save)
+                    saved_epoch = self.best_epoch
+                    next_save = now + max(_SECONDS_BETWEEN_SAVES, 50 * (time.monotonic() - now))
                 self._finish_epoch(self._epoch(bar), folder, bar)
-                if self.best_epoch == self.epochs and (began := time.monotonic()) > next_save:
-                    save()
-                    ended = time.monotonic()
-                    next_save = ended + max(_SECONDS_BETWEEN_SAVES, 50 * (ended - began))
             bar.update(1 - bar.n)
+        self.seconds = time.monotonic() - began
+
+    def _save_best(self, save: Callable[[], None]) -> None:
+        current = self._team.weights.clone()
+        self._team.weights.copy_(self._best_weights)
+        save()
+        self._team.weights.copy_(current)
 
     def _epoch(self, bar: tqdm) -> float | None:
         """One pass over the training frames, or as much as the budget allows. Returns the mean loss."""

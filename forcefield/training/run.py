@@ -47,7 +47,7 @@ def run(config: Config, folder: RunFolder, started: float) -> Outcome:
     with Team(config.training.processes or 1) as team, _one_thread(), torch.enable_grad():
         potential, task = _prepare(config, datasets, rng)
         references = References(potential, datasets.isolated_atoms, config.data.reference_energies)
-        references.start(task.train)
+        references.start(task.train, config.data.on_error)
         trainer = Trainer(potential, task, config.training, team, rng, started)
         folder.start(config.as_mapping())
 
@@ -65,8 +65,13 @@ def run(config: Config, folder: RunFolder, started: float) -> Outcome:
                 name: measure_errors(potential.predict_prepared(each)) for name, each in task.reported.items()
             }
             save(errors)
-    if config.training.minutes and time.monotonic() - started > 1.1 * 60 * config.training.minutes:
-        logger.warning("training.minutes was too short for reading, compiling and evaluating. Raise it.")
+    budget, elapsed = 60 * (config.training.minutes or math.inf), time.monotonic() - started
+    if elapsed > 1.1 * budget or (config.training.minutes and trainer.seconds < budget / 2):
+        logger.warning(
+            "Only %.0f of %.0f s went to training, and the rest to reading, compiling and evaluating. "
+            "Raise training.minutes.",
+            *(trainer.seconds, elapsed),
+        )
     return folder.finish(errors)
 
 

@@ -1,5 +1,6 @@
 """Measuring the training frames, so that the model's scales fit any data set."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,8 +8,10 @@ from ase.data import covalent_radii
 
 from forcefield.data.frame import Frame
 from forcefield.errors import InputError
-from forcefield.model.domain import Domain
+from forcefield.model.domain import Domain, formula, lowest_spin
 from forcefield.neighbors import Neighbors
+
+logger = logging.getLogger(__name__)
 
 _SMALLEST_FORCE_SCALE = 1e-3  # eV/Å
 _LONGEST_CONTACT = 0.8  # of the cutoff; leaves the model room to fade out beyond a pair's shortest distance
@@ -26,6 +29,13 @@ def survey(frames: Sequence[Frame], neighbors: Sequence[Neighbors], cutoff: floa
         raise InputError(
             f"No two training atoms are within the cutoff of {cutoff:g} Å. Raise model.cutoff, or check "
             "the length unit."
+        )
+    alone = 1 - sum(len(np.unique(near.receivers)) for near in neighbors) / sum(map(len, species))
+    if alone > 0.25:
+        logger.warning(
+            "%.0f%% of the training atoms have no neighbour within %g Å. Raise model.cutoff.",
+            100 * alone,
+            cutoff,
         )
     bond_lengths = np.add.outer(covalent_radii[numbers], covalent_radii[numbers])
     shortest = np.where(np.isinf(shortest), bond_lengths, shortest).clip(max=_LONGEST_CONTACT * cutoff)
@@ -60,15 +70,18 @@ def _charge(frames: Sequence[Frame]) -> float:
     return frames[0].charge
 
 
-def _spins(frames: Sequence[Frame]) -> tuple[int, ...]:
+def _spins(frames: Sequence[Frame]) -> dict[str, int]:
     """Multiplicities may differ only where the composition tells them apart."""
-    first: dict[bytes, Frame] = {}
+    first: dict[str, Frame] = {}
+    spins = {}
     for frame in frames:
         if frame.spin is not None:
-            other = first.setdefault(np.sort(frame.numbers).tobytes(), frame)
+            other = first.setdefault(formula(frame), frame)
             if frame.spin != other.spin:
                 raise InputError(
                     f"{frame.origin} has spin multiplicity {frame.spin}, but {other.origin} has {other.spin} "
                     "with the same atoms. The model takes no spin as an input, so train one model per state."
                 )
-    return tuple(sorted({frame.spin for frame in first.values() if frame.spin is not None}))
+            if frame.spin != lowest_spin(frame):
+                spins[formula(frame)] = frame.spin
+    return spins

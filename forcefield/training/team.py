@@ -38,24 +38,14 @@ class Team:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
-        self._helpers = [
-            # Their own process group keeps Ctrl-C from them; they end when their input closes.
-            subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, process_group=0
-            )
-            for _ in range(size - 1)
-        ]
+        self._helpers = [_Helper() for _ in range(size - 1)]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         for helper in self._helpers:
-            helper.kill()
-            with suppress(OSError):
-                helper.communicate()
+            helper.end()
 
     def share(self, potential: Potential) -> None:
         """Hand `potential` to the helpers. From here on all processes see the same weights."""
@@ -67,9 +57,9 @@ class Team:
             Path(folder, _SHARED_FILE).write_bytes(start.repeat(1 + self.size).numpy().tobytes())
             self.weights, self._gradients = _attach(potential, Path(folder), self.size)
             for rank, helper in enumerate(self._helpers, start=1):
-                _tell(helper, os.fsencode(f"{rank} {self.size} {potential.network.backend} {folder}"))
+                helper.tell(os.fsencode(f"{rank} {self.size} {potential.network.backend} {folder}"))
             for helper in self._helpers:
-                _hear(helper)
+                helper.hear()
 
     def gradient(self, parts: Iterable[Batch], count: int) -> tuple[float, Tensor]:
         """The summed loss of `count` batches, at most one per process, and its flat gradient.
@@ -78,18 +68,56 @@ class Team:
         """
         parts = iter(parts)
         for helper in self._helpers[: count - 1]:
-            _tell(helper, _encode(next(parts)))
+            helper.tell(_encode(next(parts)))
         loss = _compute(self._potential, next(parts), self._gradients[0])
         for rank, helper in enumerate(self._helpers[: count - 1], start=1):
-            loss += _hear(helper)
+            loss += helper.hear()
             self._gradients[0].add_(self._gradients[rank])
         return loss, self._gradients[0]
 
 
-def serve() -> None:
-    """The life of a helper."""
-    requests, replies = sys.stdin.buffer, sys.stdout.fileno()
-    sys.stdout = sys.stderr
+class _Helper:
+    """Requests go to its standard input. Replies have a pipe of their own, where no stray print can land."""
+
+    def __init__(self) -> None:
+        reading, writing = os.pipe()
+        self._replies = os.fdopen(reading, "rb")
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({writing})"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[writing],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+            process_group=0,  # keeps Ctrl-C from it; it ends when its input closes
+        )
+        os.close(writing)
+
+    def tell(self, message: bytes) -> None:
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):  # `hear` reports the helper's end
+            self._process.stdin.write(_LENGTH.pack(len(message)) + message)
+            self._process.stdin.flush()
+
+    def hear(self) -> float:
+        _await(self._replies)
+        reply = self._replies.read(_LOSS.size)
+        if len(reply) < _LOSS.size:
+            raise RunError(
+                f"A training process ended with status {self._process.wait()}. If memory ran out, lower "
+                "training.batch_size or training.processes."
+            )
+        return float(_LOSS.unpack(reply)[0])
+
+    def end(self) -> None:
+        self._process.kill()
+        self._replies.close()
+        with suppress(OSError):
+            self._process.communicate()
+
+
+def serve(replies: int) -> None:
+    """The life of a helper, which answers on the file descriptor `replies`."""
+    requests = sys.stdin.buffer
     torch.set_num_threads(1)
     with suppress(EOFError, BrokenPipeError):
         rank, size, backend, folder = os.fsdecode(_receive(requests)).split(" ", 3)
@@ -154,22 +182,3 @@ def _receive(stream: IO[bytes]) -> bytes:
 
     _await(stream)
     return exactly(*_LENGTH.unpack(exactly(_LENGTH.size)))
-
-
-def _tell(helper: subprocess.Popen[bytes], message: bytes) -> None:
-    assert helper.stdin is not None
-    with suppress(BrokenPipeError):  # `_hear` reports the helper's end
-        helper.stdin.write(_LENGTH.pack(len(message)) + message)
-        helper.stdin.flush()
-
-
-def _hear(helper: subprocess.Popen[bytes]) -> float:
-    assert helper.stdout is not None
-    _await(helper.stdout)
-    reply = helper.stdout.read(_LOSS.size)
-    if len(reply) < _LOSS.size:
-        raise RunError(
-            f"A training process ended with status {helper.wait()}. If memory ran out, lower "
-            "training.batch_size or training.processes."
-        )
-    return float(_LOSS.unpack(reply)[0])

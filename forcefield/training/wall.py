@@ -12,8 +12,9 @@ from forcefield.model.repulsion import BARE_ONSET, CORE_ONSET, switching
 from forcefield.neighbors import Neighbors
 from forcefield.potential import Potential
 
-_SHARES = np.linspace(1, 0.02, 99)  # of the shortest distance, at which each dimer is checked
-_DEEP = 0.88  # the share inside which the core has to do the work, as it alone acts within molecules
+# The shares of the shortest distance at which each dimer is checked. Far inside, the network is flat.
+_SHARES = np.array([*np.linspace(1, 0.76, 17), 0.72, 0.68, 0.62, 0.55, 0.45, 0.3])
+_DEEP = 0.875  # the share inside which the core has to do the work, as it alone acts within molecules
 _LEAST_PUSHES = 0.01 + 50 * (_DEEP - _SHARES).clip(min=0)  # eV/Å; the margin is for a pair's surroundings
 _SAFETY = 1.5  # on a height, for what lies between the checked distances
 

@@ -71,7 +71,7 @@ class Plan:
         memory = torch.empty(end, dtype=torch.uint8, device="cpu")
         base = memory.data_ptr()
         addresses = (*earlier.addresses, *[base + offset for offset in offsets])
-        inputs = [tensor.resolve_neg().contiguous() for tensor in inputs]
+        inputs = [_dense(tensor) for tensor in inputs]
         outputs = [
             torch.empty(sizes[buffer.rows], *buffer.row_shape, dtype=self._dtype, device="cpu")
             for buffer in self._outputs
@@ -82,7 +82,15 @@ class Plan:
         if failed := _driver()(len(self._steps), words.ctypes.data):
             step, tensors = self._steps[failed - 1], dict(zip(self._inputs, inputs, strict=True))
             step.check_bounds([tensors[index] for index in step.indices], sizes)
+            raise IndexError("an index was out of bounds, and has changed since")
         return outputs, Workspace(self._buffers, addresses, (*earlier.memory, memory))
+
+
+def _dense(tensor: Tensor) -> Tensor:
+    """autograd's lazy zeros have no memory, and a negated view's memory holds the opposite values."""
+    if tensor._is_zerotensor():
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
+    return tensor.resolve_neg().contiguous()
 
 
 def _calls(steps: Sequence[Step], dtype: torch.dtype) -> list[tuple[Step, list[_Word]]]:

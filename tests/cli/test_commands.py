@@ -89,6 +89,25 @@ def test_reader_flags_reach_the_reader(command, molecule_model, tmp_path):
     assert status == 2 and "nonsense" in messages
 
 
+def test_predictions_are_never_taken_for_labels(command, crystal_model, tmp_path):
+    frames = sample("crystal_test", ":2")
+    for each in frames:
+        del each.calc.results["stress"]
+    ase.io.write(tmp_path / "0.xyz", frames)
+    for number in (1, 2):
+        paths = [tmp_path / f"{number - 1}.xyz", "--output", tmp_path / f"{number}.xyz"]
+        assert command("predict", "--model", crystal_model, *paths)[0] == 0
+    evaluate = ["evaluate", "--model", crystal_model, "--json"]
+    status, _, messages = command(*evaluate, tmp_path / "1.xyz")
+    assert status == 2 and "--energy-key REF_energy" in messages
+    (expected,) = json.loads(command(*evaluate, tmp_path / "0.xyz")[1]).values()
+    for name in ("1.xyz", "2.xyz"):
+        _, output, messages = command(*evaluate, tmp_path / name, "--energy-key", "REF_energy")
+        (errors,) = json.loads(output).values()
+        assert "stress" not in errors and errors["forces"] == pytest.approx(expected["forces"])
+        assert "'stress' is not used" in messages
+
+
 def test_info_describes_the_model(command, molecule_model):
     facts = json.loads(command("info", molecule_model, "--json")[1])
     assert (facts["elements"], facts["cutoff"], facts["units"]["energy"]) == (["H", "C", "O"], 5.0, "eV")

@@ -44,6 +44,7 @@ def test_a_molecule_relaxes(atoms):
         (lambda atoms: atoms.info.update(charge=1), "charge is 1, but .* charge 0 only"),
         (lambda atoms: atoms.info.update(total_charge=-1), "charge is -1"),
         (lambda atoms: atoms.info.update(charge="plus"), "charge"),
+        (lambda atoms: atoms.set_initial_charges([1] + [0] * 8), "charge is 1"),
         (lambda atoms: atoms.info.update(spin=3), "multiplicity is 3"),
     ],
 )

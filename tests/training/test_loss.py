@@ -86,7 +86,9 @@ def test_a_weight_of_two_counts_a_frame_twice(potential, frames):
     )
 
 
-def test_two_processes_give_one_processs_gradient(frames):
+def test_two_processes_give_one_processs_gradient(frames, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('a stray line from the helper')")
+    monkeypatch.syspath_prepend(tmp_path)
     uneven = [
         *frames[:2],
         dataclasses.replace(frames[2], forces=None),

@@ -15,6 +15,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 import forcefield
 from forcefield.errors import InputError, RunError
 from forcefield.modelfile import describe
+from forcefield.training.schedule import Schedule
 from tests.support import sample, tiny_config
 
 
@@ -88,11 +89,6 @@ def test_both_optimisers_lower_the_loss(tmp_path, frames, optimizer):
     assert losses[-1] < 0.5 * losses[0]
 
 
-def test_a_budget_in_minutes_ends_by_itself(tmp_path, frames):
-    outcome = forcefield.train(tiny_config(tmp_path, frames), {"training.minutes": 0.03})
-    assert describe(outcome.model_path)["provenance"]["steps"] >= 1
-
-
 def test_three_frames_make_one_batch_and_validate_on_themselves(tmp_path, frames, caplog):
     outcome = forcefield.train(tiny_config(tmp_path, frames[:3], training={"batch_size": 8}))
     assert [row["steps"] for row in log_of(tmp_path / "run")] == ["1", "2"]
@@ -129,6 +125,78 @@ def test_a_finished_run_is_replaced_only_on_request_and_only_by_a_good_one(tmp_p
     assert {each: each.read_bytes() for each in path.parent.iterdir()} == before
     forcefield.train(config, {"training.seed": 5}, overwrite=True)
     assert path.read_bytes() != before[path]
+
+
+def test_a_run_that_diverges_late_keeps_its_last_good_model_and_the_previous_runs(
+    tmp_path, frames, monkeypatch
+):
+    config = tiny_config(tmp_path, frames, training={"epochs": 20})
+    previous = forcefield.train(config).model_path.read_bytes()
+    monkeypatch.setattr(Schedule, "rate", lambda self, steps, progress: 0.01 if steps < 9 else 1e30)
+    with pytest.raises(RunError):
+        forcefield.train(config, overwrite=True)
+    assert describe(tmp_path / "run" / "model.safetensors")["provenance"]["best_epoch"] == 3
+    assert (tmp_path / "run" / "model.previous.safetensors").read_bytes() == previous
+
+
+def test_one_wrong_energy_does_not_shift_the_others(tmp_path, frames):
+    wrong = relabelled(
+        frames[0], energy=frames[0].get_potential_energy() + 100, forces=frames[0].get_forces()
+    )
+    ase.io.write(tmp_path / "test.xyz", frames[1:])
+    outcome = forcefield.train(
+        tiny_config(tmp_path, [wrong, *frames[1:]], data={"test": "test.xyz", "validation": 0})
+    )
+    assert outcome.errors["test"]["energy"]["mae"] < 300  # least squares would give 4000
+
+
+def test_binding_energies_stay_small_where_compositions_cannot_tell_them_apart(tmp_path, frames):
+    stretched = frames[0].copy()
+    stretched.positions[-1] *= 1.7
+    frames[0] = relabelled(stretched, energy=frames[0].get_potential_energy() + 3)
+    outcome = forcefield.train(
+        tiny_config(tmp_path, sample("ethanol_train", ":3") + frames, data={"validation": 0})
+    )
+    assert all(-8 < energy < 0 for energy in describe(outcome.model_path)["binding_energies"].values())
+
+
+def test_reference_energies_of_another_method_are_refused(tmp_path, frames):
+    all_electron = {"H": -13.6, "C": -1029.0, "O": -2042.0}
+    with pytest.raises(InputError, match="same method"):
+        forcefield.train(tiny_config(tmp_path, frames, data={"reference_energies": all_electron}))
+
+
+def test_an_unmarked_atom_in_a_box_sets_no_reference_energy(tmp_path, frames, caplog):
+    boxed = relabelled(Atoms("H", cell=[15] * 3, pbc=True), energy=-10.7)
+    outcome = forcefield.train(tiny_config(tmp_path, [boxed, *frames], data={"validation": 0}))
+    assert "config_type=IsolatedAtom" in caplog.text and "H, C, O undetermined" in caplog.text
+    assert abs(describe(outcome.model_path)["reference_energies"]["H"] + 10.7) > 1
+
+
+def test_a_stated_spin_belongs_to_its_formula(tmp_path, frames):
+    oxygen = relabelled(Atoms("O2", [[0, 0, 0], [1.2, 0, 0]], info={"spin": 3}), energy=-215.0)
+    calculator = forcefield.Calculator(forcefield.train(tiny_config(tmp_path, [oxygen, *frames])).model_path)
+    for atoms, right, wrong in [(oxygen, 3, 1), (frames[0], 1, 3)]:
+        atoms.info["spin"] = right
+        assert np.isfinite(calculator.get_potential_energy(atoms))
+        atoms.info["spin"] = wrong
+        with pytest.raises(ValueError, match=f"at multiplicity {right} only"):
+            calculator.get_potential_energy(atoms)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"model.cutoff": 1.05}, "Raise model.cutoff"),
+        ({"data.validation": "frames.xyz"}, "listed again"),
+        ({"model.preset": "fast"}, "the file's model.channels still apply"),
+        ({"training.minutes": 0.001}, "Raise training.minutes"),
+    ],
+)
+def test_doubtful_settings_draw_a_warning(tmp_path, frames, caplog, monkeypatch, overrides, message):
+    monkeypatch.chdir(tmp_path)
+    forcefield.train(tiny_config(tmp_path, frames), overrides)
+    assert message in caplog.text
 
 
 def test_one_composition_trains_with_a_warning(tmp_path, frames, caplog):

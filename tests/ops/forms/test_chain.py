@@ -115,6 +115,14 @@ def test_no_items_give_zeros(reference):
     )
 
 
+def test_autograds_lazy_zeros_are_zeros():
+    example = Example(5)
+    floats, indices = example.tensors()
+    assert not any(
+        each.any() for each in torch.autograd.grad(example(floats, indices)[0].sgn().sum(), floats)
+    )
+
+
 def test_strided_inputs_and_int32_indices_give_the_same():
     example = Example(5)
     floats, indices = example.tensors()

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+from ase.build import bulk
+from ase.neighborlist import neighbor_list
+
+from forcefield.neighbors import find_neighbors
+
+OPEN = np.zeros((3, 3)), np.zeros(3, dtype=bool)
+
+
+@pytest.mark.parametrize("pbc", [(1, 1, 1), (1, 1, 0)])
+def test_a_very_skewed_cell_has_the_neighbours_of_its_lattice(pbc):
+    atoms = bulk("Si")
+    atoms.pbc = pbc
+    skewed = np.array([[1, 0, 0], [25, 1, 0], [0, 25, 1]]) @ atoms.cell.array
+    found = find_neighbors(atoms.positions, skewed, atoms.pbc, 5.0)
+    np.testing.assert_allclose(
+        np.sort(np.linalg.norm(found.vectors, axis=1)), np.sort(neighbor_list("d", atoms, 5.0))
+    )
+
+
+def test_atoms_very_far_apart_need_no_grid_of_that_size():
+    positions = np.array([[0, 0, 0], [1.0, 0, 0]]) + 9e7 * np.array([[[-1]], [[0]], [[1]]])
+    assert find_neighbors(positions.reshape(-1, 3), *OPEN, 5.0).senders.tolist() == [1, 0, 3, 2, 5, 4]
+
+
+def test_a_cluster_in_nanometres_is_refused_before_its_pairs_are_listed():
+    positions = np.indices((10, 10, 10)).reshape(3, -1).T * 2.5
+    assert len(find_neighbors(positions, *OPEN, 5.0).senders)
+    with pytest.raises(ValueError, match="length unit"):
+        find_neighbors(positions / 10, *OPEN, 5.0)
