@@ -80,9 +80,11 @@ def _refuse_misspelt_label(frame: Frame, options: ReadOptions) -> None:
         for key, value in frame.info.items():
             if isinstance(value, np.ndarray) and value.size in (6, 9):
                 suspects += [("stress", key), ("virial", key)]
+    # The user has been told of keys that were passed over with the rest of their set.
+    rival_sets = {label_set(key, "energy") for key in frame.info if frame.energy is not None}
+    rival_sets |= {label_set(key, "forces") for key in frame.arrays if frame.forces is not None}
     for label, key in suspects:
-        # A well-spelt key is left over only if it was passed over, of which the user has been told.
-        if label_set(key, label) is None and resembles(key, label):
+        if label_set(key, label) not in rival_sets - {None} and resembles(key, label):
             sign = " and --gradients" if label == "forces" and "grad" in key.lower() else ""
             raise InputError(
                 f"{frame.origin} has no {label}, but '{key}' looks like that label. "

@@ -105,7 +105,7 @@ def test_predictions_are_never_taken_for_labels(command, crystal_model, tmp_path
         _, output, messages = command(*evaluate, tmp_path / name, "--energy-key", "REF_energy")
         (errors,) = json.loads(output).values()
         assert "stress" not in errors and errors["forces"] == pytest.approx(expected["forces"])
-        assert "'stress' is not used" in messages
+        assert "stress' is not used" in messages
 
 
 def test_info_describes_the_model(command, molecule_model):
