@@ -36,7 +36,7 @@ training:
   batch_size: null        # frames per step over all processes; null: an even number with about 90 atoms
   seed: 0
   optimizer: soap         # soap | adamw
-  learning_rate: null     # at its peak; null: 0.08 for soap, 0.02 for adamw
+  learning_rate: null     # at its peak; null: 0.17 for soap, 0.02 for adamw
   weight_decay: 0.0
   energy_weight: 1.0      # of the three terms of the loss; see docs/training.md
   forces_weight: 1.0

@@ -8,7 +8,7 @@ from forcefield.errors import InputError
 from forcefield.schema import bounded, build
 
 DEFAULT_MINUTES = 10.0
-DEFAULT_LEARNING_RATES = {"soap": 0.08, "adamw": 0.02}
+DEFAULT_LEARNING_RATES = {"soap": 0.17, "adamw": 0.02}
 
 
 @dataclass(frozen=True)
