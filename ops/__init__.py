@@ -1,5 +1,33 @@
-"""Scatters and gathers for torch tensors, differentiable to every order."""
+"""Scatters, gathers and their kin for torch tensors, right at every order of derivative."""
 
-from ops.nd import gather_nd, scatter_nd, scatter_nd_add
+from ops.along_axis import (
+    put_along_axis,
+    put_along_axis_,
+    scatter_add,
+    scatter_add_,
+    scatter_reduce,
+    scatter_reduce_,
+    take_along_axis,
+)
+from ops.cumulative import cummax, cummin
+from ops.linalg import solve
+from ops.nd import gather_nd, scatter, scatter_, scatter_nd, scatter_nd_add, scatter_nd_add_
 
-__all__ = ["gather_nd", "scatter_nd", "scatter_nd_add"]
+__all__ = [
+    "cummax",
+    "cummin",
+    "gather_nd",
+    "put_along_axis",
+    "put_along_axis_",
+    "scatter",
+    "scatter_",
+    "scatter_add",
+    "scatter_add_",
+    "scatter_nd",
+    "scatter_nd_add",
+    "scatter_nd_add_",
+    "scatter_reduce",
+    "scatter_reduce_",
+    "solve",
+    "take_along_axis",
+]

@@ -1,63 +1,97 @@
-"""Scatters and gathers whose index holds coordinates along its last axis."""
+"""Scatters and gathers of whole slices."""
 
-import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
-from ops.indexing import check_index_dtype, row_numbers
-from ops.rows import AddRows, PickRows
+from ops.arguments import check_alike, check_tensor, checked_index, checked_reduction
+from ops.core.indexing import row_numbers
+from ops.core.reduction import Scatter, deliver
+from ops.core.slices import gather_slices, scatter_sum
 
 
-def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
+def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, *, out: Tensor | None = None) -> Tensor:
     """A copy of `x` with `updates` added to the slices that `index` [..., depth] addresses.
 
     `updates` has the shape `index.shape[:-1] + x.shape[depth:]`. Duplicates add up.
     """
-    if x.dtype != updates.dtype:
-        raise TypeError(f"x is {x.dtype} but updates is {updates.dtype}; convert one of them")
-    return _scatter(x, index, updates, tuple(x.shape))
+    return _nd_request(x, index, updates).result(out)
 
 
-def scatter_nd(index: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor:
+def scatter_nd_add_(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
+    """`scatter_nd_add` in place."""
+    return _nd_request(x, index, updates).in_place()
+
+
+def scatter_nd(index: Tensor, updates: Tensor, shape: Sequence[int], *, out: Tensor | None = None) -> Tensor:
     """`scatter_nd_add` into zeros of `shape`."""
+    check_tensor(updates, "updates")
+    shape = torch.Size(shape)
     if any(size < 0 for size in shape):
         raise ValueError(f"shape {list(shape)} has a negative size")
-    return _scatter(None, index, updates, tuple(shape))
+    result = scatter_sum(None, _checked_for_sum(shape, index, updates), updates, shape)
+    return result if out is None else deliver(result, out)
 
 
 def gather_nd(x: Tensor, index: Tensor) -> Tensor:
     """The slices of `x` that `index` [..., depth] addresses: `index.shape[:-1] + x.shape[depth:]`."""
-    addressed, slice_shape = _split(tuple(x.shape), index)
-    picked = PickRows.apply(_shaped(x, (math.prod(addressed), *slice_shape)), row_numbers(index, addressed))
-    return _shaped(picked, (*index.shape[:-1], *slice_shape))
+    check_tensor(x, "x")
+    return gather_slices(x, _checked_coordinates(checked_index(index, x), x.shape))
 
 
-def _scatter(base: Tensor | None, index: Tensor, updates: Tensor, shape: tuple[int, ...]) -> Tensor:
-    addressed, slice_shape = _split(shape, index)
-    expected = (*index.shape[:-1], *slice_shape)
-    if updates.shape != expected:
+def scatter(
+    x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True, *, out: Tensor | None = None
+) -> Tensor:
+    """A copy of `x` [size, ...] whose rows `index` [n] are replaced by `updates` [n, ...].
+
+    Of duplicates, the last wins if `overwrite` is set; otherwise they add up.
+    """
+    return _row_request(x, index, updates, overwrite).result(out)
+
+
+def scatter_(x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True) -> Tensor:
+    """`scatter` in place."""
+    return _row_request(x, index, updates, overwrite).in_place()
+
+
+def _nd_request(x: Tensor, index: Tensor, updates: Tensor) -> Scatter:
+    check_alike(x, updates, "x", "updates")
+    return Scatter(x, _checked_for_sum(x.shape, index, updates), updates)
+
+
+def _checked_for_sum(shape: torch.Size, index: Tensor, updates: Tensor) -> Tensor:
+    checked_reduction("sum", updates.dtype)
+    index = _checked_coordinates(checked_index(index, updates), shape)
+    *positions, depth = index.shape
+    if updates.shape != (*positions, *shape[depth:]):
         raise ValueError(
             f"updates has shape {list(updates.shape)}, but an index of shape {list(index.shape)} "
-            f"into shape {list(shape)} needs {list(expected)}"
+            f"into shape {list(shape)} needs {[*positions, *shape[depth:]]}"
         )
-    rows, size = row_numbers(index, addressed), math.prod(addressed)
-    if base is not None:
-        base = _shaped(base, (size, *slice_shape))
-    return _shaped(AddRows.apply(base, rows, _shaped(updates, (len(rows), *slice_shape)), size), shape)
+    return index
 
 
-def _split(shape: tuple[int, ...], index: Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The axes of `shape` that `index` addresses, and those of one slice."""
-    check_index_dtype(index)
+def _checked_coordinates(index: Tensor, shape: torch.Size) -> Tensor:
     if index.dim() == 0 or index.shape[-1] > len(shape):
         raise ValueError(
-            f"index has shape {list(index.shape)}, but its last axis must hold at most "
+            f"the index has shape {list(index.shape)}, but its last axis must hold at most "
             f"{len(shape)} coordinates to address shape {list(shape)}"
         )
-    return shape[: index.shape[-1]], shape[index.shape[-1] :]
+    return index
 
 
-def _shaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """`reshape`, without the autograd node where the shape is already right."""
-    return tensor if tensor.shape == shape else tensor.reshape(shape)
+def _row_request(x: Tensor, index: Tensor, updates: Tensor, overwrite: bool) -> Scatter:
+    check_alike(x, updates, "x", "updates")
+    index = checked_index(index, x)
+    rows = updates[None] if index.dim() == 0 and updates.dim() < x.dim() else updates
+    count = index.numel()
+    if x.dim() == 0 or index.shape[1:] not in ((), (1,)):
+        raise ValueError(f"an index of shape {list(index.shape)} does not list rows of shape {list(x.shape)}")
+    if rows.dim() != x.dim() or rows.shape[1:] != x.shape[1:] or rows.shape[0] < count:
+        raise ValueError(
+            f"updates has shape {list(updates.shape)}, but an index of shape {list(index.shape)} "
+            f"into shape {list(x.shape)} needs {[count, *x.shape[1:]]}"
+        )
+    reduce = checked_reduction("assign" if overwrite else "sum", x.dtype)
+    return Scatter(x, row_numbers(index, x.shape[:1], 0).reshape(count, 1), rows[:count], reduce, False)

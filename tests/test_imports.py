@@ -22,6 +22,7 @@ LAYERS = [
     ["forcefield.errors", "forcefield.files", "forcefield.version"],
     ["ops.forms"],
     ["ops"],
+    ["ops.core"],
     ["ops.kernels"],
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}

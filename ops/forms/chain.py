@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ops.arguments import checked_index
 from ops.forms.flow import Buffer, Index, Size, Step, gradients, steps_for
 from ops.forms.form import Form
 from ops.forms.plan import Plan, Workspace
 from ops.forms.program import Operand
-from ops.indexing import check_index_dtype
 from ops.kernels.writer import FLOAT_TYPES
 
 Key = Buffer | Index
@@ -69,8 +69,7 @@ class Chain:
             if tensor.dim() == 0 or tensor.shape[1:] != (key.row_shape if isinstance(key, Buffer) else ()):
                 raise ValueError(f"a tensor of shape {list(tensor.shape)} does not fit {key}")
             if isinstance(key, Index):
-                check_index_dtype(tensor)
-                tensor = tensor.long()
+                tensor = checked_index(tensor, tensor).long()
             inputs[key] = tensor
         dtypes = {tensor.dtype for key, tensor in inputs.items() if isinstance(key, Buffer)}
         devices = {tensor.device for tensor in inputs.values()}

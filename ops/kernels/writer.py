@@ -20,7 +20,7 @@ Integer = str | int  # the name of an i64 value, or a literal
 
 @dataclass(frozen=True)
 class Lanes:
-    """The type of `count` floating-point numbers side by side."""
+    """The type of `count` numbers side by side."""
 
     dtype: torch.dtype
     count: int = 1
@@ -31,7 +31,7 @@ class Lanes:
 
     @property
     def element(self) -> str:
-        return FLOAT_TYPES[self.dtype]
+        return FLOAT_TYPES[self.dtype] if self.dtype.is_floating_point else f"i{8 * self.dtype.itemsize}"
 
     def __str__(self) -> str:
         return self.element if self.count == 1 else f"<{self.count} x {self.element}>"
@@ -91,10 +91,10 @@ class Writer:
         return self.value(f"getelementptr {element}, ptr {address}, i64 {elements}")
 
     def load(self, lanes: Lanes, address: str) -> str:
-        return self.value(f"load {lanes}, ptr {address}, align {lanes.dtype.itemsize}")
+        return self.value(f"load {lanes}, ptr {address}, align 1")
 
     def store(self, lanes: Lanes, value: str, address: str) -> None:
-        self.statement(f"store {lanes} {value}, ptr {address}, align {lanes.dtype.itemsize}")
+        self.statement(f"store {lanes} {value}, ptr {address}, align 1")
 
     def accumulate(self, lanes: Lanes, value: str, address: str) -> None:
         self.store(lanes, self.add(lanes, self.load(lanes, address), value), address)
@@ -122,6 +122,10 @@ class Writer:
             return value
         name = self._intrinsic("vector.reduce.fadd", lanes, lanes.element, f"{lanes.element}, {lanes}")
         return self.value(f"call reassoc {name}({lanes.element} -0.0, {lanes} {value})")
+
+    def prefetch(self, address: str) -> None:
+        self._declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+        self.statement(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)")
 
     def fail_if(self, condition: str, status: Integer) -> None:
         """Return `status` from the kernel if the i1 `condition` holds."""

@@ -6,10 +6,11 @@ import torch
 from scipy.spatial.transform import Rotation
 
 import forcefield
-import ops.rows
+import ops
 from forcefield.data import Frame
 from forcefield.graph import Graph
 from forcefield.model.settings import PRESETS
+from ops.core import slices
 from tests.support import SAMPLES, random_potential
 
 SMALL = {"channels": 5, "max_degree": 2, "cutoff": 3.5}
@@ -82,12 +83,12 @@ def test_the_kernels_match_the_reference(frames, architecture):
 def test_gradients_go_wrong_if_the_backward_of_scatter_nd_add_is_detached(frames, monkeypatch):
     """Forces come from that backward, so training on them needs it to be differentiable in turn."""
     potential = random_potential(frames, "reference", **SMALL)
-    loss, attached = force_loss(potential, frames).item(), ops.rows.AddRows.backward
+    loss, attached = force_loss(potential, frames).item(), slices._Scatter.backward
 
-    def detached(ctx, gradient):
-        return tuple(None if each is None else each.detach() for each in attached(ctx, gradient))
+    def detached(*arguments):
+        return tuple(None if each is None else each.detach() for each in attached(*arguments))
 
-    monkeypatch.setattr(ops.rows.AddRows, "backward", staticmethod(detached))
+    monkeypatch.setattr(slices._Scatter, "backward", staticmethod(detached))
     assert force_loss(potential, frames).item() == loss
     assert worst_mismatch(potential, frames, gradients(potential, frames)) > 0.1
 

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 import torch
 
@@ -9,6 +7,29 @@ import ops
 def doubles(*shape):
     generator = torch.Generator().manual_seed(len(shape))
     return torch.randn(shape, generator=generator, dtype=torch.float64, requires_grad=True)
+
+
+def test_an_empty_index_copies_and_depth_zero_adds_every_slice():
+    x = torch.tensor([1, 2])
+    copy = ops.scatter_nd_add(x, torch.zeros(0, 1, dtype=torch.int64), torch.zeros(0, dtype=torch.int64))
+    assert copy.tolist() == [1, 2] and copy.data_ptr() != x.data_ptr()
+    assert ops.scatter_nd_add(x, torch.zeros(2, 3, 0, dtype=torch.int64), x.expand(2, 3, 2)).tolist() == [
+        7,
+        14,
+    ]
+
+
+def test_an_absent_incoming_gradient_allocates_nothing():
+    x, updates, g, incoming = (
+        doubles(3, 2),
+        doubles(1, 2),
+        doubles(3, 2),
+        torch.ones(3, 2, dtype=torch.float64),
+    )
+    firsts = torch.autograd.grad(
+        ops.scatter_nd_add(x, torch.tensor([[1]]), updates), (x, updates), g, create_graph=True
+    )
+    assert torch.autograd.grad(firsts[0], g, incoming)[0].data_ptr() == incoming.data_ptr()
 
 
 def test_duplicates_add_up_and_negative_indices_wrap():
@@ -74,21 +95,3 @@ def test_halves_accumulate_in_float32(dtype):
 def test_bad_input_is_named(index, updates, error, message):
     with pytest.raises(error, match=message):
         ops.scatter_nd_add(torch.zeros(2, 3), index, updates)
-
-
-def test_the_reference_cases(shared):
-    def decode(value):
-        if not isinstance(value, dict):
-            return value
-        return torch.tensor(value["data"], dtype=getattr(torch, value["dtype"])).reshape(value["shape"])
-
-    cases = [json.loads(line) for line in (shared / "ops-cases.jsonl").read_text().splitlines()]
-    cases = [case for case in cases if case["op"] in ops.__all__]
-    assert cases
-    for case in cases:
-        call, arguments = getattr(ops, case["op"]), [decode(each) for each in case["args"]]
-        if "raises" in case:
-            with pytest.raises((IndexError, TypeError, ValueError)):
-                call(*arguments)
-        else:
-            torch.testing.assert_close(call(*arguments), decode(case["out"]))

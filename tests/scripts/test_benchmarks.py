@@ -24,3 +24,11 @@ def test_the_accuracy_benchmark_takes_its_data_from_the_given_folder(tmp_path):
     errors = json.loads((tmp_path / "acac-0" / "metrics.json").read_text())["600K"]["forces"]
     assert finished.stdout.splitlines()[-1].startswith("| acac 600K | 0 |")
     assert finished.stdout.endswith(f"{errors['mae']:.2f} / {errors['rmse']:.2f} |\n")
+
+
+def test_the_scatter_benchmark_reports_every_case():
+    finished = python(
+        ROOT / "scripts/benchmarks/scatter.py", "--counts", 1000, 100_000, "--widths", 3, "--seconds", 0
+    )
+    assert finished.returncode == 0, finished.stderr
+    assert finished.stdout.count("| 3 | ") >= 4 and finished.stdout.count("times torch's speed") == 2

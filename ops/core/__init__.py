@@ -1,0 +1,1 @@
+"""The few primitives that every public op is made of, with their derivatives."""

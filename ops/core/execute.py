@@ -1,0 +1,81 @@
+"""The values of a gather and of a scatter: by our kernels on the CPU, and by torch's elsewhere.
+
+An index [..., depth] addresses slices of a table; the updates are [..., *slice].
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ops.core.indexing import flatten_index, out_of_bounds
+from ops.kernels import rows as native
+from ops.kernels.memory import allocate
+
+HALVES = (torch.float16, torch.bfloat16)
+
+
+def gather(table: Tensor, index: Tensor) -> Tensor:
+    depth = index.shape[-1]
+    sizes, shape = table.shape[:depth], index.shape[:-1] + table.shape[depth:]
+    if not table.is_cpu:
+        return _torch_gather(table, index)
+    if not table.is_contiguous() and 8 * math.prod(shape) < table.numel():
+        return _torch_gather(table, index)  # copying the whole table would cost more than the gather
+    result = allocate(shape, table.dtype)
+    if not native.gather(table.contiguous(), _native_rows(index, sizes), result, depth):
+        raise out_of_bounds(index, sizes)
+    return result
+
+
+def scatter(
+    base: Tensor | None, index: Tensor, updates: Tensor, shape: Sequence[int], reduce: str, include_self: bool
+) -> Tensor:
+    """A `base` of None stands for zeros of `shape`."""
+    dtype = updates.dtype
+    wide = torch.float32 if dtype in HALVES and reduce != "assign" else dtype
+    table = allocate(shape, wide) if updates.is_cpu else updates.new_empty(shape, dtype=wide)
+    scatter_into(table.zero_() if base is None else table.copy_(base), index, updates, reduce, include_self)
+    return table if wide is dtype else table.to(dtype)
+
+
+def scatter_into(table: Tensor, index: Tensor, updates: Tensor, reduce: str, include_self: bool) -> None:
+    """Update the contiguous `table`. If the index is out of bounds, it may be left half done."""
+    depth = index.shape[-1]
+    sizes = table.shape[:depth]
+    if not table.is_cpu or (reduce == "prod" and table.is_complex()):
+        return _torch_scatter(table, index, updates, reduce, include_self)
+    rows = _native_rows(index, sizes)
+    if not include_self and reduce != "assign":
+        neutral = table.new_full((), native.neutral_value(reduce, table.dtype)).expand(updates.shape)
+        native.scatter(table, rows, neutral, depth, "assign")
+    if not native.scatter(table, rows, updates, depth, reduce):
+        raise out_of_bounds(index, sizes)
+    return None
+
+
+def _native_rows(index: Tensor, sizes: Sequence[int]) -> Tensor:
+    """The kernels check and wrap single coordinates themselves, which saves a pass."""
+    return index.contiguous() if len(sizes) == 1 else flatten_index(index, sizes)
+
+
+def _torch_gather(table: Tensor, index: Tensor) -> Tensor:
+    sizes = table.shape[: index.shape[-1]]
+    rows = flatten_index(index, sizes).flatten()
+    picked = table.reshape(math.prod(sizes), *table.shape[len(sizes) :]).index_select(0, rows)
+    return picked.contiguous().view(index.shape[:-1] + picked.shape[1:])
+
+
+def _torch_scatter(table: Tensor, index: Tensor, updates: Tensor, reduce: str, include_self: bool) -> None:
+    depth = index.shape[-1]
+    rows = flatten_index(index, table.shape[:depth]).flatten()
+    table = table.view(math.prod(table.shape[:depth]), math.prod(table.shape[depth:]))
+    updates = updates.reshape(len(rows), table.shape[1]).to(table.dtype)
+    if reduce == "assign":
+        # torch leaves it to chance which duplicate wins, so all of them write the last one's value.
+        order = torch.arange(len(rows), device=rows.device)
+        last = order.new_zeros(len(table)).scatter_reduce_(0, rows, order, "amax")
+        table.index_copy_(0, rows, updates[last[rows]])
+    else:
+        table.scatter_reduce_(0, rows[:, None].expand_as(updates), updates, reduce, include_self=include_self)

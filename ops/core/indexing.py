@@ -1,0 +1,58 @@
+"""Checking coordinates, wrapping the negative ones and turning them into row numbers."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ops.core.primitive import Primitive, batch_first
+from ops.kernels import rows as native
+
+COORDINATES = -1  # as `axis`: the index holds coordinates along its last axis
+
+
+def flatten_index(index: Tensor, sizes: Sequence[int], axis: int = COORDINATES) -> Tensor:
+    """Coordinates [..., len(sizes)] as int64 row numbers [...] of an array shaped `sizes`.
+
+    With an `axis`, `index` [...] holds positions along that one axis, whose size is the only one in `sizes`.
+    """
+    coordinates = index if axis == COORDINATES else index[..., None]
+    if index.is_cpu and sizes:
+        rows = native.flatten(coordinates.contiguous(), sizes)
+        if rows is None:
+            raise out_of_bounds(index, sizes, axis)
+        return rows
+    rows = coordinates.new_zeros(coordinates.shape[:-1], dtype=torch.int64)
+    for column, size in zip(coordinates.long().unbind(-1), sizes, strict=True):
+        if ((column < -size) | (column >= size)).any():
+            raise out_of_bounds(index, sizes, axis)
+        rows.mul_(size).add_(torch.where(column < 0, column + size, column))
+    return rows
+
+
+def out_of_bounds(index: Tensor, sizes: Sequence[int], axis: int = COORDINATES) -> IndexError:
+    """The error for the first entry of `index` that is out of bounds."""
+    limits = torch.tensor(sizes if axis == COORDINATES else sizes[0], device=index.device)
+    place = ((index < -limits) | (index >= limits)).nonzero()[0].tolist()
+    axis, size = (place[-1], sizes[place[-1]]) if axis == COORDINATES else (axis, sizes[0])
+    return IndexError(
+        f"index{place} is {int(index[tuple(place)])}, out of bounds for axis {axis} of size {size}"
+    )
+
+
+class _RowNumbers:
+    schema = "row_numbers(Tensor index, SymInt[] sizes, int axis) -> Tensor"
+    compute = staticmethod(flatten_index)
+
+    @staticmethod
+    def describe(index: Tensor, sizes: Sequence[int], axis: int) -> Tensor:
+        return index.new_empty(index.shape[:-1] if axis == COORDINATES else index.shape, dtype=torch.int64)
+
+    @staticmethod
+    def batch(
+        size: int, axes: Sequence[int | None], index: Tensor, sizes: Sequence[int], axis: int
+    ) -> Tensor:
+        return row_numbers(batch_first(index, axes[0], size), sizes, axis)
+
+
+row_numbers = Primitive(_RowNumbers)

@@ -1,0 +1,96 @@
+"""A checked request for a scatter, which every public scatter comes down to, and the ways to deliver it."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ops.core import execute
+from ops.core.indexing import flatten_index
+from ops.core.primitive import are_plain, need_derivatives
+from ops.core.slices import hit_counts, scatter_slices
+
+
+@dataclass(slots=True)
+class Scatter:
+    """`index` [..., depth] addresses slices of `x` reshaped to `layout`; `updates` is [..., *slice]."""
+
+    x: Tensor
+    index: Tensor
+    updates: Tensor
+    reduce: str = "sum"
+    include_self: bool = True
+    layout: tuple[int, ...] | None = None  # None: the shape of `x`
+
+    def result(self, out: Tensor | None = None) -> Tensor:
+        if out is not None:
+            return self.in_place() if out is self.x else deliver(self.result(), out)
+        table = self.x if self.layout is None else self.x.reshape(self.layout)
+        if self.reduce == "mean":
+            table = _mean(table, self.index, self.updates, self.include_self)
+        else:
+            table = scatter_slices(
+                table, self.index, self.updates, table.shape, self.reduce, self.include_self
+            )
+        return table if self.layout is None else table.reshape(self.x.shape)
+
+    def in_place(self) -> Tensor:
+        """Update `x`; or raise, having written nothing."""
+        x, updates = self.x, self.updates
+        if not self._can_write_directly():
+            if self.reduce in ("prod", "amax", "amin"):  # their derivatives need the values being overwritten
+                return x.copy_(dataclasses.replace(self, x=x.clone(), updates=updates.clone()).result())
+            return x.copy_(self.result())
+        layout, depth = self.layout or tuple(x.shape), self.index.shape[-1]
+        rows = flatten_index(self.index, layout[:depth])[..., None]
+        if _overlap(updates, x):
+            updates = updates.clone()
+        torch.autograd.graph.increment_version(x)
+        table = x.detach().view(math.prod(layout[:depth]), *layout[depth:])
+        execute.scatter_into(table, rows, updates, self.reduce, self.include_self)
+        return x
+
+    def _can_write_directly(self) -> bool:
+        """If so, the cost follows the updates and not the size of `x`."""
+        x, tensors = self.x, (self.x, self.index, self.updates)
+        return (
+            are_plain(tensors)
+            and not need_derivatives(tensors)
+            and x.is_contiguous()
+            and self.reduce != "mean"
+            and (x.dtype not in execute.HALVES or self.reduce == "assign")
+            and (not x.is_inference() or torch.is_inference_mode_enabled())
+        )
+
+
+def deliver(result: Tensor, out: Tensor) -> Tensor:
+    if not isinstance(out, Tensor) or out.dtype != result.dtype:
+        raise TypeError(
+            f"out must be a tensor of {result.dtype}, not {getattr(out, 'dtype', type(out).__name__)}"
+        )
+    if out.device != result.device:
+        raise ValueError(f"out is on {out.device}, but the result is on {result.device}")
+    if out.shape != result.shape:
+        if out.numel():
+            raise ValueError(f"out has shape {list(out.shape)}, but the result has {list(result.shape)}")
+        out.resize_(result.shape)
+    return out.copy_(result)
+
+
+def _overlap(first: Tensor, second: Tensor) -> bool:
+    """Judged by addresses, as two storages can share memory through numpy."""
+    one, other = first.untyped_storage(), second.untyped_storage()
+    return (
+        one.data_ptr() < other.data_ptr() + other.nbytes()
+        and other.data_ptr() < one.data_ptr() + one.nbytes()
+    )
+
+
+def _mean(table: Tensor, index: Tensor, updates: Tensor, include_self: bool) -> Tensor:
+    is_integer = not (table.is_floating_point() or table.is_complex())
+    wide = torch.int64 if is_integer else torch.float32 if table.dtype in execute.HALVES else table.dtype
+    sums = scatter_slices(table.to(wide), index, updates.to(wide), table.shape, "sum", include_self)
+    counts = (hit_counts(index, table.shape) + int(include_self)).clamp(min=1)
+    return (torch.div(sums, counts, rounding_mode="floor") if is_integer else sums / counts).to(table.dtype)
