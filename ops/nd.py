@@ -1,5 +1,6 @@
 """Scatters and gathers of whole slices."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -7,8 +8,11 @@ from torch import Tensor
 
 from ops.arguments import check_alike, check_tensor, checked_index, checked_reduction
 from ops.core.indexing import row_numbers
+from ops.core.primitive import are_plain, need_derivatives
 from ops.core.reduction import Scatter, deliver
 from ops.core.slices import gather_slices, scatter_sum
+from ops.kernels import rows as native
+from ops.kernels.memory import duplicate
 
 
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -16,6 +20,8 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, *, out: Tensor | N
 
     `updates` has the shape `index.shape[:-1] + x.shape[depth:]`. Duplicates add up.
     """
+    if out is None and (result := _plain_sum(x, index, updates)) is not None:
+        return result
     return _nd_request(x, index, updates).result(out)
 
 
@@ -53,6 +59,44 @@ def scatter(
 def scatter_(x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True) -> Tensor:
     """`scatter` in place."""
     return _row_request(x, index, updates, overwrite).in_place()
+
+
+def _plain_sum(x: Tensor, index: Tensor, updates: Tensor) -> Tensor | None:
+    """The commonest call, straight to its kernel: the general route takes longer than a thousand updates.
+
+    Anything else, mistakes included, gives None and takes that route.
+    """
+    tensors = (x, index, updates)
+    if (
+        type(x) is type(index) is type(updates) is Tensor
+        and are_plain(tensors)
+        and not need_derivatives(tensors)
+    ):
+        plan = _sum_plan(x.shape, x.dtype, index.shape, index.dtype, updates.shape, updates.dtype)
+        if plan and x.is_contiguous() and index.is_contiguous() and updates.is_contiguous():
+            result = duplicate(x)
+            if plan.run(result, index, updates):
+                return result
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _sum_plan(
+    shape: torch.Size,
+    dtype: torch.dtype,
+    index_shape: torch.Size,
+    index_dtype: torch.dtype,
+    *of_updates: object,
+) -> native.Rows | None:
+    if (
+        shape
+        and index_shape[-1:] == (1,)
+        and of_updates == (index_shape[:-1] + shape[1:], dtype)
+        and dtype in (torch.float32, torch.float64, torch.int32, torch.int64)
+        and index_dtype in (torch.int32, torch.int64)
+    ):
+        return native.plan("sum", shape, dtype, 1, index_shape.numel(), index_dtype)
+    return None
 
 
 def _nd_request(x: Tensor, index: Tensor, updates: Tensor) -> Scatter:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ops.core.indexing import flatten_index, out_of_bounds
 from ops.kernels import rows as native
-from ops.kernels.memory import allocate
+from ops.kernels.memory import allocate, duplicate
 
 HALVES = (torch.float16, torch.bfloat16)
 
@@ -35,8 +35,12 @@ def scatter(
     """A `base` of None stands for zeros of `shape`."""
     dtype = updates.dtype
     wide = torch.float32 if dtype in HALVES and reduce != "assign" else dtype
-    table = allocate(shape, wide) if updates.is_cpu else updates.new_empty(shape, dtype=wide)
-    scatter_into(table.zero_() if base is None else table.copy_(base), index, updates, reduce, include_self)
+    if base is not None and base.is_cpu and wide is dtype and base.is_contiguous():
+        table = duplicate(base)
+    else:
+        table = allocate(shape, wide) if updates.is_cpu else updates.new_empty(shape, dtype=wide)
+        table = table.zero_() if base is None else table.copy_(base)
+    scatter_into(table, index, updates, reduce, include_self)
     return table if wide is dtype else table.to(dtype)
 
 

@@ -11,7 +11,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active as _under_torch_func
+from torch._C import _dispatch_keys
+from torch._C import _has_torch_function as _overridden
+from torch._C import _is_tracing as _jit_tracing
+from torch._C import _len_torch_dispatch_stack as _dispatch_modes
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 NAMESPACE = "forcefield_ops"  # exported programs name their operators by it, so it never changes
 _LIBRARY = torch.library.Library(NAMESPACE, "DEF")
@@ -30,16 +36,10 @@ _PLAIN_KEY_SETS = _plain_key_sets()
 
 def are_plain(tensors: Sequence[Tensor]) -> bool:
     """Whether these are ordinary CPU tensors, whose memory holds their values, and nothing is tracing."""
-    if (
-        torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._has_torch_function(tensors)
-        or torch._C._get_tracing_state()
-    ):
+    if is_compiling() or _under_torch_func() or _dispatch_modes() or _overridden(tensors) or _jit_tracing():
         return False
     for tensor in tensors:  # noqa: SIM110 - a generator would double the cost
-        if torch._C._dispatch_keys(tensor).raw_repr() not in _PLAIN_KEY_SETS:
+        if _dispatch_keys(tensor).raw_repr() not in _PLAIN_KEY_SETS:
             return False
     return True
 

@@ -109,6 +109,9 @@ class _Scatter:
 
     @staticmethod
     def backward(gradient: Tensor, wanted: Sequence[bool], index: Tensor, *kept: Any) -> tuple:
+        if kept[1:] == ("sum", True):  # the same as below, without its overhead
+            for_updates = gather_slices(gradient, index) if wanted[2] else None
+            return gradient if wanted[0] else None, None, for_updates, None, None, None
         by_base, by_updates = _partial_derivatives(index, *kept, conjugate=True)
         for_base = by_base(gradient).to(gradient.dtype) if wanted[0] else None
         for_updates = by_updates(gather_slices(gradient, index)).to(gradient.dtype) if wanted[2] else None

@@ -22,6 +22,13 @@ def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     return tensor
 
 
+def duplicate(tensor: Tensor) -> Tensor:
+    """A copy of a contiguous tensor."""
+    if tensor.nbytes < 2 * _HUGE_PAGE:
+        return tensor.clone()
+    return allocate(tensor.shape, tensor.dtype).copy_(tensor)
+
+
 if sys.platform == "linux":
     _madvise = ctypes.CDLL(None).madvise
     _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)

@@ -5,9 +5,9 @@ tensor with one entry per item. Shapes must have been checked; indices are check
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from ops.kernels.memory import allocate
 from ops.kernels.row_source import GATHER, WIDEST_UNROLLED, flatten_source, row_source
 from ops.kernels.threads import available_threads, run_together
 
-_BYTES_PER_THREAD = 200_000  # less work than this is done sooner than a thread wakes
+_BYTES_PER_THREAD = 400_000  # less work than this is done sooner than a thread wakes
 _ITEM_OVERHEAD = 16  # the cost of an index, in bytes of a row
 _CONVERTED_BYTES = 4 << 20  # updates that must be copied or converted go in pieces of this size
 _UNITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -37,16 +37,80 @@ def flatten(coordinates: Tensor, sizes: Sequence[int]) -> Tensor | None:
     return None if kernel(rows.numel(), coordinates.data_ptr(), rows.data_ptr(), *sizes) else rows
 
 
+class Rows(NamedTuple):
+    """A kernel, and the sizes of the calls that it serves."""
+
+    kernel: Kernel
+    operation: str
+    items: int
+    size: int  # the table's rows
+    units: int  # a row's width, in the numbers that the kernel works with
+    row_bytes: int
+    index_bytes: int
+    useful_threads: int
+
+    def run(self, table: Tensor, rows: Tensor, items: Tensor) -> bool:
+        """Move between contiguous `items` and `table`. Returns False if an index is out of bounds."""
+        kernel, operation, count, size, units, row_bytes, index_bytes, threads = self
+        index_at, items_at, table_at = rows.data_ptr(), items.data_ptr(), table.data_ptr()
+        if threads <= 1 or (threads := min(threads, available_threads())) == 1:
+            return not kernel(count, index_at, items_at, table_at, size, units, 0, size)
+        if operation != GATHER and row_bytes > WIDEST_UNROLLED:  # each thread takes a range of the table
+            calls = [(count, index_at, items_at, table_at, size, units, *run) for run in _runs(size, threads)]
+            return run_together(kernel, calls)
+
+        # Each thread takes a run of the items. To scatter them, each further one needs a table of its own.
+        spares = []
+        if operation != GATHER:
+            spares = [
+                torch.full_like(table, neutral_value(operation, table.dtype)) for _ in range(threads - 1)
+            ]
+        tables = [table_at, *(spare.data_ptr() for spare in spares)] if spares else [table_at] * threads
+        calls = [
+            (
+                stop - start,
+                index_at + start * index_bytes,
+                items_at + start * row_bytes,
+                at,
+                size,
+                units,
+                0,
+                size,
+            )
+            for (start, stop), at in zip(_runs(count, threads), tables, strict=True)
+        ]
+        in_bounds = run_together(kernel, calls)
+        for spare in spares:
+            _MERGES[operation](table, spare, out=table)
+        return in_bounds
+
+
+@functools.lru_cache(maxsize=1024)
+def plan(
+    operation: str, shape: torch.Size, dtype: torch.dtype, depth: int, items: int, index_dtype: torch.dtype
+) -> Rows:
+    """For `items` rows of a table of `shape`. `operation` is GATHER or a reduction."""
+    size, row_bytes = math.prod(shape[:depth]), math.prod(shape[depth:]) * dtype.itemsize
+    is_wide = row_bytes > WIDEST_UNROLLED
+    threads = items * (row_bytes + _ITEM_OVERHEAD) // _BYTES_PER_THREAD
+    if operation != GATHER and not is_wide:  # a table per thread pays only if it is small beside its share
+        threads = 1 if operation == "assign" else min(threads, items // (4 * size + 1))
+
+    native_operation = operation
+    if operation in (GATHER, "assign"):
+        dtype = _UNITS[min(dtype.itemsize, 8)]
+    elif dtype == torch.bool:
+        dtype, native_operation = torch.uint8, _BOOLEAN.get(operation, operation)
+    else:
+        dtype = dtype.to_real()  # complex numbers come here only to be added
+    units = row_bytes // dtype.itemsize
+    kernel = _compiled(native_operation, dtype, None if is_wide else units, index_dtype)
+    return Rows(kernel, operation, items, size, units, row_bytes, index_dtype.itemsize, threads)
+
+
 def gather(table: Tensor, rows: Tensor, result: Tensor, depth: int) -> bool:
     """Fill the contiguous `result`. Returns False if an index is out of bounds."""
-    size, width = _dimensions(table, depth)
-    kernel, units = _kernel(GATHER, table.dtype, width, rows.dtype)
-    call = (rows.numel(), rows.data_ptr(), size, table.data_ptr(), result.data_ptr(), units)
-    row_bytes = width * table.itemsize
-    threads = _threads(call[0], row_bytes)
-    if threads == 1:
-        return not kernel(*call)
-    return run_together(kernel, _shares(call, rows.itemsize, row_bytes, [table] * threads))
+    return plan(GATHER, table.shape, table.dtype, depth, rows.numel(), rows.dtype).run(table, rows, result)
 
 
 def scatter(table: Tensor, rows: Tensor, updates: Tensor, depth: int, reduce: str) -> bool:
@@ -55,21 +119,7 @@ def scatter(table: Tensor, rows: Tensor, updates: Tensor, depth: int, reduce: st
         return all(
             scatter(table, *piece, depth, reduce) for piece in _dense_pieces(rows, updates, table, depth)
         )
-    size, width = _dimensions(table, depth)
-    kernel, units = _kernel(reduce, table.dtype, width, rows.dtype)
-    call = (rows.numel(), rows.data_ptr(), size, table.data_ptr(), updates.data_ptr(), units)
-    row_bytes = width * table.itemsize
-    # Each further thread fills a table of its own, which pays only if that is small beside its share.
-    threads = min(_threads(call[0], row_bytes), call[0] // (4 * size + 1))
-    if threads <= 1 or reduce == "assign":
-        return not kernel(*call)
-    spares = (
-        allocate((threads - 1, *table.shape), table.dtype).fill_(neutral_value(reduce, table.dtype)).unbind()
-    )
-    in_bounds = run_together(kernel, _shares(call, rows.itemsize, row_bytes, [table, *spares]))
-    for spare in spares:
-        _MERGES[reduce](table, spare, out=table)
-    return in_bounds
+    return plan(reduce, table.shape, table.dtype, depth, rows.numel(), rows.dtype).run(table, rows, updates)
 
 
 def neutral_value(reduce: str, dtype: torch.dtype) -> float:
@@ -82,26 +132,8 @@ def neutral_value(reduce: str, dtype: torch.dtype) -> float:
     return low if reduce == "amax" else high
 
 
-def _dimensions(table: Tensor, depth: int) -> tuple[int, int]:
-    shape = tuple(table.shape)
-    return math.prod(shape[:depth]), math.prod(shape[depth:])
-
-
-def _threads(count: int, row_bytes: int) -> int:
-    wanted = count * (row_bytes + _ITEM_OVERHEAD) // _BYTES_PER_THREAD
-    return 1 if wanted <= 1 else min(wanted, available_threads())
-
-
-def _shares(
-    call: Sequence[int], index_bytes: int, row_bytes: int, tables: Sequence[Tensor]
-) -> list[Sequence[int]]:
-    """One call per table, each for an equal run of the items."""
-    count, index, size, _, items, width = call
-    bounds = itertools.pairwise(count * part // len(tables) for part in range(len(tables) + 1))
-    return [
-        (stop - start, index + start * index_bytes, size, table.data_ptr(), items + start * row_bytes, width)
-        for (start, stop), table in zip(bounds, tables, strict=True)
-    ]
+def _runs(count: int, parts: int) -> list[tuple[int, int]]:
+    return [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
 def _dense_pieces(
@@ -114,20 +146,6 @@ def _dense_pieces(
     step = max(_CONVERTED_BYTES * len(updates) // max(updates.numel() * table.itemsize, 1), 1)
     for some_rows, some in zip(rows.split(step), updates.split(step), strict=True):
         yield some_rows, allocate(some.shape, table.dtype).copy_(some.detach())
-
-
-@functools.lru_cache(maxsize=4096)
-def _kernel(operation: str, dtype: torch.dtype, width: int, index_dtype: torch.dtype) -> tuple[Kernel, int]:
-    """The kernel for such rows, and their width in the units that it works in."""
-    row_bytes = width * dtype.itemsize
-    if operation in (GATHER, "assign"):
-        dtype = _UNITS[min(dtype.itemsize, 8)]
-    elif dtype == torch.bool:
-        dtype, operation = torch.uint8, _BOOLEAN.get(operation, operation)
-    else:
-        dtype = dtype.to_real()  # complex numbers come here only to be added
-    units = row_bytes // dtype.itemsize
-    return _compiled(operation, dtype, units if row_bytes <= WIDEST_UNROLLED else None, index_dtype), units
 
 
 @functools.cache

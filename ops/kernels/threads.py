@@ -3,11 +3,11 @@
 A pool of ours would have to share the cores with those threads, which spin for a while after each use.
 """
 
+import array
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
 
 from ops.kernels.compiler import Kernel
@@ -25,10 +25,10 @@ def run_together(kernel: Kernel, calls: Sequence[Sequence[int]]) -> bool:
     """Call `kernel` with each list of arguments, one thread each. Returns whether all returned zero."""
     fork = _fork()
     assert fork is not None
-    words = np.array(
-        [0, len(calls), len(calls[0]), kernel.address, 0, *(word for call in calls for word in call)]
-    )
-    fork(_worker().address, words.ctypes.data, len(calls), 0)
+    words = array.array("q", (0, len(calls), len(calls[0]), kernel.address, 0))
+    for call in calls:
+        words.extend(call)
+    fork(_worker().address, words.buffer_info()[0], len(calls), 0)
     return not words[_HEADER - 1]
 
 

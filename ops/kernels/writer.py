@@ -93,7 +93,7 @@ class Writer:
     def load(self, lanes: Lanes, address: str) -> str:
         return self.value(f"load {lanes}, ptr {address}, align 1")
 
-    def store(self, lanes: Lanes, value: str, address: str) -> None:
+    def store(self, lanes: Lanes, value: Integer, address: str) -> None:
         self.statement(f"store {lanes} {value}, ptr {address}, align 1")
 
     def accumulate(self, lanes: Lanes, value: str, address: str) -> None:
@@ -132,6 +132,14 @@ class Writer:
         label = next(self._numbers)
         self._body += [f"br i1 {condition}, label %fail{label}, label %pass{label}"]
         self._body += [f"fail{label}:", f"ret i64 {status}", f"pass{label}:"]
+
+    @contextmanager
+    def rarely(self, condition: str) -> Iterator[None]:
+        """Run what the block writes if the i1 `condition` holds, and keep it out of the usual path."""
+        label, odds = next(self._numbers), '!prof !{!"branch_weights", i32 1, i32 1000}'
+        self._body += [f"br i1 {condition}, label %rare{label}, label %usual{label}, {odds}", f"rare{label}:"]
+        yield
+        self._body += [f"br label %usual{label}", f"usual{label}:"]
 
     @contextmanager
     def loop(self, start: Integer, stop: Integer, step: int = 1) -> Iterator[str]:

@@ -1,12 +1,12 @@
 """Time `ops.scatter_nd_add` beside torch, Paddle and a single read of the input, all in one run.
 
 The table has one row for every 16 updates, and is float32. Each figure is the least of several rounds in
-which the contenders take turns. Paddle is timed, in a process of its own, if it is installed.
+which the contenders take turns. Paddle is timed in its own process, with the Python that --paddle names.
 """
 
 import argparse
 import functools
-import importlib.util
+import importlib
 import itertools
 import json
 import math
@@ -108,16 +108,16 @@ def extra_memory(case: Case) -> dict[str, float]:
     return {"extra": growth - x.nbytes, "allowed": torch.get_num_threads() * x.nbytes + index.nbytes}
 
 
-def in_own_process(job: str) -> Any:
-    command = [sys.executable, __file__, *sys.argv[1:], "--job", job]
+def in_own_process(job: str, python: str) -> Any:
+    command = [python, __file__, *sys.argv[1:], "--job", job]
     return json.loads(
         subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()[-1]
     )
 
 
-def report(cases: list[Case], seconds: float) -> None:
-    memory = in_own_process("memory")  # first, as a child inherits this process's peak
-    paddle = in_own_process("paddle") if importlib.util.find_spec("paddle") else [None] * len(cases)
+def report(cases: list[Case], seconds: float, paddle_python: str | None) -> None:
+    memory = in_own_process("memory", sys.executable)  # first, as a child inherits this process's peak
+    paddle = in_own_process("paddle", paddle_python) if paddle_python else [None] * len(cases)
     print(
         "In µs. 'Twice' is forward plus double backward; torch is the faster of index_add and scatter_add.\n"
     )
@@ -155,6 +155,7 @@ def main() -> None:
     parser.add_argument("--counts", nargs="+", type=int, default=[1000, 10_000, 100_000, 2_000_000])
     parser.add_argument("--widths", nargs="+", type=int, default=[1, 3, 16, 64, 256])
     parser.add_argument("--seconds", type=float, default=1.0, help="the least time to spend on each case")
+    parser.add_argument("--paddle", metavar="PYTHON", help="an interpreter that has paddlepaddle")
     parser.add_argument("--job", choices=["paddle", "memory"], help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     cases = [
@@ -165,7 +166,7 @@ def main() -> None:
     elif arguments.job == "memory":
         print(json.dumps(extra_memory(max(cases))))
     else:
-        report(cases, arguments.seconds)
+        report(cases, arguments.seconds, arguments.paddle)
 
 
 if __name__ == "__main__":
