@@ -27,11 +27,10 @@ def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = T
     """
     check_tensor(arr, "arr")
     axis, indices = checked_axis(axis, arr.dim()), checked_index(indices, arr)
+    whole = _shape(arr)
     if broadcast and arr.dim() == indices.dim():
-        arr = arr.expand(
-            [indices.shape[at] if size == 1 and at != axis else size for at, size in enumerate(arr.shape)]
-        )
-    shape = _addressed_shape(arr, indices, axis, broadcast)
+        whole = tuple(_shape(indices)[at] if size == 1 else size for at, size in enumerate(whole))
+    shape = _addressed_shape(whole, indices, axis, broadcast)
     index, layout = _locate(arr, indices, axis, shape)
     return gather_slices(arr.reshape(layout), index).reshape(shape if indices.dim() else ())
 
@@ -118,13 +117,22 @@ def _request(
     values = as_source(values, arr)
     check_alike(arr, values, "the destination", "the source")
     axis, reduce = checked_axis(axis, arr.dim()), checked_reduction(reduce, arr.dtype)
-    if indices.numel() == 0:
+    if _is_empty(indices):
         nowhere = torch.empty((0, 1), dtype=torch.int64, device=arr.device)
         return Scatter(arr, nowhere, values.reshape(-1)[:0], reduce, bool(include_self), (arr.numel(),))
     indices = checked_index(indices, arr)
-    shape = _addressed_shape(arr, indices, axis, broadcast)
+    shape = _addressed_shape(_shape(arr), indices, axis, broadcast)
     index, layout = _locate(arr, indices, axis, shape)
     return Scatter(arr, index, _fitted(values, shape, broadcast), reduce, bool(include_self), layout)
+
+
+def _is_empty(tensor: Tensor) -> bool:
+    """False where a tracer cannot tell, as for a length that depends on the data."""
+    if not torch.compiler.is_compiling():
+        return tensor.numel() == 0
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # loads sympy, which is slow
+
+    return guard_or_false(tensor.numel() == 0)
 
 
 def _shape(tensor: Tensor) -> tuple[int, ...]:
@@ -132,17 +140,16 @@ def _shape(tensor: Tensor) -> tuple[int, ...]:
     return tuple(tensor.shape) or (1,)
 
 
-def _addressed_shape(arr: Tensor, indices: Tensor, axis: int, broadcast: bool) -> tuple[int, ...]:
+def _addressed_shape(whole: tuple[int, ...], indices: Tensor, axis: int, broadcast: bool) -> tuple[int, ...]:
     """The shape of the block of entries that are read or written."""
-    whole, given = _shape(arr), _shape(indices)
+    given = _shape(indices)
     if len(given) != len(whole) or not all(
         at == axis or ((size == 1 or size == limit) if broadcast else size <= limit)
         for at, (size, limit) in enumerate(zip(given, whole, strict=True))
     ):
         relation = "broadcast to" if broadcast else "fit within"
         raise ValueError(
-            f"an index of shape {list(indices.shape)} does not {relation} shape {list(arr.shape)} "
-            f"off axis {axis}"
+            f"an index of shape {list(indices.shape)} does not {relation} shape {list(whole)} off axis {axis}"
         )
     return (*whole[:axis], given[axis], *whole[axis + 1 :]) if broadcast else given
 
@@ -180,7 +187,8 @@ def _locate(
         rows = rows * math.prod(whole[axis + 1 : depth])
     for other in range(depth):
         if other != axis:
-            steps = torch.arange(shape[other], device=arr.device) * math.prod(whole[other + 1 : depth])
+            stride = 0 if whole[other] == 1 else math.prod(whole[other + 1 : depth])  # zero broadcasts
+            steps = torch.arange(shape[other], device=arr.device) * stride
             rows = rows + steps.reshape(shape[other], *[1] * (depth - 1 - other))
     return rows[..., None], (math.prod(whole[:depth]), *whole[depth:])
 

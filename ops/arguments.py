@@ -2,8 +2,8 @@
 
 import operator
 
+import numpy as np
 import torch
-from numpy.exceptions import AxisError
 from torch import Tensor
 
 Scalar = bool | int | float | complex
@@ -53,18 +53,32 @@ def as_source(values: Tensor | Scalar, like: Tensor) -> Tensor:
     """A tensor as it is, and a Python number as a tensor without axes that matches `like`."""
     if isinstance(values, Tensor):
         return values
+    if isinstance(values, np.generic):
+        values = values.item()
     if not isinstance(values, bool | int | float | complex | torch.SymInt | torch.SymFloat):
         raise TypeError(f"the source must be a torch tensor or a Python number, not {type(values).__name__}")
-    if like.dtype in _INTEGERS and isinstance(values, float) and not values.is_integer():
+    if isinstance(values, int | float | complex) and not _can_hold(like.dtype, values):
         raise TypeError(f"{values} is not a value of {like.dtype}")
     return torch.full((), values, dtype=like.dtype, device=like.device)
+
+
+def _can_hold(dtype: torch.dtype, value: Scalar) -> bool:
+    """Whether `dtype` holds `value`, up to the rounding of a float."""
+    if dtype.is_complex or isinstance(value, complex):
+        return dtype.is_complex
+    if dtype.is_floating_point:
+        return not torch.finfo(dtype).max < abs(value) < float("inf")
+    low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    return low <= value <= high and value == int(value)
 
 
 def checked_axis(axis: int, rank: int) -> int:
     """`axis` counted from the front. A tensor without axes counts as having one."""
     axis, rank = operator.index(axis), max(rank, 1)
     if not -rank <= axis < rank:
-        raise AxisError(axis, rank)  # both an IndexError, as in torch, and a ValueError, as in Paddle
+        raise np.exceptions.AxisError(
+            axis, rank
+        )  # both an IndexError, as in torch, and a ValueError, as in Paddle
     return axis % rank
 
 

@@ -28,7 +28,7 @@ def _running(scan: Callable, x: Tensor, axis: int | None, dtype: str | torch.dty
     if index_dtype not in (torch.int32, torch.int64):
         raise TypeError(f"dtype must be int32 or int64, not {dtype}")
     if axis is None:
-        x, axis = x.reshape(-1), 0
+        x, axis = x.reshape(x.numel()), 0
     axis = checked_axis(axis, x.dim())
     indices = scan(x.detach(), axis)[1]
     return take_along_axis(x, indices, axis, broadcast=False), indices.to(index_dtype)

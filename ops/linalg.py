@@ -54,6 +54,11 @@ def _solution_shape(a: Tensor, b: Tensor) -> tuple[int, ...]:
     return (*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:])
 
 
+def _matmul(left: Tensor, right: Tensor) -> Tensor:
+    with torch._C._DisableAutocast():  # the factors keep their precision, so this must too
+        return left @ right
+
+
 class _Factorize:
     """The transposed LU factors, which are contiguous that way round, and the pivots."""
 
@@ -110,7 +115,7 @@ class _Substitute:
         factors, pivots, adjoint = solver
         for_b, for_a = _substitute(a, gradient, factors, pivots, not adjoint), None
         if wanted[0]:
-            for_a = -(x @ for_b.mH if adjoint else for_b @ x.mH).sum_to_size(a.shape)
+            for_a = -(_matmul(x, for_b.mH) if adjoint else _matmul(for_b, x.mH)).sum_to_size(a.shape)
         return for_a, for_b.sum_to_size(b_shape), None, None, None
 
     @staticmethod
@@ -119,7 +124,7 @@ class _Substitute:
     ) -> Tensor:
         of_a, change, *_ = tangents
         if of_a is not None:
-            moved = (of_a.mH if solver[-1] else of_a) @ x
+            moved = _matmul(of_a.mH if solver[-1] else of_a, x)
             change = -moved if change is None else change - moved
         return _substitute(a, change, *solver)
 

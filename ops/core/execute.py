@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ops.core.indexing import flatten_index, out_of_bounds
+from ops.core.indexing import check_coordinates, flatten_index, out_of_bounds
 from ops.kernels import rows as native
 from ops.kernels.memory import allocate, duplicate
 
@@ -19,7 +19,8 @@ HALVES = (torch.float16, torch.bfloat16)
 def gather(table: Tensor, index: Tensor) -> Tensor:
     depth = index.shape[-1]
     sizes, shape = table.shape[:depth], index.shape[:-1] + table.shape[depth:]
-    if not table.is_cpu:
+    check_coordinates(index, sizes)
+    if not (table.is_cpu and index.is_cpu):
         return _torch_gather(table, index)
     if not table.is_contiguous() and 8 * math.prod(shape) < table.numel():
         return _torch_gather(table, index)  # copying the whole table would cost more than the gather
@@ -34,6 +35,10 @@ def scatter(
 ) -> Tensor:
     """A `base` of None stands for zeros of `shape`."""
     dtype = updates.dtype
+    if base is not None and (base.shape != tuple(shape) or base.dtype != dtype):
+        raise ValueError(
+            f"the base is {base.dtype} of shape {list(base.shape)}, not {dtype} of {list(shape)}"
+        )
     wide = torch.float32 if dtype in HALVES and reduce != "assign" else dtype
     if base is not None and base.is_cpu and wide is dtype and base.is_contiguous():
         table = duplicate(base)
@@ -48,11 +53,18 @@ def scatter_into(table: Tensor, index: Tensor, updates: Tensor, reduce: str, inc
     """Update the contiguous `table`. If the index is out of bounds, it may be left half done."""
     depth = index.shape[-1]
     sizes = table.shape[:depth]
-    if not table.is_cpu or (reduce == "prod" and table.is_complex()):
+    check_coordinates(index, sizes)
+    if updates.shape != index.shape[:-1] + table.shape[depth:]:
+        raise ValueError(
+            f"updates of shape {list(updates.shape)} do not fit an index of shape {list(index.shape)} "
+            f"into shape {list(table.shape)}"
+        )
+    if not (table.is_cpu and index.is_cpu and updates.is_cpu) or (reduce == "prod" and table.is_complex()):
         return _torch_scatter(table, index, updates, reduce, include_self)
     rows = _native_rows(index, sizes)
     if not include_self and reduce != "assign":
-        neutral = table.new_full((), native.neutral_value(reduce, table.dtype)).expand(updates.shape)
+        start = 0 if reduce == "sum" else native.neutral_value(reduce, table.dtype)
+        neutral = table.new_full((), start).expand(updates.shape)
         native.scatter(table, rows, neutral, depth, "assign")
     if not native.scatter(table, rows, updates, depth, reduce):
         raise out_of_bounds(index, sizes)
@@ -67,8 +79,12 @@ def _native_rows(index: Tensor, sizes: Sequence[int]) -> Tensor:
 def _torch_gather(table: Tensor, index: Tensor) -> Tensor:
     sizes = table.shape[: index.shape[-1]]
     rows = flatten_index(index, sizes).flatten()
-    picked = table.reshape(math.prod(sizes), *table.shape[len(sizes) :]).index_select(0, rows)
-    return picked.contiguous().view(index.shape[:-1] + picked.shape[1:])
+    inner = table.shape[len(sizes) :]
+    result = table.new_empty(index.shape[:-1] + inner)  # not a view, which autograd would keep read-only
+    torch.index_select(
+        table.detach().reshape(math.prod(sizes), *inner), 0, rows, out=result.view(len(rows), *inner)
+    )
+    return result
 
 
 def _torch_scatter(table: Tensor, index: Tensor, updates: Tensor, reduce: str, include_self: bool) -> None:

@@ -17,6 +17,7 @@ def flatten_index(index: Tensor, sizes: Sequence[int], axis: int = COORDINATES) 
     With an `axis`, `index` [...] holds positions along that one axis, whose size is the only one in `sizes`.
     """
     coordinates = index if axis == COORDINATES else index[..., None]
+    check_coordinates(coordinates, sizes)
     if index.is_cpu and sizes:
         rows = native.flatten(coordinates.contiguous(), sizes)
         if rows is None:
@@ -28,6 +29,14 @@ def flatten_index(index: Tensor, sizes: Sequence[int], axis: int = COORDINATES) 
             raise out_of_bounds(index, sizes, axis)
         rows.mul_(size).add_(torch.where(column < 0, column + size, column))
     return rows
+
+
+def check_coordinates(index: Tensor, sizes: Sequence[int]) -> None:
+    """The public ops say more, but a traced graph calls the primitives without them."""
+    if index.dtype != torch.int64 and index.dtype != torch.int32:
+        raise TypeError(f"the index must be int32 or int64, not {index.dtype}")
+    if index.shape[-1] != len(sizes):
+        raise ValueError(f"an index of shape {list(index.shape)} does not address sizes {list(sizes)}")
 
 
 def out_of_bounds(index: Tensor, sizes: Sequence[int], axis: int = COORDINATES) -> IndexError:

@@ -26,7 +26,7 @@ class Scatter:
 
     def result(self, out: Tensor | None = None) -> Tensor:
         if out is not None:
-            return self.in_place() if out is self.x else deliver(self.result(), out)
+            return self.in_place() if out is self.x else deliver(self._unshared().result(), out)
         table = self.x if self.layout is None else self.x.reshape(self.layout)
         if self.reduce == "mean":
             table = _mean(table, self.index, self.updates, self.include_self)
@@ -40,9 +40,7 @@ class Scatter:
         """Update `x`; or raise, having written nothing."""
         x, updates = self.x, self.updates
         if not self._can_write_directly():
-            if self.reduce in ("prod", "amax", "amin"):  # their derivatives need the values being overwritten
-                return x.copy_(dataclasses.replace(self, x=x.clone(), updates=updates.clone()).result())
-            return x.copy_(self.result())
+            return x.copy_(self._unshared().result())
         layout, depth = self.layout or tuple(x.shape), self.index.shape[-1]
         rows = flatten_index(self.index, layout[:depth])[..., None]
         if _overlap(updates, x):
@@ -51,6 +49,12 @@ class Scatter:
         table = x.detach().view(math.prod(layout[:depth]), *layout[depth:])
         execute.scatter_into(table, rows, updates, self.reduce, self.include_self)
         return x
+
+    def _unshared(self) -> "Scatter":
+        """The derivatives of a product or an extreme need the inputs, which the result may overwrite."""
+        if self.reduce not in ("prod", "amax", "amin"):
+            return self
+        return dataclasses.replace(self, x=self.x.clone(), updates=self.updates.clone())
 
     def _can_write_directly(self) -> bool:
         """If so, the cost follows the updates and not the size of `x`."""
@@ -93,4 +97,7 @@ def _mean(table: Tensor, index: Tensor, updates: Tensor, include_self: bool) -> 
     wide = torch.int64 if is_integer else torch.float32 if table.dtype in execute.HALVES else table.dtype
     sums = scatter_slices(table.to(wide), index, updates.to(wide), table.shape, "sum", include_self)
     counts = (hit_counts(index, table.shape) + int(include_self)).clamp(min=1)
-    return (torch.div(sums, counts, rounding_mode="floor") if is_integer else sums / counts).to(table.dtype)
+    means = torch.div(sums, counts, rounding_mode="floor") if is_integer else sums / counts
+    if table.is_complex():  # even a division by one spoils a complex infinity
+        means = torch.where(counts == 1, sums, means)
+    return means.to(table.dtype)

@@ -162,7 +162,8 @@ def _partial_derivatives(
 
 def _linear(mask: Tensor | None, factors: Tensor | None = None) -> Linear:
     def apply(x: Tensor) -> Tensor:
-        x = x if factors is None else x * factors
+        if factors is not None:  # no change stays no change, even beside an infinite factor
+            x = x * torch.where((x == 0) & ~factors.isfinite(), 0, factors)
         return x if mask is None else torch.where(mask, x, 0)
 
     return apply

@@ -34,7 +34,7 @@ def flatten(coordinates: Tensor, sizes: Sequence[int]) -> Tensor | None:
     """Contiguous coordinates [..., len(sizes)] as int64 row numbers [...]; None if one is out of bounds."""
     rows = allocate(coordinates.shape[:-1], torch.int64)
     kernel = _flatten_kernel(len(sizes), coordinates.dtype)
-    return None if kernel(rows.numel(), coordinates.data_ptr(), rows.data_ptr(), *sizes) else rows
+    return None if kernel(rows.numel(), _address(coordinates), rows.data_ptr(), *sizes) else rows
 
 
 class Rows(NamedTuple):
@@ -52,7 +52,7 @@ class Rows(NamedTuple):
     def run(self, table: Tensor, rows: Tensor, items: Tensor) -> bool:
         """Move between contiguous `items` and `table`. Returns False if an index is out of bounds."""
         kernel, operation, count, size, units, row_bytes, index_bytes, threads = self
-        index_at, items_at, table_at = rows.data_ptr(), items.data_ptr(), table.data_ptr()
+        index_at, items_at, table_at = _address(rows), _address(items), _address(table)
         if threads <= 1 or (threads := min(threads, available_threads())) == 1:
             return not kernel(count, index_at, items_at, table_at, size, units, 0, size)
         if operation != GATHER and row_bytes > WIDEST_UNROLLED:  # each thread takes a range of the table
@@ -124,12 +124,24 @@ def scatter(table: Tensor, rows: Tensor, updates: Tensor, depth: int, reduce: st
 
 def neutral_value(reduce: str, dtype: torch.dtype) -> float:
     """The value that changes nothing under `reduce`."""
+    if reduce == "sum" and dtype.is_floating_point:
+        return -0.0  # adding 0.0 would change the sign of -0.0
     if reduce in ("sum", "prod") or dtype == torch.bool:
         return reduce in ("prod", "amin")
     low, high = (
         (-math.inf, math.inf) if dtype.is_floating_point else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
     )
     return low if reduce == "amax" else high
+
+
+def _address(tensor: Tensor) -> int:
+    """Sharding and offloading free a tensor's storage and leave its shape."""
+    if (
+        tensor.nbytes
+        and tensor.untyped_storage().nbytes() < tensor.storage_offset() * tensor.itemsize + tensor.nbytes
+    ):
+        raise RuntimeError(f"the storage of a tensor of shape {list(tensor.shape)} has been freed")
+    return tensor.data_ptr()
 
 
 def _runs(count: int, parts: int) -> list[tuple[int, int]]:

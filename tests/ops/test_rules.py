@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch import tensor
@@ -265,6 +266,62 @@ def test_products_need_no_division():
     )
     hessian = jacrev(jacrev(lambda src: into_one_slot(x, src, "prod")[0]))
     assert hessian(tensor([0.0, 0.0, 3.0])).tolist() == [[0, 6, 0], [6, 0, 0], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("mode", [jacfwd, jacrev])
+def test_an_infinite_factor_spoils_no_other_derivative(mode):
+    jacobian = mode(lambda src: ops.scatter_reduce(torch.ones(2), 0, tensor([0, 0, 1]), src, "prod"))
+    assert jacobian(tensor([math.inf, 2, 3])).tolist() == [[2, math.inf, 0], [0, 0, 1]]
+
+
+def test_a_broadcast_source_is_neither_copied_nor_rounded_twice():
+    assert ops.take_along_axis(torch.arange(10**6)[None], torch.full((10**5, 1), 7), 1).sum() == 7 * 10**5
+    x = torch.zeros(1, 1, dtype=torch.float16, requires_grad=True)
+    picked = ops.take_along_axis(x, torch.zeros(2, 2, dtype=torch.int64), 1)
+    assert torch.autograd.grad(picked, x, tensor([[2048, 1], [-2048, 0]]).half())[0].item() == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [(torch.uint8, -1), (torch.uint8, 300), (torch.bool, 2), (torch.float16, 1e5), (torch.float32, 1j)],
+)
+def test_a_scalar_that_the_dtype_cannot_hold_is_refused(dtype, value):
+    x = torch.zeros(1, dtype=dtype)
+    with pytest.raises(TypeError, match="is not a value of"):
+        ops.scatter_add(x, 0, tensor([0]), value)
+    assert ops.scatter_add(x, 0, tensor([0]), np.float32(1)).item() == 1
+
+
+def test_freed_storage_is_refused():
+    x = torch.ones(100, 100)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="freed"):
+        ops.gather_nd(x, tensor([[5]]))
+
+
+def test_results_can_be_modified_and_can_replace_their_source():
+    weight = torch.ones(4, 100, requires_grad=True)
+    assert gradients(ops.gather_nd(weight.T, tensor([[1]])).mul_(3), weight)[0][0][:3] == [0, 3, 0]
+    leaf = variable(2, 3)
+    src = leaf * 1
+    assert gradients(ops.scatter_reduce(variable(1, 1), 0, tensor([0, 0]), src, "prod", out=src), leaf) == [
+        [3, 2]
+    ]
+
+
+def test_untouched_places_keep_their_bits():
+    x = tensor([1, complex(math.inf, 1)])
+    assert ops.scatter_reduce(x, 0, tensor([0]), 1.0, "mean").tolist() == x.tolist()
+    many = ops.scatter_nd_add(
+        tensor([0.0, -0.0]), torch.zeros(10**5, 1, dtype=torch.int64), torch.ones(10**5)
+    )
+    assert many.signbit().tolist() == [False, True]
+
+
+def test_solve_keeps_its_precision_under_autocast():
+    with torch.autocast("cpu"):
+        tangent = jvp(lambda a: ops.solve(a, torch.ones(1)), (tensor([[3.0]]),), (torch.ones(1, 1),))[1]
+    assert tangent.item() == pytest.approx(-1 / 9, rel=1e-6)
 
 
 def test_a_long_product():

@@ -70,6 +70,29 @@ def test_a_failed_compiled_call_in_place_writes_nothing():
     assert x.tolist() == [1, 0, 1]
 
 
+def test_an_index_whose_length_depends_on_the_data_compiles():
+    def function(x, index, src):
+        kept = src > 1
+        return ops.scatter_add(x, 0, index[kept], src[kept]) + ops.scatter_add(x, 0, index[kept], 1.0)
+
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+    for src, expected in [([2.0, 0, 3], [3, 4]), ([0.0, 0, 0], [0, 0])]:
+        assert compiled(torch.zeros(2), torch.tensor([0, 0, 1]), torch.tensor(src)).tolist() == expected
+
+
+@pytest.mark.parametrize("mode", ["real", "symbolic"])
+def test_a_traced_graph_refuses_inputs_that_do_not_fit(mode):
+    x, index, updates = torch.zeros(3), torch.zeros(4, 1, dtype=torch.int64), torch.ones(4)
+    traced = make_fx(lambda x, i, u: ops.gather_nd(ops.scatter_nd_add(x, i, u), i), tracing_mode=mode)(
+        x, index, updates
+    )
+    for wrong in (index.repeat(10**6, 1), index.repeat(1, 2), index.float()):
+        with pytest.raises((ValueError, TypeError)):
+            traced(x, wrong, updates)
+    with pytest.raises(ValueError, match="float64"):
+        traced(x.double(), index, updates)
+
+
 class Wrapper(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
