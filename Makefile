@@ -10,7 +10,7 @@ demo: setup
 	$(BIN)/python scripts/predict.py --model runs/demo/model.safetensors data/ethanol_test.xyz --output runs/demo/predictions.xyz
 
 test: setup
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2
 
 lint: setup
 	$(BIN)/python -m ruff check

@@ -106,13 +106,17 @@ class _Substitute:
 
     @staticmethod
     def keep(x: Tensor, a: Tensor, b: Tensor, factors: Tensor, pivots: Tensor, adjoint: bool) -> tuple:
-        return x, a, b.shape, factors, pivots, adjoint
+        return (x, a, factors, pivots), (b.shape, adjoint)
 
     @staticmethod
     def backward(
-        gradient: Tensor, wanted: Sequence[bool], x: Tensor, a: Tensor, b_shape: Sequence[int], *solver: Any
+        gradient: Tensor,
+        wanted: Sequence[bool],
+        kept: Sequence[Tensor],
+        b_shape: Sequence[int],
+        adjoint: bool,
     ) -> tuple:
-        factors, pivots, adjoint = solver
+        x, a, factors, pivots = kept
         for_b, for_a = _substitute(a, gradient, factors, pivots, not adjoint), None
         if wanted[0]:
             for_a = -(_matmul(x, for_b.mH) if adjoint else _matmul(for_b, x.mH)).sum_to_size(a.shape)
@@ -120,13 +124,14 @@ class _Substitute:
 
     @staticmethod
     def push_forward(
-        tangents: Sequence[Any], x: Tensor, a: Tensor, b_shape: Sequence[int], *solver: Any
+        tangents: Sequence[Any], kept: Sequence[Tensor], b_shape: Sequence[int], adjoint: bool
     ) -> Tensor:
+        x, a, factors, pivots = kept
         of_a, change, *_ = tangents
         if of_a is not None:
-            moved = _matmul(of_a.mH if solver[-1] else of_a, x)
+            moved = _matmul(of_a.mH if adjoint else of_a, x)
             change = -moved if change is None else change - moved
-        return _substitute(a, change, *solver)
+        return _substitute(a, change, factors, pivots, adjoint)
 
 
 _factorize = Primitive(_Factorize)

@@ -14,6 +14,11 @@ def pytest_configure(config):
     os.environ.setdefault("OPS_CACHE_DIR", folder.name)
 
 
+def pytest_make_parametrize_id(val):
+    """Compressed bytes hold a time stamp, but parallel workers must agree on each test's name."""
+    return "bytes" if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public reference data beside the checkout."""

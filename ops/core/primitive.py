@@ -60,9 +60,9 @@ class Primitive:
 
     A differentiable one has three more. They use primitives and torch operations, so every order follows.
 
-    - `keep(result, *arguments)`: what the other two need.
-    - `backward(gradient, wanted, *kept)`: the arguments' gradients.
-    - `push_forward(tangents, *kept)`: the result's tangent.
+    - `keep(result, *arguments)`: the tensors and the constants that the other two need.
+    - `backward(gradient, wanted, tensors, *constants)`: the arguments' gradients.
+    - `push_forward(tangents, tensors, *constants)`: the result's tangent.
     """
 
     def __init__(self, rules: Any) -> None:
@@ -76,10 +76,12 @@ class Primitive:
             result = rules.batch(info.batch_size, axes, *arguments)
             return result, 0 if isinstance(result, Tensor) else (0,) * len(result)
 
-        self._function: Any = None
+        self._record: Any = None
         if hasattr(rules, "backward"):
-            self._function, transformable = _functions(name, self._value, rules, batch)
-            _LIBRARY.impl(name, functools.partial(self._function.apply, self._value), "Autograd")
+            direct, transformable = _functions(name, self._value, rules, batch)
+            # The base class's `apply` skips what `Function` does for torch.func.
+            self._record = super(torch.autograd.Function, direct).apply  # type: ignore[misc]
+            _LIBRARY.impl(name, functools.partial(direct.apply, self._value), "Autograd")
             _LIBRARY.impl(name, transformable.apply, "FuncTorchDynamicLayerFrontMode")
         else:
             torch.library.register_vmap(self._operator, batch, lib=_LIBRARY)
@@ -89,8 +91,8 @@ class Primitive:
         if not are_plain(tensors):
             return self._operator(*arguments)
         # A trip through the dispatcher and back into Python would cost more than a small call's work.
-        if self._function and need_derivatives(tensors):
-            return self._function.apply(self._compute, *arguments)
+        if self._record and need_derivatives(tensors):
+            return self._record(self._compute, *arguments)
         return self._compute(*arguments)
 
     def _value(self, *arguments: Any) -> Any:
@@ -107,27 +109,23 @@ def _functions(name: str, value: Callable, rules: Any, batch: Callable) -> tuple
     """Two `Function`s: the kind that torch.func needs costs several times as much to call."""
 
     def remember(ctx: Any, arguments: Sequence[Any], result: Tensor) -> None:
-        kept = rules.keep(result, *arguments)
-        ctx.constants = [None if isinstance(each, Tensor) else each for each in kept]
-        tensors = [each if isinstance(each, Tensor) else None for each in kept]
+        tensors, constants = rules.keep(result, *arguments)
+        ctx.constants = constants
         ctx.save_for_backward(*tensors)
         ctx.save_for_forward(*tensors)
         ctx.set_materialize_grads(False)
 
-    def recall(ctx: Any, tensors: Sequence[Tensor | None]) -> list[Any]:
-        return [other if each is None else each for each, other in zip(tensors, ctx.constants, strict=True)]
-
     def backward(ctx: Any, gradient: Tensor | None, wanted: Sequence[bool]) -> tuple:
         if gradient is None:
             return (None,) * len(wanted)
-        return rules.backward(gradient, wanted, *recall(ctx, ctx.saved_tensors))
+        return rules.backward(gradient, wanted, ctx.saved_tensors, *ctx.constants)
 
     def push_forward(ctx: Any, tangents: Sequence[Tensor | None]) -> Tensor:
         # torch turns forward mode off in here, which silently drops the tangents of outer levels. So it is
         # turned on again, and this level's tangents are taken off instead.
         with forward_ad._set_fwd_grad_enabled(True):
-            primals = [each if each is None else torch._unpack_dual(each, 0)[0] for each in ctx.saved_tensors]
-            return rules.push_forward(tangents, *recall(ctx, primals))
+            primals = [torch._unpack_dual(each, 0)[0] for each in ctx.saved_tensors]
+            return rules.push_forward(tangents, primals, *ctx.constants)
 
     def forward(ctx: Any, compute: Callable, *arguments: Any) -> Tensor:
         result = compute(*arguments)

@@ -50,15 +50,17 @@ class _ProductOfOthers:
 
     @staticmethod
     def keep(result: Tensor, groups: Tensor, jet: Tensor) -> tuple:
-        return groups, jet
+        return (groups, jet), ()
 
     @staticmethod
-    def backward(gradient: Tensor, wanted: Sequence[bool], groups: Tensor, jet: Tensor) -> tuple:
+    def backward(gradient: Tensor, wanted: Sequence[bool], kept: Sequence[Tensor]) -> tuple:
+        groups, jet = kept
         parts = [_varied(groups, jet, part, gradient.conj()) for part in range(jet.shape[0])]
         return None, torch.stack(parts).conj()
 
     @staticmethod
-    def push_forward(tangents: Sequence[Tensor], groups: Tensor, jet: Tensor) -> Tensor:
+    def push_forward(tangents: Sequence[Tensor], kept: Sequence[Tensor]) -> Tensor:
+        groups, jet = kept
         parts = [_varied(groups, jet, part, tangents[1][part]) for part in range(jet.shape[0])]
         return torch.stack(parts).sum(dim=0)
 

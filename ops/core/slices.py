@@ -53,15 +53,17 @@ class _Gather:
 
     @staticmethod
     def keep(result: Tensor, table: Tensor, index: Tensor) -> tuple:
-        return index, table.shape
+        return (index,), (table.shape,)
 
     @staticmethod
-    def backward(gradient: Tensor, wanted: Sequence[bool], index: Tensor, shape: Sequence[int]) -> tuple:
-        return scatter_sum(None, index, gradient, shape), None
+    def backward(
+        gradient: Tensor, wanted: Sequence[bool], kept: Sequence[Tensor], shape: Sequence[int]
+    ) -> tuple:
+        return scatter_sum(None, kept[0], gradient, shape), None
 
     @staticmethod
-    def push_forward(tangents: Sequence[Tensor], index: Tensor, shape: Sequence[int]) -> Tensor:
-        return gather_slices(tangents[0], index)
+    def push_forward(tangents: Sequence[Tensor], kept: Sequence[Tensor], shape: Sequence[int]) -> Tensor:
+        return gather_slices(tangents[0], kept[0])
 
 
 class _Scatter:
@@ -104,27 +106,32 @@ class _Scatter:
         reduce: str,
         include_self: bool,
     ) -> tuple:
-        values = () if reduce in ("sum", "assign") else (base, updates)
-        return index, tuple(shape), reduce, include_self, *values
+        kept = (index,) if reduce in ("sum", "assign") else (index, base, updates)
+        return kept, (shape, reduce, include_self)
 
     @staticmethod
-    def backward(gradient: Tensor, wanted: Sequence[bool], index: Tensor, *kept: Any) -> tuple:
-        if kept[1:] == ("sum", True):  # the same as below, without its overhead
+    def backward(
+        gradient: Tensor, wanted: Sequence[bool], kept: Sequence[Tensor], shape: Sequence[int], *mode: Any
+    ) -> tuple:
+        index = kept[0]
+        if mode == ("sum", True):  # the same as below, without its overhead
             for_updates = gather_slices(gradient, index) if wanted[2] else None
             return gradient if wanted[0] else None, None, for_updates, None, None, None
-        by_base, by_updates = _partial_derivatives(index, *kept, conjugate=True)
+        by_base, by_updates = _partial_derivatives(kept, shape, *mode, conjugate=True)
         for_base = by_base(gradient).to(gradient.dtype) if wanted[0] else None
         for_updates = by_updates(gather_slices(gradient, index)).to(gradient.dtype) if wanted[2] else None
         return for_base, None, for_updates, None, None, None
 
     @staticmethod
-    def push_forward(tangents: Sequence[Any], index: Tensor, shape: Sequence[int], *kept: Any) -> Tensor:
-        by_base, by_updates = _partial_derivatives(index, shape, *kept, conjugate=False)
+    def push_forward(
+        tangents: Sequence[Any], kept: Sequence[Tensor], shape: Sequence[int], *mode: Any
+    ) -> Tensor:
+        by_base, by_updates = _partial_derivatives(kept, shape, *mode, conjugate=False)
         of_base, _, of_updates, *_ = tangents
         if of_updates is None:
             return by_base(of_base).to(of_base.dtype, copy=True)
         start = None if of_base is None else by_base(of_base)
-        return scatter_sum(start, index, by_updates(of_updates), shape).to(of_updates.dtype)
+        return scatter_sum(start, kept[0], by_updates(of_updates), shape).to(of_updates.dtype)
 
 
 gather_slices = Primitive(_Gather)
@@ -132,12 +139,13 @@ scatter_slices = Primitive(_Scatter)
 
 
 def _partial_derivatives(
-    index: Tensor, shape: Sequence[int], reduce: str, include_self: bool, *values: Tensor, conjugate: bool
+    kept: Sequence[Tensor], shape: Sequence[int], reduce: str, include_self: bool, *, conjugate: bool
 ) -> tuple[Linear, Linear]:
     """Multiplication by each entry's effect on its place in the result: for the base, and for the updates.
 
     An entry without effect is masked rather than multiplied by zero, so that infinities do not reach it.
     """
+    index, *values = kept
     base_counts = None if include_self and reduce != "assign" else hit_counts(index, shape) == 0
     if reduce == "sum":
         return _linear(base_counts), _linear(None)

@@ -14,7 +14,7 @@ _CPU = torch.device("cpu")
 
 def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """`torch.empty`. A large tensor asks for huge pages: faulting in small ones costs more than a gather."""
-    tensor = torch.empty(shape, dtype=dtype, device=_CPU)
+    tensor = torch.empty(size=shape, dtype=dtype, device=_CPU)
     if tensor.nbytes >= 2 * _HUGE_PAGE and sys.platform == "linux":
         skipped = -tensor.data_ptr() % _HUGE_PAGE
         length = (tensor.nbytes - skipped) // _HUGE_PAGE * _HUGE_PAGE

@@ -122,6 +122,7 @@ def scatter(table: Tensor, rows: Tensor, updates: Tensor, depth: int, reduce: st
     return plan(reduce, table.shape, table.dtype, depth, rows.numel(), rows.dtype).run(table, rows, updates)
 
 
+@functools.cache
 def neutral_value(reduce: str, dtype: torch.dtype) -> float:
     """The value that changes nothing under `reduce`."""
     if reduce == "sum" and dtype.is_floating_point:
@@ -144,6 +145,7 @@ def _address(tensor: Tensor) -> int:
     return tensor.data_ptr()
 
 
+@functools.lru_cache(maxsize=64)
 def _runs(count: int, parts: int) -> list[tuple[int, int]]:
     return [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
