@@ -16,10 +16,10 @@ def remaining_loss(name):
     mixing, goal = torch.logspace(0, -2, 8)[:, None] * turn, torch.randn(COUNT, generator=generator)
     weights = torch.zeros(COUNT)
     optimizer = Optimizer(TrainingSettings(optimizer=name), weights, SHAPES, channels=8)
-    for step in range(300):
+    for step in range(1000):  # ten times the memory of the momentum
         error = (weights - goal).requires_grad_()
         loss = (mixing @ error[:384].view(2, 8, 24)).square().sum() + error[384:].square().sum()
-        optimizer.step(loss.item(), torch.autograd.grad(loss, error)[0], 0.1 * (1 - step / 300))
+        optimizer.step(loss.item(), torch.autograd.grad(loss, error)[0], 0.1 * (1 - step / 1000))
     return (weights - goal).square().mean().item()
 
 
