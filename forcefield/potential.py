@@ -124,8 +124,11 @@ class Potential(nn.Module):
             species = self.domain.species(frame)
         return Example(frame, Structure(species, neighbors, stress_volume(frame.cell, frame.pbc)))
 
+    def graph(self, batch: Sequence[Example]) -> Graph:
+        return Graph.join([each.structure for each in batch], len(self.domain.numbers))
+
     def predict_prepared(self, examples: Iterable[Example]) -> Iterator[tuple[Frame, Result]]:
         for batch in bounded_batches(examples):
             with torch.no_grad():
-                prediction = self(Graph.join([each.structure for each in batch], len(self.domain.numbers)))
+                prediction = self(self.graph(batch))
             yield from prediction.split(batch)

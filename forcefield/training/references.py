@@ -9,7 +9,7 @@ from ase.data import chemical_symbols
 from forcefield.data.frame import Frame
 from forcefield.data.settings import OnError
 from forcefield.errors import InputError
-from forcefield.graph import Example, Graph, bounded_batches
+from forcefield.graph import Example, bounded_batches
 from forcefield.potential import Potential
 from forcefield.training.datasets import report_error
 
@@ -94,7 +94,7 @@ class References:
         """[frames, elements]: how many times each fitted energy enters each frame."""
         blocks = []
         for batch in bounded_batches(examples):
-            graph = Graph.join([each.structure for each in batch], len(self._is_known))
+            graph = self._potential.graph(batch)
             species, boundness = graph.species.numpy(), self._potential.baseline.boundness(graph).numpy()
             blocks.append(np.zeros((len(batch), len(self._is_known))))
             amounts = np.where(self._is_known[species], boundness, 1.0)

@@ -17,7 +17,7 @@ from forcefield import modelfile
 from forcefield.analysis.metrics import Errors, measure_errors
 from forcefield.data.frame import Frame
 from forcefield.errors import located
-from forcefield.graph import Example, Graph, bounded_batches
+from forcefield.graph import Example, bounded_batches
 from forcefield.neighbors import find_neighbors
 from forcefield.potential import Potential
 from forcefield.training.config import Config
@@ -121,8 +121,7 @@ def _prepare(config: Config, datasets: Datasets, rng: np.random.Generator) -> tu
 
     train = examples(datasets.train)
     sample = [train[number] for number in rng.permutation(len(train))[:_CLOSING_FRAMES]]
-    typical = [each.structure for each in next(bounded_batches(sample))]
-    potential.network.normalize(Graph.join(typical, len(potential.elements)))
+    potential.network.normalize(potential.graph(next(bounded_batches(sample))))
     reported = {"train": sample, "validation": examples(datasets.validation) or sample}
     return potential, Task(train, reported | {name: examples(each) for name, each in datasets.tests.items()})
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forcefield.graph import Example, Graph, Structure, bounded_batches
+from forcefield.graph import Example, Structure, bounded_batches
 from forcefield.potential import Potential, derive
 
 
@@ -26,7 +26,7 @@ class Target:
 
 def make_targets(potential: Potential, examples: Iterable[Example]) -> Iterator[Target]:
     for batch in bounded_batches(examples):
-        graph = Graph.join([each.structure for each in batch], len(potential.elements))
+        graph = potential.graph(batch)
         priors = derive(graph, *potential.prior(graph)).split(batch)
         for (frame, prior), (_, structure) in zip(priors, batch, strict=True):
             energy, forces, virial = 0.0, np.zeros_like(prior.forces), np.zeros((3, 3))
