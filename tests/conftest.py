@@ -28,6 +28,21 @@ def shared():
     return folder
 
 
+@pytest.fixture
+def threads(request, monkeypatch):
+    """That many threads, which cut even the smallest work into several tiles each."""
+    import torch
+
+    from ops.forms import tiling
+
+    monkeypatch.setattr(tiling, "THREAD_BYTES", 1)
+    monkeypatch.setattr(tiling, "TILE_BYTES", 700)
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield request.param
+    torch.set_num_threads(before)
+
+
 def _trained(folder: Path, name: str, epochs: int) -> Path:
     import forcefield
 

@@ -5,9 +5,10 @@ tensors as a `Chain`.
 """
 
 from ops.forms.chain import Chain
-from ops.forms.expression import Expression, inverse_root, total
-from ops.forms.flow import Buffer, Index
+from ops.forms.expression import Expression, exponential, floor, inverse_root, positive_part, total
+from ops.forms.flow import Buffer, Index, Key
 from ops.forms.form import Form
+from ops.forms.gradient import gradient
 from ops.forms.linear import block_linear
 from ops.forms.program import Operand
 
@@ -17,8 +18,13 @@ __all__ = [
     "Expression",
     "Form",
     "Index",
+    "Key",
     "Operand",
     "block_linear",
+    "exponential",
+    "floor",
+    "gradient",
     "inverse_root",
+    "positive_part",
     "total",
 ]

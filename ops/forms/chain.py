@@ -6,184 +6,160 @@ another chain, built once, which reuses what its parent computed.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+import copy
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from ops.arguments import checked_index
-from ops.forms.flow import Buffer, Index, Size, Step, gradients, steps_for
-from ops.forms.form import Form
-from ops.forms.plan import Plan, Workspace
-from ops.forms.program import Operand
+from ops.forms.flow import Buffer, Index, Key, Size, is_input, read_by, steps_for
+from ops.forms.gradient import Gradient
+from ops.forms.passes import Pass, apply
+from ops.forms.plan import Workspace
+from ops.forms.tiling import Tiling, tile
 from ops.kernels.writer import FLOAT_TYPES
-
-Key = Buffer | Index
 
 
 class Chain:
-    """Computes `outputs`. With `gradient_for`, an input, it also gives the gradient of their sum.
+    """Computes `outputs`."""
 
-    Asking for that gradient here, rather than from autograd, lets one later backward pass serve both.
-    """
-
-    def __init__(self, outputs: Sequence[Buffer], gradient_for: Buffer | None = None) -> None:
-        self._outputs, self._gradient_for = list(outputs), gradient_for
-        self._steps = steps_for(outputs)
-        read = _read_by(self._steps)
+    def __init__(self, outputs: Sequence[Buffer]) -> None:
+        self._outputs, self._steps = list(outputs), steps_for(outputs)
+        read = read_by(self._steps)
         if len(set(outputs)) < len(outputs) or any(each in read or not each.writers for each in outputs):
             raise ValueError("the outputs must be distinct results that no step of the chain reads")
-        if gradient_for is not None:
-            if gradient_for not in read or gradient_for.writers:
-                raise ValueError("gradient_for must be an input of the chain")
-            outputs = [*outputs, *gradients({each: _ones(each) for each in outputs}, [gradient_for]).values()]
-        self._pass = _Pass(outputs, done=())
-        buffers = [buffer for step in self._steps for buffer in step.inputs + step.outputs]
-        self._sizes = {key.rows for key in [*buffers, *self._pass.inputs]}
-
-    def __deepcopy__(self, memo: dict) -> Chain:
-        return self  # nothing in it changes, and its buffers are known by identity
+        written = dict.fromkeys(buffer for step in self._steps for buffer in step.outputs)
+        self._sizes = list(dict.fromkeys(key.rows for key in [*read, *written]))
+        self._inputs = [key for key in read if is_input(key)]
+        tiled = [key for key in read if isinstance(key, Index) and key.sorted_into in self._sizes]
+        if len(tiled) > 1:
+            raise ValueError("a chain can have only one sorted index")
+        self._sorted = tiled[0] if tiled else None
+        self._pass = Pass(outputs, done=())
+        self._frozen: dict[Key, Tensor] = {}
+        self._frozen_sample: dict[Key, Tensor] = {}  # stands for their dtype and device
+        self._known: dict[Size, int] = {size: size for size in self._sizes if isinstance(size, int)}
+        self._workspace = Workspace()
+        self._splits: dict[frozenset[Key], tuple[Pass, Pass]] = {}
 
     def __call__(
         self, tensors: Mapping[Key, Tensor], sizes: Mapping[str, int] | None = None, reference: bool = False
     ) -> tuple[Tensor, ...]:
-        """The outputs, then the gradient if there is one.
+        """The outputs.
 
         `tensors` holds a value for each input and index; `sizes`, the named sizes that they don't show.
         Generated kernels run on the CPU; elsewhere, or if `reference` is set, torch operations do.
         """
-        inputs = self._checked(tensors)
+        inputs = _checked(self._inputs, tensors)
+        like = _common_type(inputs | self._frozen_sample)
         resolved = self._resolve_sizes(inputs, sizes or {})
-        if reference or next(iter(inputs.values())).device.type != "cpu":
+        for size in self._sizes:
+            if not 0 <= resolved.get(size, -1) < 2**40:
+                raise ValueError(f"the size '{size}' must be given as a count, not {resolved.get(size)}")
+        inputs |= self._frozen
+        if reference or not like.is_cpu:
             return self._run_reference(inputs, resolved)
-        return _apply(self._pass, resolved, Workspace(), [*inputs.values()])
+        tiling = self._tile(resolved, inputs, like.dtype)
+        return apply(self._pass, tiling, self._workspace, [inputs[key] for key in self._pass.inputs])
 
-    def _checked(self, tensors: Mapping[Key, Tensor]) -> dict[Key, Tensor]:
-        """Kernels trust what passes here."""
-        inputs = {}
-        for key in self._pass.inputs:
-            if key not in tensors:
-                raise ValueError(f"no tensor is given for {key}")
-            tensor = tensors[key]
-            if tensor.dim() == 0 or tensor.shape[1:] != (key.row_shape if isinstance(key, Buffer) else ()):
-                raise ValueError(f"a tensor of shape {list(tensor.shape)} does not fit {key}")
-            if isinstance(key, Index):
-                tensor = checked_index(tensor, tensor).long()
-            inputs[key] = tensor
-        dtypes = {tensor.dtype for key, tensor in inputs.items() if isinstance(key, Buffer)}
-        devices = {tensor.device for tensor in inputs.values()}
-        if len(dtypes) != 1 or not dtypes <= FLOAT_TYPES.keys() or len(devices) != 1:
-            raise TypeError(
-                f"inputs must be all float32 or all float64, on one device, not {dtypes} on {devices}"
-            )
-        return inputs
+    def frozen(self, tensors: Mapping[Key, Tensor]) -> Chain:
+        """A chain that holds copies of these inputs, and has done the steps that need no others."""
+        if self._frozen:
+            raise ValueError("the chain is frozen already")
+        fixed = _checked([key for key in self._inputs if key in tensors], tensors)
+        like = _common_type(fixed)
+        result = copy.copy(self)
+        result._inputs = [key for key in self._inputs if key not in fixed]
+        with torch.inference_mode(False):
+            result._frozen = {key: tensor.detach().clone() for key, tensor in fixed.items()}
+        result._frozen_sample = {Buffer(0, ()): like.new_empty(0)}
+        result._known = self._resolve_sizes(fixed, {})
+        if like.is_cpu:
+            before, result._pass = self._split(frozenset(fixed), result._known)
+            tiling = self._tile(dict.fromkeys(self._sizes, 0) | result._known, fixed, like.dtype)
+            result._workspace = before.run([fixed[key] for key in before.inputs], tiling, Workspace(), True)[
+                1
+            ]
+        return result
+
+    def _split(self, fixed: frozenset[Key], known: Mapping[Size, int]) -> tuple[Pass, Pass]:
+        """The pass that needs only the `fixed` inputs, and the rest."""
+        if fixed not in self._splits:
+            constants = [
+                key
+                for key in read_by(self._steps)
+                if isinstance(key, Buffer) and key.writers and _needs_only(key, fixed, known)
+            ]
+            self._splits[fixed] = Pass([], (), also=constants), Pass(self._outputs, steps_for(constants))
+        return self._splits[fixed]
 
     def _resolve_sizes(self, inputs: Mapping[Key, Tensor], given: Mapping[str, int]) -> dict[Size, int]:
-        sizes: dict[Size, int] = {size: size for size in self._sizes if isinstance(size, int)}
-        sizes.update(given.items())
+        sizes: dict[Size, int] = {**given, **self._known}  # type: ignore[dict-item]
         for key, tensor in inputs.items():
             if sizes.setdefault(key.rows, tensor.shape[0]) != tensor.shape[0]:
                 raise ValueError(f"{key} needs {sizes[key.rows]} rows, not {tensor.shape[0]}")
-        for size in self._sizes:
-            if not 0 <= sizes.get(size, -1) < 2**40:
-                raise ValueError(f"the size '{size}' must be given as a count, not {sizes.get(size)}")
         return sizes
 
+    def _tile(self, sizes: Mapping[Size, int], inputs: Mapping[Key, Tensor], dtype: torch.dtype) -> Tiling:
+        return tile(
+            {size: sizes[size] for size in self._sizes}, dtype, self._pass.widths, inputs, self._sorted
+        )
+
     def _run_reference(self, values: dict[Key, Tensor], sizes: Mapping[Size, int]) -> tuple[Tensor, ...]:
-        if self._gradient_for is None:
-            return self._evaluate(values, sizes)
         keep_graph = torch.is_grad_enabled()
-        with torch.enable_grad():
-            if not values[self._gradient_for].requires_grad:
-                values[self._gradient_for] = values[self._gradient_for].detach().requires_grad_()
-            outputs = self._evaluate(values, sizes)
-            ones = [torch.ones_like(output) for output in outputs]
-            outputs += torch.autograd.grad(outputs, values[self._gradient_for], ones, create_graph=keep_graph)
+        written = (buffer for step in self._steps for buffer in step.outputs)
+        varied = {each.by for each in written if isinstance(each, Gradient)}
+
+        def value(key: Key) -> Tensor:
+            if key not in values and isinstance(key, Gradient):
+                (values[key],) = torch.autograd.grad(value(key.of).sum(), values[key.by], create_graph=True)
+            elif key not in values and isinstance(key, Buffer):
+                (step,) = key.writers
+                results = step.run_reference([*map(value, step.inputs)], [*map(value, step.indices)], sizes)
+                values.update(zip(step.outputs, results, strict=True))
+            return values[key]
+
+        with torch.set_grad_enabled(keep_graph or bool(varied)):
+            for key in varied:
+                if not values[key].requires_grad:
+                    values[key] = values[key].detach().requires_grad_()
+            outputs = tuple(map(value, self._outputs))
+        values.clear()  # `value` refers to itself, so it would hold them until the next garbage collection
         return outputs if keep_graph else tuple(output.detach() for output in outputs)
 
-    def _evaluate(self, values: dict[Key, Tensor], sizes: Mapping[Size, int]) -> tuple[Tensor, ...]:
-        for step in self._steps:
-            inputs, indices = [values[each] for each in step.inputs], [values[each] for each in step.indices]
-            values.update(zip(step.outputs, step.run_reference(inputs, indices, sizes), strict=True))
-        return tuple(values[output] for output in self._outputs)
+
+def _needs_only(buffer: Buffer, fixed: frozenset[Key], known: Mapping[Size, int]) -> bool:
+    """Whether the steps for `buffer` need only the `fixed` inputs, and share no output with other steps."""
+    steps = steps_for([buffer])
+    written = [each for step in steps for each in step.outputs]
+    return all(key in fixed for key in read_by(steps) if is_input(key)) and all(
+        each.rows in known and set(each.writers) <= set(steps) for each in written
+    )
 
 
-def _read_by(steps: Sequence[Step]) -> list[Key]:
-    buffers: list[Key] = [buffer for step in steps for buffer in step.inputs]
-    return list(dict.fromkeys(buffers + [index for step in steps for index in step.indices]))
+def _checked(keys: Sequence[Key], tensors: Mapping[Key, Tensor]) -> dict[Key, Tensor]:
+    """Kernels trust what passes here and `_common_type`."""
+    inputs = {}
+    for key in keys:
+        tensor = tensors.get(key)
+        if tensor is None:
+            raise ValueError(f"no tensor is given for {key}")
+        shape = tensor.shape
+        if not shape or shape[1:] != getattr(key, "row_shape", ()):
+            raise ValueError(f"a tensor of shape {list(shape)} does not fit {key}")
+        if isinstance(key, Index) and tensor.dtype is not torch.int64:
+            tensor = checked_index(tensor, tensor).long()
+        inputs[key] = tensor
+    return inputs
 
 
-def _ones(like: Buffer) -> Buffer:
-    return Form([], [Operand(1)], lambda: [[1.0]], channels=like.width)(rows=like.rows)[0]
-
-
-class _Pass:
-    """The steps that `outputs` need beyond those that an earlier pass has `done`."""
-
-    def __init__(self, outputs: Sequence[Buffer], done: Collection[Step]) -> None:
-        self.outputs = list(outputs)
-        needed = steps_for(outputs)
-        self.inputs = [key for key in _read_by(needed) if isinstance(key, Index) or not key.writers]
-        self._steps = [step for step in needed if step not in done]
-        self._done = {*done, *needed}
-        self._plans: dict[torch.dtype, Plan] = {}
-        self._backward: dict[tuple, tuple[_Pass, list[Buffer], list[Buffer]]] = {}
-
-    def run(
-        self, tensors: Sequence[Tensor], sizes: Mapping[Size, int], earlier: Workspace
-    ) -> tuple[list[Tensor], Workspace]:
-        dtype = next(tensor.dtype for tensor in tensors if tensor.is_floating_point())
-        if dtype not in self._plans:
-            self._plans[dtype] = Plan(self._steps, self.inputs, self.outputs, earlier.buffers, dtype)
-        return self._plans[dtype].run(tensors, sizes, earlier)
-
-    def backward(
-        self, given: tuple[Buffer, ...], wanted: tuple[Buffer, ...]
-    ) -> tuple[_Pass, list[Buffer], list[Buffer]]:
-        """The next pass, its buffers for the `given` outputs' gradients, and the inputs it serves."""
-        if (given, wanted) not in self._backward:
-            cotangents = {output: output.like() for output in given}
-            results = gradients(cotangents, wanted)
-            following = _Pass([*results.values()], self._done)
-            self._backward[given, wanted] = following, [*cotangents.values()], [*results]
-        return self._backward[given, wanted]
-
-
-def _apply(
-    this: _Pass, sizes: Mapping[Size, int], earlier: Workspace, tensors: Sequence[Tensor]
-) -> tuple[Tensor, ...]:
-    if torch.is_grad_enabled():
-        return _Differentiable.apply(this, sizes, earlier, *tensors)
-    return tuple(this.run(tensors, sizes, earlier)[0])
-
-
-class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, this: _Pass, sizes: Mapping[Size, int], earlier: Workspace, *tensors: Tensor
-    ) -> tuple[Tensor, ...]:
-        outputs, ctx.workspace = this.run(tensors, sizes, earlier)
-        ctx.this, ctx.sizes = this, sizes
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*tensors)
-        return tuple(outputs)
-
-    @staticmethod
-    def backward(ctx: Any, *output_gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        this = ctx.this
-        given = {
-            key: each for key, each in zip(this.outputs, output_gradients, strict=True) if each is not None
-        }
-        wanted = tuple(
-            key for key, needed in zip(this.inputs, ctx.needs_input_grad[3:], strict=True) if needed
+def _common_type(inputs: Mapping[Key, Tensor]) -> Tensor:
+    """One of the floating-point `inputs`, after checking that the others agree with it."""
+    floats = {tensor.dtype: tensor for key, tensor in inputs.items() if isinstance(key, Buffer)}
+    devices = {tensor.device for tensor in inputs.values()}
+    if len(floats) != 1 or not floats.keys() <= FLOAT_TYPES.keys() or len(devices) != 1:
+        raise TypeError(
+            f"inputs must be all float32 or all float64, on one device, not {[*floats]} on {devices}"
         )
-        following, cotangents, served = this.backward(tuple(given), wanted)
-        results: dict[Key, Tensor] = {}
-        if served:
-            tensors = dict(
-                zip([*this.inputs, *cotangents], [*ctx.saved_tensors, *given.values()], strict=True)
-            )
-            arguments = [tensors[key] for key in following.inputs]
-            results.update(zip(served, _apply(following, ctx.sizes, ctx.workspace, arguments), strict=True))
-        return None, None, None, *map(results.get, this.inputs)
+    return floats.popitem()[1]

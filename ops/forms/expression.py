@@ -13,6 +13,9 @@ class Kind(enum.IntEnum):
     ADD = 2
     MULTIPLY = 3
     INVERSE_ROOT = 4
+    EXPONENTIAL = 5
+    FLOOR = 6
+    STEP = 7
 
 
 class Expression:
@@ -88,6 +91,20 @@ def inverse_root(value: Expression) -> Expression:
     return _node(Kind.INVERSE_ROOT, (value,), ())
 
 
+def exponential(value: Expression) -> Expression:
+    """A call to the C library, so too slow for most uses."""
+    return _node(Kind.EXPONENTIAL, (value,), ())
+
+
+def floor(value: Expression) -> Expression:
+    return _node(Kind.FLOOR, (value,), ())
+
+
+def positive_part(value: Expression) -> Expression:
+    """max(value, 0)"""
+    return value * _node(Kind.STEP, (value,), ())
+
+
 def total(terms: Iterable[Expression | float]) -> Expression:
     return functools.reduce(Expression.__add__, terms, ZERO)
 
@@ -116,7 +133,7 @@ def pull_back(roots: Sequence[Expression], cotangents: Sequence[Expression]) -> 
     for root, cotangent in zip(roots, cotangents, strict=True):
         contribute(root, cotangent)
     for node in reversed(evaluation_order(roots)):
-        adjoint = adjoints[node]
+        adjoint = adjoints.get(node, ZERO)
         if node.kind == Kind.ADD:
             for argument in node.arguments:
                 contribute(argument, adjoint)
@@ -126,4 +143,6 @@ def pull_back(roots: Sequence[Expression], cotangents: Sequence[Expression]) -> 
             contribute(right, adjoint * left)
         elif node.kind == Kind.INVERSE_ROOT:
             contribute(node.arguments[0], adjoint * (node * node * node * -0.5))
+        elif node.kind == Kind.EXPONENTIAL:
+            contribute(node.arguments[0], adjoint * node)
     return adjoints

@@ -33,31 +33,39 @@ class Buffer:
 
 @dataclass(frozen=True, eq=False)
 class Index:
-    """An integer input [rows] that picks a row of some buffer for each item."""
+    """An integer input [rows] that picks a row of some buffer for each item.
+
+    One that is `sorted_into` a size picks rows of that size and never falls. Its items can then be cut into
+    tiles that have those rows to themselves.
+    """
 
     rows: Size
+    sorted_into: str | None = None
+
+
+Key = Buffer | Index
 
 
 class Step(ABC):
-    """One kernel call. Making a step enters it as a writer of its outputs.
+    """One kernel. Making a step enters it as a writer of its outputs.
 
-    Its kernel takes the item count, each input's and output's address and row count, each index's
-    address, and the address of `scratch` spare numbers. It returns nonzero if an index is out of bounds.
+    The kernel takes a count of items; for each input and output an address, the number of the row that lies
+    there and a count of rows; and each index's address. It returns nonzero if an index points elsewhere.
+    A buffer of one whole number per item may serve as an index.
     """
 
-    scratch = 0
-
     def __init__(
-        self, items: Size, inputs: Sequence[Buffer], outputs: Sequence[Buffer], indices: Sequence[Index] = ()
+        self, items: Size, inputs: Sequence[Buffer], outputs: Sequence[Buffer], indices: Sequence[Key] = ()
     ) -> None:
-        self.items, self.inputs, self.outputs, self.indices = (
-            items,
-            tuple(inputs),
-            tuple(outputs),
-            tuple(indices),
-        )
+        self.items, self.indices = items, tuple(indices)
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
+        self.sources = self.inputs  # what `pull_back` differentiates by
         for output in dict.fromkeys(outputs):
             output.writers.append(self)
+
+    @abstractmethod
+    def stays_in_tile(self, operand: int) -> bool:
+        """Whether a tile of the items touches only that tile's rows of this input or, after them, output."""
 
     @abstractmethod
     def can_overwrite(self, output: int) -> bool:
@@ -67,29 +75,32 @@ class Step(ABC):
     def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Kernel:
         """A kernel that sets the outputs marked in `overwrite` and adds to the others."""
 
-    @abstractmethod
     def pull_back(self, adjoints: Mapping[Buffer, Buffer]) -> None:
-        """Make the steps that add to the adjoints of the inputs, from those of the outputs."""
+        """Make the steps that add to the adjoints of the sources, from those of the outputs."""
+        raise NotImplementedError
 
-    @abstractmethod
     def run_reference(
         self, inputs: Sequence[Tensor], indices: Sequence[Tensor], sizes: Mapping[Size, int]
     ) -> Sequence[Tensor]:
-        """The outputs, by torch operations that autograd can follow."""
+        """The outputs, by torch operations that autograd can follow. Steps made by `pull_back` need none."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def check_bounds(self, indices: Sequence[Tensor], sizes: Mapping[Size, int]) -> None:
-        """Raise an IndexError that says which index is out of bounds, if any is."""
+    def check_bounds(self, indices: Mapping[Key, Tensor], sizes: Mapping[Size, int]) -> None:  # noqa: B027
+        """Raise an IndexError that says which of the given `indices` is out of bounds, if any is."""
 
 
-def steps_for(outputs: Iterable[Buffer]) -> list[Step]:
-    """The steps that `outputs` need, each after all writers of its inputs."""
+def is_input(key: Key) -> bool:
+    return isinstance(key, Index) or not key.writers
+
+
+def steps_for(outputs: Iterable[Key]) -> list[Step]:
+    """The steps that `outputs` need, each after all writers of what it reads."""
     ordered: dict[Step, None] = {}
 
-    def visit(buffer: Buffer) -> None:
-        for step in buffer.writers:
+    def visit(key: Key) -> None:
+        for step in key.writers if isinstance(key, Buffer) else ():
             if step not in ordered:
-                for needed in step.inputs:
+                for needed in step.inputs + step.indices:
                     visit(needed)
                 ordered[step] = None
 
@@ -98,19 +109,28 @@ def steps_for(outputs: Iterable[Buffer]) -> list[Step]:
     return list(ordered)
 
 
-def gradients(cotangents: Mapping[Buffer, Buffer], wanted: Sequence[Buffer]) -> dict[Buffer, Buffer]:
-    """The gradient of Σ cotangent · output for each `wanted` input that the outputs depend on."""
+def read_by(steps: Iterable[Step]) -> list[Key]:
+    return list(dict.fromkeys(key for step in steps for key in step.inputs + step.indices))
+
+
+def gradients(
+    cotangents: Mapping[Buffer, Buffer], wanted: Sequence[Buffer], into: Mapping[Buffer, Buffer] | None = None
+) -> dict[Buffer, Buffer]:
+    """The gradient of Σ cotangent · output for each `wanted` input that the outputs depend on.
+
+    `into` may give fresh buffers to hold some of them.
+    """
     steps = steps_for(cotangents)
     dependent = set(wanted)
     for step in steps:
-        if not dependent.isdisjoint(step.inputs):
+        if not dependent.isdisjoint(step.sources):
             dependent.update(step.outputs)
 
     adjoints = dict(cotangents)
     for step in reversed(steps):
-        if not dependent.isdisjoint(step.inputs) and not adjoints.keys().isdisjoint(step.outputs):
-            for buffer in step.inputs:
+        if not dependent.isdisjoint(step.sources) and not adjoints.keys().isdisjoint(step.outputs):
+            for buffer in step.sources:
                 if buffer in dependent and buffer not in adjoints:
-                    adjoints[buffer] = buffer.like()
+                    adjoints[buffer] = (into or {}).get(buffer) or buffer.like()
             step.pull_back(adjoints)
     return {buffer: adjoints[buffer] for buffer in wanted if buffer in adjoints}

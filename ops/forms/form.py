@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from ops.forms.expression import ZERO, Expression
-from ops.forms.flow import Buffer, Index, Size, Step
+from ops.forms.expression import ZERO, Expression, Kind, evaluation_order
+from ops.forms.flow import Buffer, Index, Key, Size, Step
 from ops.forms.form_kernel import form_source
 from ops.forms.program import Operand, Program, gradient_program
 from ops.forms.reference import run_reference
@@ -21,7 +21,11 @@ from ops.kernels.compiler import Kernel, host
 
 
 class Form:
-    """`rule` takes one list of symbols per input, and returns one list of formulas per output."""
+    """`rule` takes one list of symbols per input, and returns one list of formulas per output.
+
+    `guard` takes the same, and returns a formula without channels that is positive for the few items
+    whose results are not zero.
+    """
 
     def __init__(
         self,
@@ -29,17 +33,22 @@ class Form:
         outputs: Sequence[Operand],
         rule: Callable[..., Sequence[Sequence[Expression | float]]],
         channels: int = 1,
+        guard: Callable[..., Expression] | None = None,
     ) -> None:
-        results = rule(*(operand.symbols(position) for position, operand in enumerate(inputs)))
+        symbols = [operand.symbols(position) for position, operand in enumerate(inputs)]
+        results, condition = rule(*symbols), None if guard is None else guard(*symbols)
+        tested = evaluation_order([] if condition is None else [condition])
+        if any(node.kind == Kind.LOAD and inputs[node.data[0]].channelled for node in tested):
+            raise ValueError("a guard cannot read an operand with channels")
         formulas = tuple(tuple(ZERO + formula for formula in result) for result in results)
         expected = [operand.span * operand.segments for operand in outputs]
         if list(map(len, formulas)) != expected:
             raise ValueError(f"the rule gives {list(map(len, formulas))} formulas for {expected} segments")
         if channels < 1:
             raise ValueError(f"a form needs at least one channel, not {channels}")
-        self.program = Program(tuple(inputs), tuple(outputs), formulas, channels)
+        self.program = Program(tuple(inputs), tuple(outputs), formulas, channels, condition)
 
-    def __call__(self, *inputs: Buffer, indices: Sequence[Index] = (), rows: Size = 0) -> list[Buffer]:
+    def __call__(self, *inputs: Buffer, indices: Sequence[Key] = (), rows: Size = 0) -> list[Buffer]:
         """The outputs. An indexed one has `rows` rows; the others have one row per item."""
         program = self.program
         if len(inputs) != len(program.inputs) or len(indices) != program.index_count:
@@ -47,6 +56,8 @@ class Form:
                 f"the form takes {len(program.inputs)} inputs and {program.index_count} indices, "
                 f"not {len(inputs)} and {len(indices)}"
             )
+        if any(isinstance(index, Buffer) and index.width != 1 for index in indices):
+            raise ValueError("a buffer that serves as an index must have one number per row")
         lengths = {index.rows for index in indices}
         for position, (operand, buffer) in enumerate(zip(program.inputs, inputs, strict=True)):
             row_shape = operand.row_shape(program.channels)
@@ -66,8 +77,10 @@ class Form:
 
 
 @functools.cache
-def _kernel(program: Program, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Kernel:
-    return Kernel(form_source(program, overwrite, dtype, host()))
+def _kernel(
+    program: Program, dtype: torch.dtype, overwrite: tuple[bool, ...], computed: tuple[bool, ...]
+) -> Kernel:
+    return Kernel(form_source(program, overwrite, computed, dtype, host()))
 
 
 class _FormStep(Step):
@@ -77,16 +90,25 @@ class _FormStep(Step):
         items: Size,
         inputs: Sequence[Buffer],
         outputs: Sequence[Buffer],
-        indices: Sequence[Index],
+        indices: Sequence[Key],
     ) -> None:
         super().__init__(items, inputs, outputs, indices)
         self.program = program
 
+    def stays_in_tile(self, operand: int) -> bool:
+        layout = (self.program.inputs + self.program.outputs)[operand]
+        if layout.index is None:
+            return True
+        index, rows = self.indices[layout.index], (self.inputs + self.outputs)[operand].rows
+        return isinstance(index, Index) and index.sorted_into == rows and layout.span == 1
+
     def can_overwrite(self, output: int) -> bool:
-        return self.program.outputs[output].index is None
+        return self.program.outputs[output].index is None and self.program.guard is None
 
     def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Kernel:
-        return _kernel(self.program, dtype, overwrite)
+        return _kernel(
+            self.program, dtype, overwrite, tuple(isinstance(each, Buffer) for each in self.indices)
+        )
 
     def pull_back(self, adjoints: Mapping[Buffer, Buffer]) -> None:
         given = {position: adjoints[each] for position, each in enumerate(self.outputs) if each in adjoints}
@@ -97,16 +119,17 @@ class _FormStep(Step):
     def run_reference(
         self, inputs: Sequence[Tensor], indices: Sequence[Tensor], sizes: Mapping[Size, int]
     ) -> Sequence[Tensor]:
-        self.check_bounds(indices, sizes)
+        indices = [index.flatten().nan_to_num().long() for index in indices]
+        self.check_bounds(dict(zip(self.indices, indices, strict=True)), sizes)
         rows = [sizes[output.rows] for output in self.outputs]
         return run_reference(self.program, inputs, indices, sizes[self.items], rows)
 
-    def check_bounds(self, indices: Sequence[Tensor], sizes: Mapping[Size, int]) -> None:
+    def check_bounds(self, indices: Mapping[Key, Tensor], sizes: Mapping[Size, int]) -> None:
         operands = self.program.inputs + self.program.outputs
         for operand, buffer in zip(operands, self.inputs + self.outputs, strict=True):
-            if operand.index is None:
+            if operand.index is None or self.indices[operand.index] not in indices:
                 continue
-            index, rows = indices[operand.index], sizes[buffer.rows]
+            index, rows = indices[self.indices[operand.index]].flatten(), sizes[buffer.rows]
             outside = ((index < 0) | (index > rows - operand.span)).nonzero()
             if len(outside):
                 item = int(outside[0])

@@ -15,13 +15,20 @@ from ops.kernels.compiler import Target
 from ops.kernels.writer import Integer, Lanes, Writer
 
 
-def form_source(program: Program, overwrite: Sequence[bool], dtype: torch.dtype, target: Target) -> str:
-    """The kernel that sets the outputs marked in `overwrite` and adds to the others."""
-    return _FormWriter(program, overwrite, Lanes.widest(dtype, target)).source()
+def form_source(
+    program: Program, overwrite: Sequence[bool], computed: Sequence[bool], dtype: torch.dtype, target: Target
+) -> str:
+    """The kernel that sets the outputs marked in `overwrite` and adds to the others.
+
+    The indices marked in `computed` are floating-point numbers.
+    """
+    return _FormWriter(program, overwrite, computed, Lanes.widest(dtype, target)).source()
 
 
 class _FormWriter(Writer):
-    def __init__(self, program: Program, overwrite: Sequence[bool], widest: Lanes) -> None:
+    def __init__(
+        self, program: Program, overwrite: Sequence[bool], computed: Sequence[bool], widest: Lanes
+    ) -> None:
         super().__init__()
         self.program = program
         self.operands = program.inputs + program.outputs
@@ -36,18 +43,25 @@ class _FormWriter(Writer):
                     self.destinations[formula].append((position, segment))
 
         items = self.argument()
-        tensors = [(self.argument("ptr"), self.argument()) for _ in self.operands]
-        indices = [self.argument("ptr") for _ in range(program.index_count)]
+        addresses, self.first_rows, counts = zip(
+            *[(self.argument("ptr"), self.argument(), self.argument()) for _ in self.operands], strict=True
+        )
+        self.indices = [(self.argument("ptr"), is_float) for is_float in computed]
         with self.loop(0, items) as item:
-            self._check_bounds(self._row_numbers(indices, item), [rows for _, rows in tensors])
+            self._check_bounds(self._row_numbers(item), counts)
         with self.loop(0, items) as item:
             self.rows = [
                 self.offset(self.scalar.element, address, self.integer("mul", row, self._row_size(position)))
-                for position, ((address, _), row) in enumerate(
-                    zip(tensors, self._row_numbers(indices, item), strict=True)
+                for position, (address, row) in enumerate(
+                    zip(addresses, self._row_numbers(item), strict=True)
                 )
             ]
-            self._item(widest)
+            if program.guard is None:
+                self._item(widest)
+            else:
+                guard = self._scalars(evaluation_order([program.guard]))[program.guard]
+                with self.rarely(self.is_positive(self.scalar, guard)):
+                    self._item(widest)
 
     def _nodes_that_vary_by_channel(self) -> set[Expression]:
         varying: set[Expression] = set()
@@ -60,23 +74,36 @@ class _FormWriter(Writer):
     def _row_size(self, position: int) -> int:
         return math.prod(self.operands[position].row_shape(self.program.channels))
 
-    def _row_numbers(self, indices: list[str], item: str) -> list[str]:
-        loaded = [self.value(f"load i64, ptr {self.offset('i64', index, item)}") for index in indices]
-        return [item if operand.index is None else loaded[operand.index] for operand in self.operands]
+    def _row_numbers(self, item: str) -> list[str]:
+        """Counted from each operand's address."""
+        loaded = [
+            self.to_integer(
+                self.scalar, self.load(self.scalar, self.offset(self.scalar.element, index, item))
+            )
+            if is_float
+            else self.value(f"load i64, ptr {self.offset('i64', index, item)}")
+            for index, is_float in self.indices
+        ]
+        return [
+            item if operand.index is None else self.integer("sub", loaded[operand.index], first)
+            for operand, first in zip(self.operands, self.first_rows, strict=True)
+        ]
 
-    def _check_bounds(self, numbers: list[str], counts: list[str]) -> None:
+    def _check_bounds(self, numbers: Sequence[str], counts: Sequence[str]) -> None:
         for operand, number, count in zip(self.operands, numbers, counts, strict=True):
             if operand.index is not None:
                 self.fail_if(self.integer("icmp slt", number, 0), 1)
                 self.fail_if(self.integer("icmp sgt", number, self.integer("sub", count, operand.span)), 1)
 
+    def _scalars(self, order: Iterable[Expression]) -> dict[Expression, str]:
+        values: dict[Expression, str] = {}
+        for node in order:
+            values[node] = self._compute(node, self.scalar, values, self.rows)
+        return values
+
     def _item(self, widest: Lanes) -> None:
         """One item: what is the same in all channels, whole vectors of channels, then the rest."""
-        scalars: dict[Expression, str] = {}
-        for node in self.order:
-            if node not in self.varying:
-                scalars[node] = self._compute(node, self.scalar, scalars, self.rows)
-
+        scalars = self._scalars(node for node in self.order if node not in self.varying)
         channels = self.program.channels
         whole = channels - channels % widest.count
         sums: dict[Expression, str] = {}
@@ -152,6 +179,12 @@ class _FormWriter(Writer):
                 return self.multiply(lanes, *arguments)
             case Kind.INVERSE_ROOT:
                 return self.inverse_root(lanes, *arguments)
+            case Kind.EXPONENTIAL:
+                return self.function("exp", lanes, *arguments)
+            case Kind.FLOOR:
+                return self.function("floor", lanes, *arguments)
+            case Kind.STEP:
+                return self.step(lanes, *arguments)
 
     def _write(self, node: Expression, lanes: Lanes, value: str, rows: list[str], channelled: bool) -> None:
         for position, segment in self._destinations(node, channelled):

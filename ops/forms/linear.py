@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ops.forms.flow import Buffer, Size, Step
-from ops.forms.linear_kernel import LinearShape, Role, linear_source
+from ops.forms.linear_kernel import LinearShape, Role, linear_source, transpose_source
 from ops.kernels.compiler import Kernel, host
 
 
@@ -38,16 +38,39 @@ def _kernel(shape: LinearShape, result: Role, overwrite: bool, dtype: torch.dtyp
     return Kernel(linear_source(shape, result, overwrite, dtype, host()))
 
 
+@functools.cache
+def _transposing(height: int, width: int, dtype: torch.dtype) -> Kernel:
+    return Kernel(transpose_source(height, width, dtype))
+
+
+@functools.cache
+def _transposed(weight: Buffer) -> Buffer:
+    """One buffer for all steps that need it."""
+    return _TransposeStep(weight.rows, [weight], [Buffer(weight.rows, weight.row_shape[::-1])]).outputs[0]
+
+
+class _TransposeStep(Step):
+    def stays_in_tile(self, operand: int) -> bool:
+        return True
+
+    def can_overwrite(self, output: int) -> bool:
+        return True
+
+    def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Kernel:
+        return _transposing(*self.inputs[0].row_shape, dtype)
+
+
 class _LinearStep(Step):
     """Of `operands` (y, x, weight), writes the one in the role `result` from the other two."""
 
     def __init__(self, shape: LinearShape, result: Role, operands: list[Buffer]) -> None:
-        super().__init__(
-            operands[Role.X].rows, operands[:result] + operands[result + 1 :], [operands[result]]
-        )
-        self.shape, self.result, self.operands = shape, result, operands
-        if result == Role.X:
-            self.scratch = len(shape.blocks) * shape.inputs * shape.outputs
+        first, second = sources = (*operands[:result], *operands[result + 1 :])
+        inputs = (first, _transposed(second)) if result == Role.X else sources
+        super().__init__(operands[Role.X].rows, inputs, [operands[result]])
+        self.shape, self.result, self.operands, self.sources = shape, result, operands, sources
+
+    def stays_in_tile(self, operand: int) -> bool:
+        return operand != (2 if self.result == Role.WEIGHT else 1)
 
     def can_overwrite(self, output: int) -> bool:
         return self.result != Role.WEIGHT
@@ -67,13 +90,9 @@ class _LinearStep(Step):
     def run_reference(
         self, inputs: Sequence[Tensor], indices: Sequence[Tensor], sizes: Mapping[Size, int]
     ) -> Sequence[Tensor]:
-        """Only the map itself comes here, as the reference back end leaves derivatives to autograd."""
         x, weight = inputs
         blocks = x.reshape(len(x), sum(self.shape.blocks), self.shape.inputs).split(
             list(self.shape.blocks), 1
         )
         products = [block @ matrix for block, matrix in zip(blocks, weight * self.shape.scale, strict=True)]
         return [torch.cat(products, dim=1)]
-
-    def check_bounds(self, indices: Sequence[Tensor], sizes: Mapping[Size, int]) -> None:
-        """There is no index."""

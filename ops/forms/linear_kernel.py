@@ -6,6 +6,7 @@ All are small matrix products of known width, computed in tiles that fit the vec
 import enum
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -39,39 +40,46 @@ class LinearShape:
 def linear_source(
     shape: LinearShape, result: Role, overwrite: bool, dtype: torch.dtype, target: Target
 ) -> str:
-    """The kernel that computes the operand `result` from the other two."""
+    """The kernel that computes the operand `result` from the other two; x, from the transposed weight."""
     writer = _TileWriter(dtype, target, shape.scale, overwrite)
     rows = writer.argument()
-    (first, _), (second, _), (out, _) = ((writer.argument("ptr"), writer.argument()) for _ in range(3))
+    first, second, out = (_operand(writer) for _ in range(3))
     if result == Role.Y:
         _write_map(writer, shape, rows, first, second, out)
     elif result == Role.X:
-        transposed = writer.argument("ptr")
-        _write_transpose(writer, shape, second, transposed)
-        _write_map(
-            writer,
-            LinearShape(shape.blocks, shape.outputs, shape.inputs, shape.scale),
-            rows,
-            first,
-            transposed,
-            out,
-        )
+        backward = LinearShape(shape.blocks, shape.outputs, shape.inputs, shape.scale)
+        _write_map(writer, backward, rows, first, second, out)
     else:
         _write_weight_gradient(writer, shape, rows, second, first, out)
     return writer.source()
 
 
-def _write_transpose(writer: "_TileWriter", shape: LinearShape, weight: str, transposed: str) -> None:
-    size = shape.inputs * shape.outputs
+def transpose_source(height: int, width: int, dtype: torch.dtype) -> str:
+    """The kernel that transposes matrices [height, width], in squares that are turned in registers."""
+    writer, side = Writer(), math.gcd(height, width, 4)
+    count, matrices, results = writer.argument(), _operand(writer), _operand(writer)
+    lanes = Lanes(dtype, side)
+
+    def at(matrices: str, start: str, row: str, row_size: int, column: str, down: int) -> str:
+        line = writer.integer("mul", writer.integer("add", row, down), row_size)
+        place = writer.integer("add", start, writer.integer("add", line, column))
+        return writer.offset(lanes.element, matrices, place)
+
     with (
-        writer.loop(0, len(shape.blocks) * size, size) as start,
-        writer.loop(0, shape.outputs) as column,
-        writer.loop(0, shape.inputs) as row,
+        writer.loop(0, writer.integer("mul", count, height * width), height * width) as start,
+        writer.loop(0, width, side) as column,
+        writer.loop(0, height, side) as row,
     ):
-        value = writer.load(writer.scalar, writer.at(writer.shift(weight, start), row, shape.outputs, column))
-        writer.store(
-            writer.scalar, value, writer.at(writer.shift(transposed, start), column, shape.inputs, row)
-        )
+        lines = [writer.load(lanes, at(matrices, start, row, width, column, down)) for down in range(side)]
+        for down, line in enumerate(writer.transpose(lanes, lines)):
+            writer.store(lanes, line, at(results, start, column, height, row, down))
+    return writer.source()
+
+
+def _operand(writer: Writer) -> str:
+    """Its address. No index is involved, so its rows need no check."""
+    address, _, _ = writer.argument("ptr"), writer.argument(), writer.argument()
+    return address
 
 
 def _write_map(writer: "_TileWriter", shape: LinearShape, rows: str, x: str, weight: str, out: str) -> None:

@@ -1,10 +1,9 @@
-"""Running a list of steps in one native call, with one allocation for all that lies between them.
+"""Running a schedule on tensors, with one allocation for all that lies between its steps.
 
-Every argument of every kernel is one of a few values: a size, an address or a constant. A plan knows
-which, so a call fills all argument lists with a single gather.
+Every argument of every kernel is one of a few values: a constant, a count of rows or an address. A plan
+computes a row of these for each tile, from which a native driver picks the arguments.
 """
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,14 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ops.forms.flow import Buffer, Index, Size, Step
+from ops.forms import driver
+from ops.forms.flow import Buffer, Index, Key, Size, Step
+from ops.forms.schedule import Address, Count, Number, Schedule
+from ops.forms.tiling import Tiling
 from ops.kernels.compiler import Kernel
-from ops.kernels.writer import Lanes, Writer
+from ops.kernels.memory import allocate
+from ops.kernels.threads import run_together
 
-_ALIGNMENT = 64  # bytes: a cache line, and the widest vector
-_SCRATCH = Buffer(0, ())
-
-_Word = Size | Buffer | Index | Kernel  # a size stands for its value; the others, for their address
+_WORD = 8  # bytes
 
 
 @dataclass(frozen=True)
@@ -32,58 +32,124 @@ class Workspace:
 
 
 class Plan:
-    """The kernels of `steps` for one dtype. They may read `inputs` and the buffers computed `earlier`."""
+    """The kernels of `steps` for one dtype. They may read `inputs` and the buffers computed `earlier`.
+
+    With `keep`, later plans may read all that this one computes. `sizes` gives the order in a tiling.
+    """
 
     def __init__(
         self,
         steps: Sequence[Step],
-        inputs: Sequence[Buffer | Index],
+        inputs: Sequence[Key],
         outputs: Sequence[Buffer],
         earlier: Sequence[Buffer],
+        sizes: Sequence[Size],
         dtype: torch.dtype,
+        keep: bool,
     ) -> None:
-        self._inputs, self._outputs, self._dtype = inputs, outputs, dtype
-        written = list(dict.fromkeys(buffer for step in steps for buffer in step.outputs))
-        between = [buffer for buffer in written if buffer not in outputs]
-        self._buffers = (*earlier, *between)
-        self._scratch_bytes = max((step.scratch for step in steps), default=0) * dtype.itemsize
-        self._between = [(buffer.rows, buffer.width * dtype.itemsize) for buffer in between]
+        self._steps, self._inputs, self._outputs, self._dtype = steps, inputs, outputs, dtype
+        written = [buffer for step in steps for buffer in step.outputs]
+        schedule = Schedule(steps, written if keep else outputs, dtype)
+        self._whole = [buffer for buffer in schedule.whole if buffer not in outputs]
+        self._buffers = (*earlier, *self._whole)
 
-        calls = _calls(steps, dtype)
-        self._steps = [step for step, _ in calls]
-        words: list[_Word] = [word for _, call in calls for word in (len(call), *call)]
+        def rows_and_bytes(keys: Sequence[Key]) -> tuple[np.ndarray, np.ndarray]:
+            row_bytes = [_WORD if isinstance(key, Index) else key.width * dtype.itemsize for key in keys]
+            return np.array([sizes.index(key.rows) for key in keys], np.int64), np.array(row_bytes, np.int64)
+
+        stored = [*self._whole, *schedule.copies.values(), *schedule.fleeting]
+        self._first_fleeting = len(stored) - len(schedule.fleeting)
+        self._stored_sizes, self._stored_bytes = rows_and_bytes(stored)
+
+        words = {word: None for stage in schedule.stages for call in stage for word in call}
+        addresses = [word for word in words if isinstance(word, Address)]
+        keys = [*stored, *inputs, *outputs, *earlier]
+        self._keys = np.array([keys.index(each.key) for each in addresses], np.int64)
+        self._sizes, row_bytes = rows_and_bytes([each.key for each in addresses])
+        self._row_steps = row_bytes * [
+            each.at_tile and each.key not in schedule.fleeting for each in addresses
+        ]
+        self._is_per_thread = np.array(
+            [each.key in stored[len(self._whole) :] and not each.of_first_thread for each in addresses]
+        )
+
         # Holding the kernels keeps their code loaded.
-        self._fixed = {word: None for word in words if isinstance(word, int | Kernel)}
-        self._constants = [word if isinstance(word, int) else word.address for word in self._fixed]
-        self._sizes = list({word: None for word in words if isinstance(word, str)})
-        values = [*self._fixed, *self._sizes, *inputs, *outputs, _SCRATCH, *self._buffers]
-        place = {value: number for number, value in enumerate(values)}
-        self._places = np.array([place[word] for word in words], dtype=np.intp)
+        self._fixed = [word for word in words if isinstance(word, int | Kernel)]
+        self._constants = np.array([each if isinstance(each, int) else each.address for each in self._fixed])
+        kinds = (Count.ROWS, Count.FIRST_ROW_OF_TILE, Count.ROWS_OF_TILE)
+        counts = [Number(kind, size) for kind in kinds for size in sizes]
+        columns = [*self._fixed, Number(Count.THREADS), Number(Count.IS_FIRST_TILE), *counts, *addresses]
+        place = {word: number for number, word in enumerate(columns)}
+        self._row_length = len(place)
+        if any(len(call) > driver.LONGEST_CALL for stage in schedule.stages for call in stage):
+            raise ValueError(f"a step has too many operands: a kernel takes {driver.LONGEST_CALL} words")
+        self._descriptions = [
+            np.array([each for call in stage for each in (len(call), *map(place.get, call))], np.int64)
+            for stage in schedule.stages
+        ]
+        self._stages = [
+            (len(stage), description.ctypes.data)
+            for stage, description in zip(schedule.stages, self._descriptions, strict=True)
+        ]
 
     def run(
-        self, inputs: Sequence[Tensor], sizes: Mapping[Size, int], earlier: Workspace
+        self, inputs: Sequence[Tensor], tiling: Tiling, earlier: Workspace
     ) -> tuple[list[Tensor], Workspace]:
         """The outputs, and `earlier` joined by the buffers computed here. Shapes must have been checked."""
-        offsets, end = [], self._scratch_bytes
-        for rows, row_bytes in self._between:
-            offsets.append(end + -end % _ALIGNMENT)
-            end = offsets[-1] + sizes[rows] * row_bytes
-        memory = torch.empty(end, dtype=torch.uint8, device="cpu")
-        base = memory.data_ptr()
-        addresses = (*earlier.addresses, *[base + offset for offset in offsets])
         inputs = [_dense(tensor) for tensor in inputs]
         outputs = [
-            torch.empty(sizes[buffer.rows], *buffer.row_shape, dtype=self._dtype, device="cpu")
-            for buffer in self._outputs
+            allocate((tiling.sizes[each.rows], *each.row_shape), self._dtype) for each in self._outputs
         ]
-        pointers = [tensor.data_ptr() for tensor in inputs + outputs]
-        values = [*self._constants, *map(sizes.__getitem__, self._sizes), *pointers, base, *addresses]
-        words = np.array(values, dtype=np.int64)[self._places]
-        if failed := _driver()(len(self._steps), words.ctypes.data):
-            step, tensors = self._steps[failed - 1], dict(zip(self._inputs, inputs, strict=True))
-            step.check_bounds([tensors[index] for index in step.indices], sizes)
-            raise IndexError("an index was out of bounds, and has changed since")
+        memory, starts, strides = self._allocate(tiling)
+        starts += [tensor.data_ptr() for tensor in inputs + outputs]
+        values = self._values(tiling, np.array([*starts, *earlier.addresses], np.int64), strides)
+
+        tiles, kernel, first = len(values) // tiling.threads, driver.running(), values.ctypes.data
+        shares = [
+            (tiles, first + thread * tiles * self._row_length * _WORD, self._row_length)
+            for thread in range(tiling.threads)
+        ]
+        for stage in self._stages:
+            if not run_together(kernel, [stage + share for share in shares]):
+                self._explain_failure(dict(zip(self._inputs, inputs, strict=True)), tiling.sizes)
+        addresses = (*earlier.addresses, *starts[: len(self._whole)])
         return outputs, Workspace(self._buffers, addresses, (*earlier.memory, memory))
+
+    def _allocate(self, tiling: Tiling) -> tuple[Tensor, list[int], np.ndarray]:
+        """The memory, each stored buffer's address, and the bytes from one thread's part to the next's."""
+        bounds, fleeting = tiling.bounds, slice(self._first_fleeting, None)
+        rows = bounds[-1][self._stored_sizes]
+        rows[fleeting] = (bounds[1:] - bounds[:-1]).max(axis=0)[self._stored_sizes[fleeting]]
+        strides = rows * self._stored_bytes
+        lengths = strides.copy()
+        lengths[len(self._whole) :] *= tiling.threads
+        # An odd number of cache lines keeps buffers of equal size from competing for the same cache sets.
+        lengths = (lengths + driver.ALIGNMENT - 1) & -driver.ALIGNMENT | driver.ALIGNMENT
+        memory = allocate((int(lengths.sum()),), torch.uint8)
+        return memory, (lengths.cumsum() - lengths + memory.data_ptr()).tolist(), strides
+
+    def _values(self, tiling: Tiling, starts: np.ndarray, strides: np.ndarray) -> np.ndarray:
+        """[tiles, row length]"""
+        bounds, fixed = tiling.bounds, len(self._constants)
+        tiles, sizes = len(bounds) - 1, bounds.shape[1]
+        thread, turn = np.divmod(np.arange(tiles), tiles // tiling.threads)
+        values = np.empty((tiles, self._row_length), np.int64)
+        values[:, :fixed], values[:, fixed], values[:, fixed + 1] = self._constants, tiling.threads, turn == 0
+        counts, addresses = values[:, fixed + 2 :], values[:, fixed + 2 + 3 * sizes :]
+        counts[:, :sizes], counts[:, sizes : 2 * sizes] = bounds[-1], bounds[:-1]
+        counts[:, 2 * sizes : 3 * sizes] = bounds[1:] - bounds[:-1]
+        addresses[:] = starts[self._keys] + bounds[:-1, self._sizes] * self._row_steps
+        if tiling.threads > 1 and len(strides):
+            addresses += thread[:, None] * (strides.take(self._keys, mode="clip") * self._is_per_thread)
+        return values
+
+    def _explain_failure(self, inputs: Mapping[Key, Tensor], sizes: Mapping[Size, int]) -> None:
+        for step in self._steps:
+            step.check_bounds(inputs, sizes)
+        for key, tensor in inputs.items():
+            if isinstance(key, Index) and key.sorted_into and (tensor.diff() < 0).any():
+                raise IndexError(f"{key} must be sorted")
+        raise IndexError("a computed index is out of bounds")
 
 
 def _dense(tensor: Tensor) -> Tensor:
@@ -91,52 +157,3 @@ def _dense(tensor: Tensor) -> Tensor:
     if tensor._is_zerotensor():
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
     return tensor.resolve_neg().contiguous()
-
-
-def _calls(steps: Sequence[Step], dtype: torch.dtype) -> list[tuple[Step, list[_Word]]]:
-    """Each kernel, followed by its arguments."""
-    calls: list[tuple[Step, list[_Word]]] = []
-    started: set[Buffer] = set()
-    for step in steps:
-        fresh = [buffer for buffer in step.outputs if buffer not in started]
-        started.update(fresh)
-        overwrite = tuple(
-            fresh.count(each) == 1 and step.can_overwrite(at) for at, each in enumerate(step.outputs)
-        )
-        for buffer, is_set in zip(step.outputs, overwrite, strict=True):
-            if buffer in fresh and not is_set:
-                calls.append((step, [_zeroing(dtype), buffer, buffer.rows, buffer.width]))
-        operands = [word for buffer in step.inputs + step.outputs for word in (buffer, buffer.rows)]
-        calls.append((step, [step.kernel(dtype, overwrite), step.items, *operands, *step.indices, _SCRATCH]))
-    return calls
-
-
-@functools.cache
-def _driver() -> Kernel:
-    """Takes a count of calls and their words: for each, its length, its kernel and its arguments.
-
-    Returns the number, from one, of the first call that fails.
-    """
-    writer = Writer()
-    count, cursor = writer.argument(), writer.variable("ptr")
-    writer.statement(f"store ptr {writer.argument('ptr')}, ptr {cursor}")
-    with writer.loop(1, writer.integer("add", count, 1)) as number:
-        call = writer.value(f"load ptr, ptr {cursor}")
-        length, words = writer.value(f"load i64, ptr {call}"), writer.offset("i64", call, 1)
-        kernel = writer.value(f"load ptr, ptr {words}")
-        status = writer.value(f"call i64 {kernel}(ptr {writer.offset('i64', words, 1)})")
-        writer.fail_if(writer.integer("icmp ne", status, 0), number)
-        writer.statement(f"store ptr {writer.offset('i64', words, length)}, ptr {cursor}")
-    return Kernel(writer.source())
-
-
-@functools.cache
-def _zeroing(dtype: torch.dtype) -> Kernel:
-    """Takes an address, a row count and a row's width."""
-    writer, block = Writer(), _ALIGNMENT // dtype.itemsize
-    address, count = writer.argument("ptr"), writer.integer("mul", writer.argument(), writer.argument())
-    whole = writer.integer("and", count, -block)
-    for start, stop, lanes in ((0, whole, Lanes(dtype, block)), (whole, count, Lanes(dtype))):
-        with writer.loop(start, stop, lanes.count) as at:
-            writer.store(lanes, lanes.constant(0), writer.offset(lanes.element, address, at))
-    return Kernel(writer.source())

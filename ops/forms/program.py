@@ -35,12 +35,14 @@ class Program:
     """For every item and channel, `formulas[o][s]` is added to segment `s` of output `o`.
 
     An input without channels is the same in all of them; an output without channels is their sum.
+    The formulas may be skipped for an item whose `guard` is not positive, so they must be zero there.
     """
 
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     formulas: tuple[tuple[Expression, ...], ...]
     channels: int
+    guard: Expression | None = None
 
     @property
     def index_count(self) -> int:
@@ -70,4 +72,5 @@ def gradient_program(program: Program, given: tuple[int, ...], wanted: tuple[int
             for position in wanted
         ),
         channels=program.channels,
+        guard=program.guard,
     )

@@ -32,6 +32,12 @@ def run_reference(
                 values[node] = torch.mul(*arguments)
             case Kind.INVERSE_ROOT:
                 values[node] = arguments[0].rsqrt()
+            case Kind.EXPONENTIAL:
+                values[node] = arguments[0].exp()
+            case Kind.FLOOR:
+                values[node] = arguments[0].detach().floor()
+            case Kind.STEP:
+                values[node] = (arguments[0] > 0).to(arguments[0].dtype)
 
     outputs = []
     for operand, formulas, count in zip(program.outputs, program.formulas, rows, strict=True):

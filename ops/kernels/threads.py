@@ -23,6 +23,8 @@ def available_threads() -> int:
 
 def run_together(kernel: Kernel, calls: Sequence[Sequence[int]]) -> bool:
     """Call `kernel` with each list of arguments, one thread each. Returns whether all returned zero."""
+    if len(calls) == 1:
+        return not kernel(*calls[0])
     fork = _fork()
     assert fork is not None
     words = array.array("q", (0, len(calls), len(calls[0]), kernel.address, 0))

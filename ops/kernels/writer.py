@@ -106,8 +106,25 @@ class Writer:
         return self.value(f"fmul contract {lanes} {left}, {right}")
 
     def inverse_root(self, lanes: Lanes, value: str) -> str:
-        name = self._intrinsic("sqrt", lanes, f"{lanes}", f"{lanes}")
-        return self.value(f"fdiv {lanes} {lanes.constant(1)}, {self.value(f'call {name}({lanes} {value})')}")
+        return self.value(f"fdiv {lanes} {lanes.constant(1)}, {self.function('sqrt', lanes, value)}")
+
+    def function(self, name: str, lanes: Lanes, value: str) -> str:
+        """One of LLVM's intrinsics of one argument, such as `floor`."""
+        return self.value(f"call {self._intrinsic(name, lanes, f'{lanes}', f'{lanes}')}({lanes} {value})")
+
+    def is_positive(self, lanes: Lanes, value: str) -> str:
+        """As i1 values."""
+        return self.value(f"fcmp ogt {lanes} {value}, {lanes.constant(0)}")
+
+    def step(self, lanes: Lanes, value: str) -> str:
+        truth = "i1" if lanes.count == 1 else f"<{lanes.count} x i1>"
+        choices = f"{lanes} {lanes.constant(1)}, {lanes} {lanes.constant(0)}"
+        return self.value(f"select {truth} {self.is_positive(lanes, value)}, {choices}")
+
+    def to_integer(self, lanes: Lanes, value: str) -> str:
+        """Saturating, so that no number gives an undefined one."""
+        name = self._intrinsic("fptosi.sat.i64", lanes, "i64", f"{lanes}")
+        return self.value(f"call {name}({lanes} {value})")
 
     def broadcast(self, lanes: Lanes, scalar: str) -> str:
         if lanes.count == 1:
@@ -116,6 +133,17 @@ class Writer:
         return self.value(
             f"shufflevector {lanes} {first}, {lanes} poison, <{lanes.count} x i32> zeroinitializer"
         )
+
+    def transpose(self, lanes: Lanes, rows: list[str]) -> list[str]:
+        """The columns of a square whose side is a power of two, by repeated interleaving."""
+        half = lanes.count // 2
+        for _ in range(half.bit_length()):
+            pairs, rows = list(zip(rows[:half], rows[half:], strict=True)), []
+            for (upper, lower), start in itertools.product(pairs, (0, half)):
+                picks = ", ".join(f"i32 {at}, i32 {at + lanes.count}" for at in range(start, start + half))
+                mask = f"<{lanes.count} x i32> <{picks}>"
+                rows.append(self.value(f"shufflevector {lanes} {upper}, {lanes} {lower}, {mask}"))
+        return rows
 
     def sum_lanes(self, lanes: Lanes, value: str) -> str:
         if lanes.count == 1:

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from ops.forms import Buffer, Chain, Form, Index, Operand, block_linear, inverse_root
+from ops.forms import Buffer, Chain, Form, Index, Operand, block_linear, gradient, inverse_root
 
 NODES, EDGES, KNOTS = 4, 7, 5
 
@@ -9,7 +9,7 @@ NODES, EDGES, KNOTS = 4, 7, 5
 class Example:
     """A convolution with every kind of operand, a linear map, and a square summed over channels."""
 
-    def __init__(self, channels, gradient=False):
+    def __init__(self, channels, with_gradient=False):
         def convolve(node, edge, table):
             first = node[0] * edge[0] * table[3] + node[1] * inverse_root(1 + table[0] * table[0])
             return [first, edge[2], node[0] * table[2] - edge[1]], [node[1] * table[1] * edge[1], 2 * edge[0]]
@@ -32,7 +32,10 @@ class Example:
             lambda a, b: [[a[0] * b[1] + a[2] * b[2]]],
             3,
         )
-        self.chain = Chain([*square(mixed, mixed), per_edge], self.floats[1] if gradient else None)
+        outputs = [*square(mixed, mixed), per_edge]
+        if with_gradient:
+            outputs.append(gradient(*square(mixed, mixed), self.floats[1]))
+        self.chain = Chain(outputs)
 
     def tensors(self, dtype=torch.float64, edges=EDGES):
         generator = torch.Generator().manual_seed(0)
@@ -77,9 +80,9 @@ def test_both_back_ends_match_plain_loops(channels, dtype):
 
 
 @pytest.mark.parametrize("reference", [False, True])
-@pytest.mark.parametrize("gradient", [False, True], ids=["orders 1 and 2", "orders 2 and 3"])
-def test_derivatives_match_finite_differences(reference, gradient):
-    example = Example(5, gradient)
+@pytest.mark.parametrize("with_gradient", [False, True], ids=["orders 1 and 2", "orders 2 and 3"])
+def test_derivatives_match_finite_differences(reference, with_gradient):
+    example = Example(5, with_gradient)
     floats, indices = example.tensors()
 
     def function(*floats):
@@ -91,12 +94,10 @@ def test_derivatives_match_finite_differences(reference, gradient):
 
 @pytest.mark.parametrize("reference", [False, True])
 def test_the_built_in_gradient_is_autograds(reference):
-    example = Example(5, gradient=True)
+    example = Example(5, with_gradient=True)
     floats, indices = example.tensors()
     *outputs, built_in = example(floats, indices, reference)
-    torch.testing.assert_close(
-        built_in, torch.autograd.grad(sum(each.sum() for each in outputs), floats[1])[0]
-    )
+    torch.testing.assert_close(built_in, torch.autograd.grad(outputs[0].sum(), floats[1])[0])
     with torch.no_grad():
         torch.testing.assert_close(
             example([each.detach() for each in floats], indices, reference)[-1], built_in
@@ -105,7 +106,7 @@ def test_the_built_in_gradient_is_autograds(reference):
 
 @pytest.mark.parametrize("reference", [False, True])
 def test_no_items_give_zeros(reference):
-    example = Example(5, gradient=True)
+    example = Example(5, with_gradient=True)
     floats, indices = example.tensors(edges=0)
     per_node, per_edge, gradient = example(floats, indices, reference)
     assert (per_node.shape, per_edge.shape, gradient.shape) == ((NODES, 1), (0, 2), (0, 3))

@@ -6,7 +6,7 @@ import torch
 
 from ops.forms import form, linear
 from ops.forms.form_kernel import form_source
-from ops.forms.linear_kernel import LinearShape, Role, linear_source
+from ops.forms.linear_kernel import LinearShape, Role, linear_source, transpose_source
 from ops.kernels.compiler import Target, host, object_code
 from tests.ops.forms.test_chain import Example, by_loops
 from tests.support import ROOT, python
@@ -25,7 +25,10 @@ def test_kernels_compile_for_other_processors(name, dtype):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     program = Example(21).chain._steps[0].program
-    sources = [form_source(program, (False, True), dtype, target)]
+    sources = [
+        form_source(program, (False, True), (False, False, True), dtype, target),
+        transpose_source(8, 20, dtype),
+    ]
     sources += [linear_source(LinearShape((1, 3), 21, 50, 0.5), role, False, dtype, target) for role in Role]
     for source in sources:
         code = object_code(source, target)
@@ -53,7 +56,7 @@ def test_a_new_process_needs_no_compiler_and_reuses_the_cache(tmp_path):
     script = """
 import sys, torch
 from tests.ops.forms.test_chain import Example, by_loops
-example = Example(6, gradient=True)
+example = Example(6, with_gradient=True)
 torch.testing.assert_close(example(*example.tensors())[:2], by_loops(*example.tensors()))
 """
     environment = os.environ | {"PATH": "", "OPS_CACHE_DIR": str(tmp_path / "cache")}

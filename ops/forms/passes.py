@@ -1,0 +1,91 @@
+"""A chain's forward pass and the passes of its derivatives, as nodes of torch's autograd."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ops.forms.flow import Buffer, Key, Size, Step, gradients, is_input, read_by, steps_for
+from ops.forms.plan import Plan, Workspace
+from ops.forms.tiling import Tiling
+
+
+class Pass:
+    """The steps that `outputs`, and the buffers wanted `also`, need beyond those that are `done`."""
+
+    def __init__(
+        self, outputs: Sequence[Buffer], done: Collection[Step], also: Sequence[Buffer] = ()
+    ) -> None:
+        self.outputs = list(outputs)
+        needed = steps_for([*outputs, *also])
+        self.inputs = [key for key in read_by(needed) if is_input(key)]
+        self._steps = [step for step in needed if step not in done]
+        self._done = {*done, *needed}
+        self.widths: Counter[Size] = Counter()  # the numbers that it computes per row of each size
+        for buffer in dict.fromkeys(buffer for step in self._steps for buffer in step.outputs):
+            self.widths[buffer.rows] += buffer.width
+        self._plans: dict[tuple, Plan] = {}
+        self._backward: dict[tuple, tuple[Pass, list[Buffer], list[Buffer]]] = {}
+
+    def run(
+        self, tensors: Sequence[Tensor], tiling: Tiling, earlier: Workspace, keep: bool
+    ) -> tuple[list[Tensor], Workspace]:
+        """With `keep`, the workspace holds all that later passes may need."""
+        plan = self._plans.get((tiling.dtype, keep))
+        if plan is None:
+            plan = self._plans[tiling.dtype, keep] = Plan(
+                self._steps, self.inputs, self.outputs, earlier.buffers, [*tiling.sizes], tiling.dtype, keep
+            )
+        return plan.run(tensors, tiling, earlier)
+
+    def backward(
+        self, given: tuple[Buffer, ...], wanted: tuple[Buffer, ...]
+    ) -> tuple[Pass, list[Buffer], list[Buffer]]:
+        """The next pass, its buffers for the `given` outputs' gradients, and the inputs it serves."""
+        if (given, wanted) not in self._backward:
+            cotangents = {output: output.like() for output in given}
+            results = gradients(cotangents, wanted)
+            following = Pass([*results.values()], self._done)
+            self._backward[given, wanted] = following, [*cotangents.values()], [*results]
+        return self._backward[given, wanted]
+
+
+def apply(this: Pass, tiling: Tiling, earlier: Workspace, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return _Differentiable.apply(this, tiling, earlier, *tensors)
+    return tuple(this.run(tensors, tiling, earlier, keep=False)[0])
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, this: Pass, tiling: Tiling, earlier: Workspace, *tensors: Tensor
+    ) -> tuple[Tensor, ...]:
+        outputs, ctx.workspace = this.run(tensors, tiling, earlier, keep=True)
+        ctx.this, ctx.tiling = this, tiling
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*tensors)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *output_gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        this = ctx.this
+        given = {
+            key: each for key, each in zip(this.outputs, output_gradients, strict=True) if each is not None
+        }
+        wanted = tuple(
+            key for key, needed in zip(this.inputs, ctx.needs_input_grad[3:], strict=True) if needed
+        )
+        following, cotangents, served = this.backward(tuple(given), wanted)
+        results: dict[Key, Tensor] = {}
+        if served:
+            tensors = dict(
+                zip([*this.inputs, *cotangents], [*ctx.saved_tensors, *given.values()], strict=True)
+            )
+            arguments = [tensors[key] for key in following.inputs]
+            results.update(zip(served, apply(following, ctx.tiling, ctx.workspace, arguments), strict=True))
+        return None, None, None, *map(results.get, this.inputs)
