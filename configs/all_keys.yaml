@@ -33,7 +33,7 @@ model:
 training:
   minutes: 10             # a wall-clock budget for the whole command
   epochs: null            # a budget in passes over the data instead, which makes a run repeatable
-  batch_size: null        # frames per step over all processes; null: an even number with about 90 atoms
+  batch_size: null        # frames per step; null: as many as have about 90 atoms
   seed: 0
   optimizer: soap         # soap | adamw
   learning_rate: null     # at its peak; null: 0.17 for soap, 0.02 for adamw
@@ -41,7 +41,7 @@ training:
   energy_weight: 1.0      # of the three terms of the loss; see docs/training.md
   forces_weight: 1.0
   stress_weight: 0.05
-  processes: null         # null: one per core, up to 4, and one for a very short run
+  threads: null           # null: one per core
 
 device: auto              # auto | cpu; both mean the CPU
 output: ../runs/all_keys  # the run's folder

@@ -11,7 +11,7 @@ from torch import Tensor
 from forcefield.data.frame import Frame
 from forcefield.neighbors import Neighbors
 
-_BATCH_COST = 8_000  # of frames evaluated together: enough to amortise a call, and still in cache
+_BATCH_COST = 25_000  # of frames evaluated together: enough to amortise a call
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,28 +39,38 @@ class Graph:
 
     species: Tensor  # [atoms] int64
     frame_of_atom: Tensor  # [atoms] int64
-    receivers: Tensor  # [edges] int64, atom numbers within the batch
+    receivers: Tensor  # [edges] int64, atom numbers within the batch, sorted
     senders: Tensor  # [edges] int64
-    pairs: Tensor  # [edges] int64, the receiver's species times the number of elements plus the sender's
     vectors: Tensor  # [edges, 3] float64, Å, from receiver to sender
     volumes: Tensor  # [frames] float64, Å³; zero for a frame that has no stress
 
     @classmethod
-    def join(cls, structures: Sequence[Structure], elements: int) -> "Graph":
+    def of(cls, examples: Sequence[Example]) -> "Graph":
+        return cls.join([each.structure for each in examples])
+
+    @classmethod
+    def join(cls, structures: Sequence[Structure]) -> "Graph":
         sizes = np.array([len(each.species) for each in structures])
-        starts = np.repeat(sizes.cumsum() - sizes, [len(each.neighbors.senders) for each in structures])
-        species = np.concatenate([each.species for each in structures])
-        receivers = np.concatenate([each.neighbors.receivers for each in structures]) + starts
-        senders = np.concatenate([each.neighbors.senders for each in structures]) + starts
+        near = [each.neighbors for each in structures]
+        receivers, senders = (
+            _joined([each.receivers for each in near]),
+            _joined([each.senders for each in near]),
+        )
+        if len(structures) > 1:
+            starts = (sizes.cumsum() - sizes).repeat([len(each.senders) for each in near])
+            receivers, senders = receivers + starts, senders + starts
         return cls(
-            species=torch.from_numpy(species),
-            frame_of_atom=torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes)),
+            species=torch.from_numpy(_joined([each.species for each in structures])),
+            frame_of_atom=torch.from_numpy(np.arange(len(sizes)).repeat(sizes)),
             receivers=torch.from_numpy(receivers),
             senders=torch.from_numpy(senders),
-            pairs=torch.from_numpy(species[receivers] * elements + species[senders]),
-            vectors=torch.from_numpy(np.concatenate([each.neighbors.vectors for each in structures])),
+            vectors=torch.from_numpy(_joined([each.vectors for each in near])),
             volumes=torch.from_numpy(np.array([each.volume for each in structures], dtype=np.float64)),
         )
+
+
+def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 def bounded_batches(examples: Iterable[Example]) -> Iterator[list[Example]]:

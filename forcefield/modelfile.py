@@ -38,6 +38,7 @@ def save(potential: Potential, path: Path, provenance: Mapping[str, Any], errors
             "units": {"energy": "eV", "length": "Angstrom"},
             "settings": dataclasses.asdict(potential.network.architecture),
             "elements": domain.symbols,
+            "radial_groups": domain.groups.tolist(),
             "charge": domain.charge,
             "spins": domain.spins,
             "force_scale": domain.force_scale,
@@ -136,6 +137,7 @@ def _rebuild(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Potential
     domain = Domain(
         numbers=np.array([atomic_numbers[symbol] for symbol in symbols], dtype=np.int64),
         shortest_distances=distances,
+        groups=np.array(header["radial_groups"], dtype=np.int64).reshape(len(symbols)),
         force_scale=float(header["force_scale"]),
         charge=float(header["charge"]),
         spins={formula: int(spin) for formula, spin in dict(header["spins"]).items()},
@@ -154,11 +156,12 @@ def _rebuild(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Potential
     if (
         not symbols
         or (np.diff(domain.numbers) <= 0).any()
+        or not np.array_equal(np.unique(domain.groups), np.arange(len(np.unique(domain.groups))))
         or not ((distances > 0) & (distances < architecture.cutoff)).all()
     ):
-        raise ValueError("the elements or their shortest distances are impossible")
+        raise ValueError("the elements, their groups or their shortest distances are impossible")
     # Compared before the network is made, so that a header cannot claim more memory than its file holds.
-    if {name: array.shape for name, array in arrays.items()} != weight_shapes(architecture, len(symbols)):
+    if {name: array.shape for name, array in arrays.items()} != weight_shapes(architecture, domain):
         raise ValueError("the weights do not fit the settings")
 
     potential = Potential(architecture, domain)

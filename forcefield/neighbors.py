@@ -1,5 +1,6 @@
 """Which atoms lie within a cutoff of each other. The only importer of vesin."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -37,7 +38,7 @@ def find_neighbors(positions: np.ndarray, cell: np.ndarray, pbc: np.ndarray, cut
     box = np.where(pbc[:, None], np.asarray(cell, dtype=np.float64), 0.0)
     _check_positions(positions)
     if pbc.any():
-        box = _searchable_cell(box, pbc, len(positions), cutoff)
+        box = _searchable_cell(box.tobytes(), pbc.tobytes(), len(positions), cutoff)
     if len(positions) > _FEW_ATOMS:
         _check_crowding(positions, cutoff)
 
@@ -63,8 +64,10 @@ def _check_positions(positions: np.ndarray) -> None:
         )
 
 
-def _searchable_cell(box: np.ndarray, pbc: np.ndarray, atoms: int, cutoff: float) -> np.ndarray:
-    """`box`, or a less skewed cell of the same lattice."""
+@functools.lru_cache(maxsize=4)  # most dynamics keep their cell
+def _searchable_cell(box_bytes: bytes, pbc_bytes: bytes, atoms: int, cutoff: float) -> np.ndarray:
+    """The box, or a less skewed cell of the same lattice."""
+    box, pbc = np.frombuffer(box_bytes).reshape(3, 3), np.frombuffer(pbc_bytes, dtype=bool)
     periodic_vectors = box[pbc]
     if not (np.abs(periodic_vectors) < MAX_COORDINATE).all():
         raise InputError(

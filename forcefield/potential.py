@@ -1,5 +1,6 @@
 """A whole force field, and the one place that derives forces and stress."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,11 +20,14 @@ from forcefield.model.repulsion import Repulsion
 from forcefield.model.settings import Architecture, Backend
 from forcefield.neighbors import Neighbors, find_neighbors
 from forcefield.result import Result
+from ops.forms import Buffer, Chain, Key
+
+_GATHERED_SIZE = 0.3  # the root mean square of each convolution's output at the start
 
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """For a batch, in float64."""
+    """For a batch."""
 
     energies: Tensor  # [frames] eV
     atom_energies: Tensor  # [atoms] eV
@@ -47,22 +51,79 @@ class Prediction:
             yield frame, Result(float(energies[number]), atom_energies[atoms], forces[atoms], stress)
 
 
-def derive(graph: Graph, atom_energies: Tensor, edge_gradients: Tensor) -> Prediction:
-    """Sum per-atom energies [atoms] and their gradient along each edge [edges, 3] into observables."""
-    atom_energies, edge_gradients = atom_energies.double(), edge_gradients.double()
+def derive(graph: Graph, atom_energies: Tensor, edge_gradients: Tensor, atom_virials: Tensor) -> Prediction:
+    """Sum energies [atoms], their gradient along each edge [edges, 3] and virials [atoms, 9]."""
     frames, receivers, senders = (
-        each[:, None] for each in (graph.frame_of_atom, graph.receivers, graph.senders)
+        graph.frame_of_atom[:, None],
+        graph.receivers[:, None],
+        graph.senders[:, None],
     )
-    zeros = atom_energies.new_zeros
-    energies = ops.scatter_nd_add(zeros(graph.volumes.shape), frames, atom_energies)
-    forces = ops.scatter_nd_add(zeros((len(frames), 3)), receivers, edge_gradients)
-    forces = ops.scatter_nd_add(forces, senders, -edge_gradients)
+    zeros, count = atom_energies.new_zeros, len(graph.volumes)
+    energies = ops.scatter_nd_add(zeros(count), frames, atom_energies)
+    none = zeros((len(frames), 3))
+    forces = ops.scatter_nd_add(none, receivers, edge_gradients) - ops.scatter_nd_add(
+        none, senders, edge_gradients
+    )
     virials = None
     if graph.volumes.any():
-        products = edge_gradients[:, :, None] * graph.vectors[:, None, :]
-        virials = ops.scatter_nd_add(zeros((len(energies), 3, 3)), ops.gather_nd(frames, receivers), products)
-        virials = -0.5 * (virials + virials.mT)
+        virials = ops.scatter_nd_add(zeros((count, 9)), frames, atom_virials).view(count, 3, 3)
     return Prediction(energies, atom_energies, forces, virials)
+
+
+class Evaluator:
+    """A potential made ready for many calls.
+
+    It follows changes to the weights' values, unless it is `frozen`. Then it has a copy of them, and has
+    computed all that depends on nothing else.
+    """
+
+    def __init__(self, potential: "Potential", frozen: bool) -> None:
+        self._wiring = wiring = potential.network.wiring
+        self._dtype, self._reference = potential.network.gains.dtype, potential.backend == "reference"
+        baseline = potential.baseline
+        scales = np.stack(np.broadcast_arrays(potential.domain.force_scale, baseline.bindings), axis=1)
+        tables = {
+            wiring.ramps: baseline.ramps,
+            wiring.repulsion: potential.repulsion.table(),
+            wiring.scales: scales,
+        }
+        self._inputs = potential.network.inputs()
+        self._inputs |= {key: torch.from_numpy(table).to(self._dtype) for key, table in tables.items()}
+        # With the binding energy as the chain sees it, a free atom gets exactly its reference energy.
+        self.offsets = (
+            torch.from_numpy(baseline.references) + self._inputs[wiring.scales][:, 1]
+        )  # [elements] eV
+        self._chain = wiring.chain.frozen(self._inputs) if frozen and not self._reference else wiring.chain
+
+    def __call__(self, graph: Graph) -> Prediction:
+        """In float64."""
+        energies, gradients, virials = (each.double() for each in self._run(self._chain, graph))
+        return derive(graph, energies.view(-1) + self.offsets[graph.species], gradients, virials)
+
+    def without_offsets(self, graph: Graph) -> Prediction:
+        """In the network's precision, which suffices for energies that lack the atoms' `offsets`."""
+        energies, gradients, virials = self._run(self._chain, graph)
+        return derive(graph, energies.view(-1), gradients, virials)
+
+    def inspect(self, buffer: Buffer, graph: Graph) -> Tensor:
+        """The value of one of the wiring's buffers."""
+        with torch.no_grad():
+            return self._run(_chain_to(buffer), graph)[0]
+
+    def _run(self, chain: Chain, graph: Graph) -> tuple[Tensor, ...]:
+        wiring = self._wiring
+        structure: dict[Key, Tensor] = {
+            wiring.species: graph.species[:, None].to(self._dtype),
+            wiring.receivers: graph.receivers,
+            wiring.senders: graph.senders,
+            wiring.vectors: graph.vectors.to(self._dtype),
+        }
+        return chain(self._inputs | structure, reference=self._reference)
+
+
+@functools.cache
+def _chain_to(buffer: Buffer) -> Chain:
+    return Chain([buffer])
 
 
 class Potential(nn.Module):
@@ -75,11 +136,11 @@ class Potential(nn.Module):
         self, architecture: Architecture, domain: Domain, seed: int = 0, backend: Backend = "auto"
     ) -> None:
         super().__init__()
-        self.domain = domain
-        self.network = Network(architecture, domain, seed, backend)
+        self.domain, self.backend = domain, backend
+        self.network = Network(architecture, domain, seed)
         # Not modules, so that `.float()` cannot round them.
         self.baseline = Baseline(domain, architecture.cutoff)
-        self.repulsion = Repulsion(domain, architecture.cutoff)
+        self.repulsion = Repulsion(domain)
 
     @property
     def elements(self) -> list[str]:
@@ -91,27 +152,32 @@ class Potential(nn.Module):
         return self.network.architecture.cutoff
 
     def forward(self, graph: Graph) -> Prediction:
-        learned, prior = self.network(graph), self.prior(graph)
-        return derive(graph, learned[0] + prior[0], learned[1] + prior[1])
+        return Evaluator(self, frozen=False)(graph)
+
+    def normalize(self, graph: Graph) -> None:
+        """Set the gains so that the layers' features have a useful size on structures like `graph`."""
+        evaluator = Evaluator(self, frozen=False)
+        for layer, gathered in enumerate(self.network.wiring.gathered):
+            size = evaluator.inspect(gathered, graph).square().mean().sqrt()
+            if size > 0:
+                self.network.gains[layer] *= _GATHERED_SIZE / size
 
     def get_extra_state(self) -> Tensor:
         """The numbers besides the weights that predictions depend on."""
         domain, baseline, repulsion = self.domain, self.baseline, self.repulsion
-        parts: list[Any] = [self.cutoff, domain.numbers, domain.shortest_distances, domain.force_scale]
+        parts: list[Any] = [
+            self.cutoff,
+            domain.numbers,
+            domain.shortest_distances,
+            domain.groups,
+            domain.force_scale,
+        ]
         parts += [baseline.references, baseline.bindings, repulsion.core_heights, repulsion.bare_heights]
         return torch.from_numpy(np.concatenate(parts, axis=None))
 
     def set_extra_state(self, state: Tensor) -> None:
         if not torch.equal(state, self.get_extra_state()):
             raise InputError("These weights belong to another model. Open its file with forcefield.load.")
-
-    def prior(self, graph: Graph) -> tuple[Tensor, Tensor]:
-        """What has no weights: energies [atoms] in float64, and their sum's gradient [edges, 3]."""
-        distances = torch.linalg.vector_norm(graph.vectors, dim=1)
-        energies, slopes = self.baseline(graph, distances)
-        for term in self.repulsion.terms(graph, distances):
-            energies, slopes = energies + term[0], slopes + term[1]
-        return energies, (slopes / distances)[:, None] * graph.vectors
 
     def predict(self, frames: Iterable[Frame]) -> Iterator[tuple[Frame, Result]]:
         """Each frame with its result, in order. Frames are read and evaluated a batch at a time."""
@@ -124,11 +190,9 @@ class Potential(nn.Module):
             species = self.domain.species(frame)
         return Example(frame, Structure(species, neighbors, stress_volume(frame.cell, frame.pbc)))
 
-    def graph(self, batch: Sequence[Example]) -> Graph:
-        return Graph.join([each.structure for each in batch], len(self.domain.numbers))
-
     def predict_prepared(self, examples: Iterable[Example]) -> Iterator[tuple[Frame, Result]]:
+        evaluator = Evaluator(self, frozen=True)
         for batch in bounded_batches(examples):
             with torch.no_grad():
-                prediction = self(self.graph(batch))
+                prediction = evaluator(Graph.of(batch))
             yield from prediction.split(batch)

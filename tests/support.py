@@ -54,5 +54,5 @@ def random_potential(frames, backend="auto", **architecture):
     potential = Potential(settings, survey(frames, neighbors, settings.cutoff), backend=backend).double()
     potential.network.weights["readout"].data.normal_(generator=torch.Generator().manual_seed(1))
     structures = [potential.prepare(frame).structure for frame in frames]
-    potential.network.normalize(Graph.join(structures, len(potential.elements)))
+    potential.normalize(Graph.join(structures))
     return potential

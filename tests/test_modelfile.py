@@ -95,6 +95,8 @@ def test_a_pickle_is_refused_and_not_run(tmp_path):
             {},
             "do not fit",
         ),
+        ({"radial_groups": [0, 2, 2]}, {}, "not valid"),
+        ({"radial_groups": [0, 0, 1]}, {}, "do not fit"),
         ({"force_scale": float("nan")}, {}, "not finite"),
         ({}, {"extra": np.zeros(1, "f4")}, "do not fit"),
     ],

@@ -66,9 +66,7 @@ def as_frame(atoms):
 
 
 def graph_of(potential, *structures):
-    return Graph.join(
-        [potential.prepare(as_frame(each)).structure for each in structures], len(potential.elements)
-    )
+    return Graph.of([potential.prepare(as_frame(each)) for each in structures])
 
 
 def weight_gradients(potential, atoms):

@@ -1,5 +1,6 @@
 """A trained model as an ASE calculator."""
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -13,8 +14,10 @@ from ase.stress import full_3x3_to_voigt_6_stress
 from forcefield.data.frame import Frame
 from forcefield.data.structure import electronic_state
 from forcefield.errors import InputError, suggest
+from forcefield.graph import Graph
 from forcefield.model.settings import Device
 from forcefield.modelfile import load
+from forcefield.potential import Evaluator
 from forcefield.schema import convert
 
 Precision = Literal["float32", "float64"]
@@ -54,6 +57,14 @@ class Calculator(calculator.Calculator):
         super().__init__()
         self._potential = load(model).to(getattr(torch, precision)).requires_grad_(False)
 
+    @functools.cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self._potential, frozen=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes its own evaluator, which holds machine code and addresses."""
+        return {name: value for name, value in vars(self).items() if name != "_evaluator"}
+
     def _get_name(self) -> str:
         return "forcefield"
 
@@ -65,11 +76,13 @@ class Calculator(calculator.Calculator):
         return {}
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
-        """ASE's own comparison does not look at `info`."""
-        changes = list(super().check_state(atoms, tol))
-        if self.atoms is not None and _state(atoms) != _state(self.atoms):
-            changes.append("info")
-        return changes
+        """Exact, whatever `tol` is. ASE's own comparison does not look at `info`, and takes longer."""
+        known = self.atoms
+        if known is None:
+            return list(calculator.all_changes)
+        names = ("positions", "numbers", "cell", "pbc")
+        changes = [name for name in names if not np.array_equal(getattr(atoms, name), getattr(known, name))]
+        return changes if _state(atoms) == _state(known) else [*changes, "info"]
 
     def calculate(
         self,
@@ -87,7 +100,8 @@ class Calculator(calculator.Calculator):
         frame = Frame(
             own.numbers, own.positions, own.cell.array, own.pbc, charge=charge, spin=spin, origin=_ORIGIN
         )
-        ((_, result),) = self._potential.predict([frame])
+        batch = [self._potential.prepare(frame)]
+        ((_, result),) = self._evaluator(Graph.of(batch)).split(batch)
         self.results = {
             "energy": result.energy,
             "free_energy": result.energy,

@@ -1,4 +1,4 @@
-"""The energy that each atom has before the network adds to it. Always float64.
+"""The energy that each atom has before the network adds to it.
 
 An atom has its element's reference energy. Where that is a free atom's, a bound atom lies some eV
 lower, which the network would be slow to learn. So an atom also gets its element's binding energy,
@@ -6,12 +6,11 @@ times a factor that is one among neighbours and falls smoothly to zero as the la
 """
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from forcefield.graph import Graph
+from forcefield.model.blueprint import Blueprint, Symbols
 from forcefield.model.domain import Domain
-from ops import gather_nd, scatter_nd
+from forcefield.model.edges import Edges, plain
+from ops.forms import Buffer, Form, positive_part
 
 _REACH = 2.5  # a neighbour counts up to this multiple of its pair's shortest training distance
 
@@ -22,26 +21,21 @@ class Baseline:
         self.bindings = np.zeros(len(domain.numbers))  # [elements] eV
         near = domain.shortest_distances.ravel()
         far = np.minimum(_REACH * near, cutoff)
-        self._ramps = torch.from_numpy(np.stack([far, 1 / (far - near)], axis=1))
+        self.ramps = np.stack([far, 1 / (far - near)], axis=1)  # [pairs, 2] Å and 1/Å
 
-    def __call__(self, graph: Graph, distances: Tensor) -> tuple[Tensor, Tensor]:
-        """Per-atom energies [atoms], and their sum's slope [edges] in each distance."""
-        species = graph.species[:, None]
-        references = gather_nd(torch.from_numpy(self.references), species)
-        if not self.bindings.any():
-            return references, torch.zeros_like(distances)
-        bindings = gather_nd(torch.from_numpy(self.bindings), species)
-        lack, closeness, steepness = self._lack_of_neighbors(graph, distances)
-        slopes = gather_nd(-9 * bindings * lack**2, graph.receivers[:, None]) * closeness**2 * steepness
-        return references + bindings * (1 - lack**3), slopes
 
-    def boundness(self, graph: Graph) -> Tensor:
-        """The factor [atoms] of each atom's binding energy."""
-        return 1 - self._lack_of_neighbors(graph, graph.vectors.norm(dim=1))[0] ** 3
+def freedom(blueprint: Blueprint, edges: Edges, ramps: Buffer) -> Buffer:
+    """[atoms, 1]: the share of its binding energy that each atom lacks."""
 
-    def _lack_of_neighbors(self, graph: Graph, distances: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """One minus each atom's smooth count of neighbours, at least zero; and each edge's part in it."""
-        far, steepness = gather_nd(self._ramps, graph.pairs[:, None]).unbind(dim=1)
-        closeness = ((far - distances) * steepness).relu()
-        count = scatter_nd(graph.receivers[:, None], closeness**3, graph.species.shape)
-        return (1 - count).relu(), closeness, steepness
+    def neighbor(distance: Symbols, ramp: Symbols) -> list[Symbols]:
+        closeness = positive_part((ramp[0] - distance[0]) * ramp[1])
+        return [[closeness * closeness * closeness]]
+
+    def rule(count: Symbols) -> list[Symbols]:
+        lack = positive_part(1 - count[0])
+        return [[lack * lack * lack]]
+
+    counts = Form([plain(1), plain(2, 0)], [plain(1, 1)], neighbor)(
+        edges.distances, ramps, indices=(edges.pairs, blueprint.receivers), rows="atoms"
+    )
+    return Form([plain(1)], [plain(1)], rule)(*counts)[0]

@@ -16,12 +16,12 @@ class Weight:
 class Blueprint:
     """Weights start with about unit variance and are scaled where used, so one learning rate fits all."""
 
-    def __init__(self, elements: int, channels: int) -> None:
-        self.elements, self.channels = elements, channels
+    def __init__(self, elements: int, groups: int, channels: int) -> None:
+        self.elements, self.groups, self.channels = elements, groups, channels
         self.weights: dict[str, Weight] = {}
-        self.species = Index("atoms")
-        self.receivers, self.senders, self.sender_species = Index("edges"), Index("edges"), Index("edges")
-        self.table_rows = Index("edges")  # the first control point of the edge's piece of its pair's spline
+        self.species = Buffer("atoms", (1,))
+        self.receivers, self.senders = Index("edges", sorted_into="atoms"), Index("edges")
+        self.vectors = Buffer("edges", (3,))
 
     def weight(self, name: str, rows: int, *row_shape: int, spread: float = 1.0) -> Buffer:
         self.weights[name] = Weight(Buffer(rows, row_shape), spread)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -48,6 +49,58 @@ def couple(
         for component, matrix in zip(components(path.result), block / commonest, strict=True):
             terms[component].append(_bilinear(matrix, lefts, rights) * after)
     return [total(each) for each in terms]
+
+
+class Route(NamedTuple):
+    """A feature of degree `source` is cut down to degree `via` along an edge, and built up to `result`."""
+
+    result: int
+    via: int
+    source: int
+
+
+def edge_routes(result: int, source: int) -> list[Route]:
+    """They span the same maps as all coupling paths with an edge's harmonics, in far fewer operations."""
+    candidates = itertools.product(range(result + 1), range(source + 1), range(source + 1))
+    return [Route(a, b, c) for a, b, c in candidates if b <= min(a, c)]
+
+
+def couple_along_edge(
+    routes: Sequence[Route],
+    weights: Sequence[Expression],
+    features: Sequence[Expression],
+    harmonics: Sequence[Expression],
+) -> list[Expression]:
+    """The weighted sum of the routes into each degree."""
+    mixed: dict[tuple[int, int], list[list[Expression]]] = defaultdict(list)
+    for route, weight in zip(routes, weights, strict=True):
+        source = [features[component] for component in components(route.source)]
+        mixed[route.result, route.via].append(
+            [weight * each for each in _shift(source, route.via, harmonics)]
+        )
+    terms: list[list[Expression]] = [[] for _ in range(component_count(max(routes).result))]
+    for (result, _), parts in mixed.items():
+        raised = _shift([total(each) for each in zip(*parts, strict=True)], result, harmonics)
+        for component, each in zip(components(result), raised, strict=True):
+            terms[component].append(each)
+    return [total(each) for each in terms]
+
+
+def _shift(feature: list[Expression], degree: int, harmonics: Sequence[Expression]) -> list[Expression]:
+    """A feature's product of `degree` with the lowest harmonics that give one."""
+    own = len(feature) // 2
+    if own == degree:
+        return feature
+    path = Path(degree, own, abs(degree - own))
+    angular = [harmonics[component] for component in components(path.right)]
+    # The harmonics have no channels, so their sums with the coefficients are made once for all channels.
+    return [
+        total(
+            each * total(map(operator.mul, angular, row.round(14)))
+            for each, row in zip(feature, matrix, strict=True)
+        )
+        for matrix in gaunt_block(path)
+    ]
 
 
 def _bilinear(matrix: np.ndarray, left: Sequence[Expression], right: Sequence[Expression]) -> Expression:

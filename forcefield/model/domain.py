@@ -23,6 +23,7 @@ def lowest_spin(frame: Frame) -> int:
 class Domain:
     numbers: np.ndarray  # [elements] atomic numbers, rising
     shortest_distances: np.ndarray  # [elements, elements] Å, symmetric
+    groups: np.ndarray  # [elements] from zero; the elements of a group share their functions of distance
     force_scale: float  # eV/Å, the typical size of a force component
     charge: float  # e, the total charge of every training frame
     spins: dict[str, int]  # by formula, the multiplicities of training frames that were not the lowest
@@ -30,6 +31,10 @@ class Domain:
     @property
     def symbols(self) -> list[str]:
         return [chemical_symbols[number] for number in self.numbers]
+
+    @property
+    def group_count(self) -> int:
+        return int(self.groups.max()) + 1
 
     def species(self, frame: Frame) -> np.ndarray:
         """Each atom's position [atoms] in `numbers`. Refuses a frame that the model cannot describe."""

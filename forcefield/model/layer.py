@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from forcefield.model import spline
 from forcefield.model.blueprint import Blueprint, Symbols
-from forcefield.model.coupling import Path, couple, coupling_paths
-from forcefield.model.harmonics import component_count, spherical_harmonics
-from ops.forms import Buffer, Expression, Form, Operand, inverse_root, total
+from forcefield.model.coupling import Path, couple, couple_along_edge, coupling_paths, edge_routes
+from forcefield.model.edges import Edges
+from forcefield.model.harmonics import component_count
+from ops.forms import Buffer, Expression, Form, Operand, total
 
 _COPIES = 3  # of the convolution's output that enter the product, which so reaches four-body terms
 _INNER_DEGREE = 2  # of the product's first stage; higher ones cost time and gained nothing
@@ -19,67 +20,39 @@ class Degrees:
     """The highest degree of a layer's features at each stage."""
 
     incoming: int
-    edge: int
     gathered: int
     outgoing: int
 
 
-@dataclass(frozen=True)
-class EdgeInputs:
-    harmonics: Buffer  # [edges, components]
-    spline_weights: Buffer  # [edges, spline.SPAN]
-    radial: Buffer  # [knots, 1, width]
-
-
-def edge_geometry(vectors: Buffer, rulers: Buffer, pieces: Buffer, max_degree: int) -> list[Buffer]:
-    """The harmonics and spline weights of `vectors` [edges, 3]; `spline` makes the other two inputs."""
-
-    def rule(vector: Symbols, ruler: Symbols, piece: Symbols) -> list[Symbols]:
-        square = total(each * each for each in vector)
-        inverse_length = inverse_root(square)
-        x, y, z = (each * inverse_length for each in vector)
-        fraction = spline.position(square * inverse_length, ruler) - piece[0]
-        return [spherical_harmonics(x, y, z, max_degree), spline.point_weights(fraction)]
-
-    inputs = [Operand(each.width, channelled=False) for each in (vectors, rulers, pieces)]
-    outputs = [Operand(size, channelled=False) for size in (component_count(max_degree), spline.SPAN)]
-    return Form(inputs, outputs, rule)(vectors, rulers, pieces)
-
-
 def convolution(
-    blueprint: Blueprint, name: str, degrees: Degrees, features: Buffer, edges: EdgeInputs, gain: Buffer
+    blueprint: Blueprint, name: str, degrees: Degrees, features: Buffer, edges: Edges, radial: Buffer
 ) -> Buffer:
-    """Σ over neighbours of gain · radial(distance) · (features ⊗ harmonics): [atoms, components, channels].
+    """Σ over neighbours of radial(distance) · (features ⊗ harmonics): [atoms, components, channels].
 
-    `features` has a row per atom, or per element; `gain` is [elements, 1].
+    `features` has a row per atom, or per element; `radial` [knots, 1, width] has one per control point.
     """
-    paths = coupling_paths(degrees.gathered, degrees.incoming, degrees.edge)
+    routes = edge_routes(degrees.gathered, degrees.incoming)
 
-    def rule(
-        sent: Symbols, angular: Symbols, points: Symbols, shares: Symbols, gain: Symbols
-    ) -> list[Symbols]:
-        shares = [share * gain[0] for share in shares]
-        radial = [total(map(operator.mul, shares, points[path :: len(paths)])) for path in range(len(paths))]
-        return [couple(paths, radial, sent, angular)]
+    def rule(sent: Symbols, angular: Symbols, points: Symbols, shares: Symbols) -> list[Symbols]:
+        weights = [total(map(operator.mul, shares, points[at :: len(routes)])) for at in range(len(routes))]
+        return [couple_along_edge(routes, weights, sent, angular)]
 
-    receiver, sender, sender_element, table_row = range(4)
-    source = sender if features.rows == "atoms" else sender_element
+    receiver, sender, table_row = range(3)
     form = Form(
         inputs=[
-            Operand(component_count(degrees.incoming), source),
+            Operand(component_count(degrees.incoming), sender),
             Operand(edges.harmonics.width, channelled=False),
-            Operand(len(paths), table_row, span=spline.SPAN),
+            Operand(len(routes), table_row, span=spline.SPAN),
             Operand(spline.SPAN, channelled=False),
-            Operand(1, sender_element, channelled=False),
         ],
         outputs=[Operand(component_count(degrees.gathered), receiver)],
         rule=rule,
         channels=blueprint.channels,
     )
-    table = blueprint.linear(f"{name}_radial", edges.radial, len(paths) * blueprint.channels)
-    indices = (blueprint.receivers, blueprint.senders, blueprint.sender_species, blueprint.table_rows)
-    inputs = (features, edges.harmonics, table, edges.spline_weights, gain)
-    return form(*inputs, indices=indices, rows="atoms")[0]
+    table = blueprint.linear(f"{name}_radial", radial, len(routes) * blueprint.channels)
+    senders = blueprint.senders if features.rows == "atoms" else edges.sender_species
+    indices = (blueprint.receivers, senders, edges.table_rows)
+    return form(features, edges.harmonics, table, edges.spline_weights, indices=indices, rows="atoms")[0]
 
 
 def many_body_product(

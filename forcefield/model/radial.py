@@ -1,4 +1,4 @@
-"""Learned functions of distance, as the control points of one spline per ordered pair of elements.
+"""Learned functions of distance, as the control points of one spline per ordered pair of groups.
 
 A small network runs on the knots, not on the edges, so its cost does not grow with the structure.
 """
@@ -7,15 +7,16 @@ import numpy as np
 
 from forcefield.model import spline
 from forcefield.model.blueprint import Blueprint, Symbols
+from forcefield.model.domain import Domain
 from ops.forms import Buffer, Expression, Form, Index, Operand, inverse_root, total
 
 BASIS_FUNCTIONS = 8
 _WIDTH = 32
 
 
-def knot_inputs(cutoff: float, shortest_distances: np.ndarray) -> np.ndarray:
-    """[pairs, points, BASIS_FUNCTIONS + 1]: Bessel functions of about unit size, then an envelope."""
-    distances = spline.knot_distances(cutoff, shortest_distances)[..., None].clip(min=0)
+def knot_inputs(cutoff: float, domain: Domain) -> np.ndarray:
+    """[splines, points, BASIS_FUNCTIONS + 1]: Bessel functions of about unit size, then an envelope."""
+    distances = spline.knot_distances(cutoff, domain)[..., None].clip(min=0)
     bessel = np.sin(np.arange(1, BASIS_FUNCTIONS + 1) * np.pi * distances / cutoff) / (distances + 0.3)
     envelope = (1 - (distances / cutoff) ** 3) ** 2
     envelope[:, 1 - spline.SPAN :] = 0  # the value and two derivatives vanish at the cutoff
@@ -25,7 +26,7 @@ def knot_inputs(cutoff: float, shortest_distances: np.ndarray) -> np.ndarray:
 def hidden_features(blueprint: Blueprint, knots: Buffer, knot_pairs: Index, knot_zeros: Index) -> Buffer:
     """[knots, 1, width], from which each layer takes its own linear combinations.
 
-    `knots` holds rows of `knot_inputs`, and `knot_pairs` says which pair of elements each belongs to.
+    `knots` holds rows of `knot_inputs`, and `knot_pairs` says which spline each belongs to.
     """
 
     def first(inputs: Symbols, shared: Symbols, own: Symbols) -> list[Symbols]:
@@ -35,7 +36,7 @@ def hidden_features(blueprint: Blueprint, knots: Buffer, knot_pairs: Index, knot
         return [[_activation(hidden[0]) * inputs[-1]]]
 
     shared = blueprint.weight("radial_shared", 1, BASIS_FUNCTIONS, _WIDTH)
-    own = blueprint.weight("radial_pair", blueprint.elements**2, BASIS_FUNCTIONS, _WIDTH, spread=0.3)
+    own = blueprint.weight("radial_pair", blueprint.groups**2, BASIS_FUNCTIONS, _WIDTH, spread=0.3)
     inputs, single = Operand(BASIS_FUNCTIONS + 1, channelled=False), Operand(1)
     weights = [Operand(BASIS_FUNCTIONS, index) for index in range(2)]
     (hidden,) = Form([inputs, *weights], [single], first, _WIDTH)(
@@ -44,6 +45,13 @@ def hidden_features(blueprint: Blueprint, knots: Buffer, knot_pairs: Index, knot
     return Form([inputs, single], [single], second, _WIDTH)(
         knots, blueprint.linear("radial_hidden", hidden, _WIDTH)
     )[0]
+
+
+def scaled(hidden: Buffer, gain: Buffer, knot_zeros: Index) -> Buffer:
+    """`hidden` times the one number in `gain`."""
+    inputs = [Operand(1), Operand(1, index=0, channelled=False)]
+    form = Form(inputs, [Operand(1)], lambda hidden, gain: [[hidden[0] * gain[0]]], _WIDTH)
+    return form(hidden, gain, indices=[knot_zeros])[0]
 
 
 def _activation(x: Expression) -> Expression:

@@ -1,51 +1,60 @@
 """Where a distance falls on its pair's spline.
 
-Each pair's knots run from a little inside its shortest training distance to the cutoff. Shorter distances
-are squeezed smoothly into the first piece: no data say what the network should do there, and a polynomial
-left to itself digs holes that no repulsive core can fill.
+A spline serves one ordered pair of groups of elements. Its knots run from a little inside their shortest
+training distance to the cutoff. A pair of elements enters it at its own shortest distance, and shorter ones
+are squeezed smoothly into that place: no data say what the network should do there, and a polynomial left
+to itself digs holes that no repulsive core can fill.
 """
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ops.forms import Expression, inverse_root
+from forcefield.model.domain import Domain
+from ops.forms import Expression, floor, inverse_root, positive_part
 
 PIECES = 22
 SPAN = 4  # control points under one piece of a cubic B-spline
 POINTS = PIECES + SPAN - 1
+RULER_WIDTH = 5
 
 _START, _SOFTNESS = 0.9, 0.04  # as shares of the shortest distance
+_JUST_BELOW_ONE = 1 - 1e-6  # puts the cutoff itself into the last piece
 
 
-def rulers(cutoff: float, shortest_distances: np.ndarray) -> np.ndarray:
-    """[pairs, 3]: each spline's start (Å), the softness of that start (Å), and its scale (1/Å)."""
-    start, softness = _START * shortest_distances.ravel(), _SOFTNESS * shortest_distances.ravel()
-    return np.stack([start, softness, PIECES / (cutoff - start + np.hypot(cutoff - start, softness))], axis=1)
+def rulers(cutoff: float, domain: Domain) -> np.ndarray:
+    """[pairs of elements, RULER_WIDTH]: what `locate` needs."""
+    splines, starts = _splines(domain)
+    start, softness = (share * domain.shortest_distances.ravel() for share in (_START, _SOFTNESS))
+    entry = PIECES * (start - starts[splines]) / (cutoff - starts[splines])
+    scale = (PIECES - entry) / (cutoff - start + np.hypot(cutoff - start, softness))
+    return np.stack([splines * POINTS, entry, start, softness, scale], axis=1)
 
 
-def knot_distances(cutoff: float, shortest_distances: np.ndarray) -> np.ndarray:
-    """[pairs, POINTS] Å: about where each control point has the most weight."""
-    start = _START * shortest_distances.reshape(-1, 1)
-    return start + (cutoff - start) * (np.arange(POINTS) - 1) / PIECES
+def knot_distances(cutoff: float, domain: Domain) -> np.ndarray:
+    """[splines, POINTS] Å: about where each control point has the most weight."""
+    starts = _splines(domain)[1][:, None]
+    return starts + (cutoff - starts) * (np.arange(POINTS) - 1) / PIECES
 
 
-def pieces(distances: Tensor, rulers: Tensor) -> Tensor:
-    """[edges]: the whole part of `position`, from `distances` [edges] and their `rulers` [edges, 3]."""
-    start, softness, scale = rulers.unbind(dim=1)
-    beyond = distances - start
-    return torch.hypot(beyond, softness).add_(beyond).mul_(scale).floor_().clamp_(max=PIECES - 1)
+def _splines(domain: Domain) -> tuple[np.ndarray, np.ndarray]:
+    """The spline [pairs] of each pair of elements, and where each spline starts [splines], in Å."""
+    splines = np.add.outer(domain.groups * domain.group_count, domain.groups).ravel()
+    shortest = np.full(domain.group_count**2, np.inf)
+    np.minimum.at(shortest, splines, domain.shortest_distances.ravel())
+    return splines, _START * shortest
 
 
-def position(distance: Expression, ruler: list[Expression]) -> Expression:
-    """From zero, far inside the start, to PIECES at the cutoff."""
-    start, softness, scale = ruler
+def locate(distance: Expression, ruler: list[Expression]) -> tuple[Expression, list[Expression]]:
+    """The row of the first of the SPAN control points at `distance`, and their weights."""
+    first_row, entry, start, softness, scale = ruler
     beyond = distance - start
     square = beyond * beyond + softness * softness
-    return (beyond + square * inverse_root(square)) * scale
+    position = entry + (beyond + square * inverse_root(square)) * scale
+    position = position - positive_part(position - PIECES)
+    piece = floor(position * _JUST_BELOW_ONE)
+    return first_row + piece, _point_weights(position - piece)
 
 
-def point_weights(fraction: Expression) -> list[Expression]:
+def _point_weights(fraction: Expression) -> list[Expression]:
     """The weights of a piece's SPAN control points, `fraction` of the way through it."""
 
     def outer(t: Expression) -> Expression:

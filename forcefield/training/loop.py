@@ -8,19 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from forcefield.analysis.metrics import measure_errors
 from forcefield.errors import RunError
 from forcefield.graph import Example, bounded_batches
-from forcefield.potential import Potential
+from forcefield.potential import Evaluator, Potential
 from forcefield.training.folder import RunFolder
-from forcefield.training.loss import Objective
+from forcefield.training.loss import Batch, Objective
 from forcefield.training.optimizer import Optimizer
 from forcefield.training.schedule import Schedule, energy_emphasis
 from forcefield.training.settings import TrainingSettings
-from forcefield.training.targets import Target, make_targets
-from forcefield.training.team import Team
 from forcefield.training.validation import Validator
 from forcefield.training.wall import calibration_cost
 
@@ -42,30 +41,25 @@ class Trainer:
         potential: Potential,
         task: Task,
         settings: TrainingSettings,
-        team: Team,
         rng: np.random.Generator,
         started: float,
     ) -> None:
         self.steps = self.epochs = self.best_epoch = 0
         self.seconds = 0.0  # spent in epochs
-        self._potential, self._task, self._team, self._rng, self._started = (
-            potential,
-            task,
-            team,
-            rng,
-            started,
-        )
-        self._targets = list(make_targets(potential, task.train))
-        self._objective = Objective(
-            settings, self._targets, len(potential.elements), potential.domain.force_scale
-        )
+        self._potential, self._task, self._rng, self._started = potential, task, rng, started
+        self._parameters = [*potential.parameters()]
+        self._weights = torch.nn.utils.parameters_to_vector(self._parameters).detach()
+        torch.nn.utils.vector_to_parameters(self._weights, self._parameters)  # makes them views of it
+        self._evaluator = Evaluator(potential, frozen=False)
+        offsets = self._evaluator.offsets.numpy()
+        self._objective = Objective(settings, task.train, offsets, potential.domain.force_scale)
+        self._targets = [self._objective.target(each) for each in task.train]
         self._batch_size = settings.batch_size or len(task.train)
         self._schedule = Schedule(settings, math.ceil(len(task.train) / self._batch_size), started)
-        self._validator = Validator(potential, task.reported["validation"], self._objective)
-        team.share(potential)
+        self._validator = Validator(self._evaluator, task.reported["validation"], self._objective)
         shapes = [each.shape for each in potential.parameters()]
-        self._optimizer = Optimizer(settings, team.weights, shapes, potential.network.architecture.channels)
-        self._best_loss, self._best_weights = math.inf, team.weights.clone()
+        self._optimizer = Optimizer(settings, self._weights, shapes, potential.network.architecture.channels)
+        self._best_loss, self._best_weights = math.inf, self._weights.clone()
 
     def fit(self, folder: RunFolder, save: Callable[[], None]) -> None:
         """Train, and leave the potential at its best weights.
@@ -74,7 +68,12 @@ class Trainer:
         """
         logger.info(
             "Training on %d frames of %s, in batches of %d on %d core(s).",
-            *(len(self._targets), ", ".join(self._potential.elements), self._batch_size, self._team.size),
+            *(
+                len(self._targets),
+                ", ".join(self._potential.elements),
+                self._batch_size,
+                torch.get_num_threads(),
+            ),
         )
         try:
             self._run_epochs(folder, save)
@@ -87,7 +86,7 @@ class Trainer:
             raise
         if not self.best_epoch:
             raise RunError("The validation loss was never finite. Lower training.learning_rate.")
-        self._team.weights.copy_(self._best_weights)
+        self._weights.copy_(self._best_weights)
 
     def _run_epochs(self, folder: RunFolder, save: Callable[[], None]) -> None:
         self._reserve_closing_time()
@@ -105,10 +104,10 @@ class Trainer:
         self.seconds = time.monotonic() - began
 
     def _save_best(self, save: Callable[[], None]) -> None:
-        current = self._team.weights.clone()
-        self._team.weights.copy_(self._best_weights)
+        current = self._weights.clone()
+        self._weights.copy_(self._best_weights)
         save()
-        self._team.weights.copy_(current)
+        self._weights.copy_(current)
 
     def _epoch(self, bar: tqdm) -> float | None:
         """One pass over the training frames, or as much as the budget allows. Returns the mean loss."""
@@ -118,10 +117,9 @@ class Trainer:
             progress = self._schedule.progress(self.steps)
             if progress >= 1:
                 break
-            whole = [train[number] for number in order[start : start + size]]
-            parts, totals = divide(whole, self._team.size), self._objective.totals(whole)
-            batches = (self._objective.batch(part, totals, energy_emphasis(progress)) for part in parts)
-            loss, gradient = self._team.gradient(batches, len(parts))
+            targets = [train[number] for number in order[start : start + size]]
+            totals = self._objective.totals(targets)
+            loss, gradient = self._gradient(self._objective.batch(targets, totals, energy_emphasis(progress)))
             if self._optimizer.step(loss, gradient, self._schedule.rate(self.steps, progress)):
                 losses.append(loss)
             self.steps += 1
@@ -129,11 +127,15 @@ class Trainer:
         self.epochs += 1
         return float(np.mean(losses)) if losses else None
 
+    def _gradient(self, batch: Batch) -> tuple[float, torch.Tensor]:
+        loss = batch.loss(self._evaluator.without_offsets(batch.graph))
+        return loss.item(), torch.cat([each.view(-1) for each in torch.autograd.grad(loss, self._parameters)])
+
     def _finish_epoch(self, train_loss: float | None, folder: RunFolder, bar: tqdm) -> None:
         loss, errors = self._validator()
         if loss < self._best_loss:
             self._best_loss, self.best_epoch = loss, self.epochs
-            self._best_weights.copy_(self._team.weights)
+            self._best_weights.copy_(self._weights)
         rmse = {name: errors.get(name, {}).get("rmse") for name in ("energy_per_atom", "forces", "stress")}
         folder.log_epoch(
             {
@@ -163,12 +165,3 @@ class Trainer:
             self._potential
         )
         self._schedule.closing_seconds = 1.0 + seconds_per_cost * cost
-
-
-def divide(targets: Sequence[Target], count: int) -> list[list[Target]]:
-    """At most `count` parts of about equal cost, none empty, the lightest last."""
-    parts: list[list[Target]] = [[] for _ in range(min(count, len(targets)))]
-    for target in sorted(targets, key=lambda each: -each.structure.cost):
-        parts[-1].append(target)
-        parts.sort(key=lambda part: -sum(each.structure.cost for each in part))
-    return parts

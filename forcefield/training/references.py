@@ -9,8 +9,8 @@ from ase.data import chemical_symbols
 from forcefield.data.frame import Frame
 from forcefield.data.settings import OnError
 from forcefield.errors import InputError
-from forcefield.graph import Example, bounded_batches
-from forcefield.potential import Potential
+from forcefield.graph import Example, Graph, bounded_batches
+from forcefield.potential import Evaluator, Potential
 from forcefield.training.datasets import report_error
 
 logger = logging.getLogger(__name__)
@@ -92,10 +92,11 @@ class References:
 
     def _amounts(self, examples: Sequence[Example]) -> np.ndarray:
         """[frames, elements]: how many times each fitted energy enters each frame."""
-        blocks = []
+        blocks, evaluator = [], Evaluator(self._potential, frozen=False)
         for batch in bounded_batches(examples):
-            graph = self._potential.graph(batch)
-            species, boundness = graph.species.numpy(), self._potential.baseline.boundness(graph).numpy()
+            graph = Graph.of(batch)
+            freedom = evaluator.inspect(self._potential.network.wiring.freedom, graph)
+            species, boundness = graph.species.numpy(), 1 - freedom.double().numpy()[:, 0]
             blocks.append(np.zeros((len(batch), len(self._is_known))))
             amounts = np.where(self._is_known[species], boundness, 1.0)
             np.add.at(blocks[-1], (graph.frame_of_atom.numpy(), species), amounts)

@@ -17,7 +17,7 @@ from forcefield import modelfile
 from forcefield.analysis.metrics import Errors, measure_errors
 from forcefield.data.frame import Frame
 from forcefield.errors import located
-from forcefield.graph import Example, bounded_batches
+from forcefield.graph import Example, Graph, bounded_batches
 from forcefield.neighbors import find_neighbors
 from forcefield.potential import Potential
 from forcefield.training.config import Config
@@ -27,15 +27,12 @@ from forcefield.training.loop import Task, Trainer
 from forcefield.training.references import References
 from forcefield.training.settings import TrainingSettings
 from forcefield.training.survey import survey
-from forcefield.training.team import Team
 from forcefield.training.wall import calibrated_repulsion
 from forcefield.version import __version__
 
 logger = logging.getLogger(__name__)
 
-_ATOMS_PER_HALF_BATCH = 45
-_MOST_PROCESSES = 4  # beyond this the optimiser, which runs in one, bounds a step
-_FEWEST_STEPS_TO_SHARE = 500  # fewer take less time than a helper needs to start
+_ATOMS_PER_BATCH = 90
 _CLOSING_FRAMES = 1000  # of the training set, for the last fit of the offsets and the table's first row
 
 
@@ -44,11 +41,11 @@ def run(config: Config, folder: RunFolder, started: float) -> Outcome:
     rng = np.random.default_rng(config.training.seed)
     datasets = load_datasets(config.data, rng)
     config = dataclasses.replace(config, training=_resolved(config.training, datasets.train))
-    with Team(config.training.processes or 1) as team, _one_thread(), torch.enable_grad():
+    with _threads(config.training.threads), torch.enable_grad():
         potential, task = _prepare(config, datasets, rng)
         references = References(potential, datasets.isolated_atoms, config.data.reference_energies)
         references.start(task.train, config.data.on_error)
-        trainer = Trainer(potential, task, config.training, team, rng, started)
+        trainer = Trainer(potential, task, config.training, rng, started)
         folder.start(config.as_mapping())
 
         def save(errors: dict[str, Errors]) -> None:
@@ -76,17 +73,10 @@ def run(config: Config, folder: RunFolder, started: float) -> Outcome:
 
 
 def _resolved(settings: TrainingSettings, frames: Sequence[Frame]) -> TrainingSettings:
-    """Fill in the batch size and the number of processes."""
+    """Fill in the batch size and the number of threads."""
     atoms = np.mean([len(frame.numbers) for frame in frames])
-    batch_size = settings.batch_size or 2 * max(round(_ATOMS_PER_HALF_BATCH / atoms), 1)
-    batch_size = min(batch_size, len(frames))
-    processes = settings.processes
-    if processes is None:
-        steps = settings.epochs * math.ceil(len(frames) / batch_size) if settings.epochs else math.inf
-        processes = min(_cores(), _MOST_PROCESSES) if steps >= _FEWEST_STEPS_TO_SHARE else 1
-    # No more processes than it takes to make the largest part of a batch as small as it can be.
-    processes = math.ceil(batch_size / math.ceil(batch_size / processes))
-    return dataclasses.replace(settings, batch_size=batch_size, processes=processes)
+    batch_size = min(settings.batch_size or max(round(_ATOMS_PER_BATCH / atoms), 1), len(frames))
+    return dataclasses.replace(settings, batch_size=batch_size, threads=settings.threads or _cores())
 
 
 def _cores() -> int:
@@ -96,14 +86,13 @@ def _cores() -> int:
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
-    """torch's idle threads spin, and would take the helpers' cores."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+def _threads(count: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
     try:
         yield
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(before)
 
 
 def _prepare(config: Config, datasets: Datasets, rng: np.random.Generator) -> tuple[Potential, Task]:
@@ -121,7 +110,7 @@ def _prepare(config: Config, datasets: Datasets, rng: np.random.Generator) -> tu
 
     train = examples(datasets.train)
     sample = [train[number] for number in rng.permutation(len(train))[:_CLOSING_FRAMES]]
-    potential.network.normalize(potential.graph(next(bounded_batches(sample))))
+    potential.normalize(Graph.of(next(bounded_batches(sample))))
     reported = {"train": sample, "validation": examples(datasets.validation) or sample}
     return potential, Task(train, reported | {name: examples(each) for name, each in datasets.tests.items()})
 

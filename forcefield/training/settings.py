@@ -25,7 +25,7 @@ class TrainingSettings:
     energy_weight: float = bounded(1.0, 0, 1e6)
     forces_weight: float = bounded(1.0, 0, 1e6)
     stress_weight: float = bounded(0.05, 0, 1e6)
-    processes: int | None = bounded(None, 1, 64)
+    threads: int | None = bounded(None, 1, 1024)
 
     @property
     def peak_rate(self) -> float:

@@ -14,6 +14,7 @@ from forcefield.neighbors import Neighbors
 logger = logging.getLogger(__name__)
 
 _SMALLEST_FORCE_SCALE = 1e-3  # eV/Å
+_MOST_GROUPS = 4  # a step's cost grows with their square
 _LONGEST_CONTACT = 0.8  # of the cutoff; leaves the model room to fade out beyond a pair's shortest distance
 
 
@@ -39,9 +40,29 @@ def survey(frames: Sequence[Frame], neighbors: Sequence[Neighbors], cutoff: floa
         )
     bond_lengths = np.add.outer(covalent_radii[numbers], covalent_radii[numbers])
     shortest = np.where(np.isinf(shortest), bond_lengths, shortest).clip(max=_LONGEST_CONTACT * cutoff)
+    groups = _groups(covalent_radii[numbers], np.bincount(np.concatenate(species)))
     return Domain(
-        numbers, shortest, _force_scale(frames, species, len(numbers)), _charge(frames), _spins(frames)
+        numbers,
+        shortest,
+        groups,
+        _force_scale(frames, species, len(numbers)),
+        _charge(frames),
+        _spins(frames),
     )
+
+
+def _groups(radii: np.ndarray, atoms: np.ndarray) -> np.ndarray:
+    """[elements]: Ward's clustering by size, so that common elements are the last to share a group."""
+    sizes, groups = np.log(radii), [[element] for element in np.argsort(radii, kind="stable").tolist()]
+    while len(groups) > _MOST_GROUPS:
+        counts = np.array([atoms[group].sum() for group in groups])
+        means = np.array([atoms[group] @ sizes[group] for group in groups]) / counts
+        at = int(np.argmin(np.diff(means) ** 2 / (1 / counts[:-1] + 1 / counts[1:])))
+        groups[at : at + 2] = [groups[at] + groups[at + 1]]
+    result = np.zeros(len(radii), dtype=np.int64)
+    for number, group in enumerate(sorted(groups, key=min)):
+        result[group] = number
+    return result
 
 
 def _force_scale(frames: Sequence[Frame], species: Sequence[np.ndarray], elements: int) -> float:

@@ -8,35 +8,36 @@ import numpy as np
 import torch
 
 from forcefield.graph import Graph, Structure
-from forcefield.model.repulsion import BARE_ONSET, CORE_ONSET, switching
+from forcefield.model.repulsion import BARE_ONSET, CORE_ONSET, switching_slope
 from forcefield.neighbors import Neighbors
-from forcefield.potential import Potential
+from forcefield.potential import Evaluator, Potential
 
 # The shares of the shortest distance at which each dimer is checked. Far inside, the network is flat.
 _SHARES = np.array([*np.linspace(1, 0.76, 17), 0.72, 0.68, 0.62, 0.55, 0.45, 0.3])
 _DEEP = 0.875  # the share inside which the core has to do the work, as it alone acts within molecules
 _LEAST_PUSHES = 0.01 + 50 * (_DEEP - _SHARES).clip(min=0)  # eV/Å; the margin is for a pair's surroundings
 _SAFETY = 1.5  # on a height, for what lies between the checked distances
+_PAIRS_AT_ONCE = 50
 
 
 @contextmanager
 def calibrated_repulsion(potential: Potential) -> Iterator[None]:
     """Within the block, each pair's two steps outweigh the network in its dimer.
 
-    Outside it they are zero, which is what the targets of training assume.
+    Outside it they are zero, as they are in training.
     """
     repulsion, shortest = potential.repulsion, potential.domain.shortest_distances
-    core_heights, bare_heights = np.zeros_like(shortest), np.zeros_like(shortest)
-    for pair in np.argwhere(np.tri(len(shortest))):
-        distances = _SHARES * shortest[*pair]
-        shortfalls = _LEAST_PUSHES - _pushes(potential, pair, distances)
-        for heights, onset, zone in [
-            (core_heights, CORE_ONSET, _SHARES < _DEEP),
-            (bare_heights, BARE_ONSET, _SHARES >= _DEEP),
-        ]:
-            push_per_height = -switching(torch.from_numpy(distances), onset * shortest[*pair])[1].numpy()
-            heights[pair, pair[::-1]] = _SAFETY * (shortfalls[zone] / push_per_height[zone]).max(initial=0)
-    repulsion.core_heights, repulsion.bare_heights = core_heights, bare_heights
+    pairs = np.argwhere(np.tri(len(shortest)))
+    first, second = pairs.T
+    lengths, evaluator = shortest[first, second, None], Evaluator(potential, frozen=True)
+    parts = np.array_split(np.arange(len(pairs)), math.ceil(len(pairs) / _PAIRS_AT_ONCE))
+    pushes = np.concatenate([_pushes(evaluator, pairs[part], _SHARES * lengths[part]) for part in parts])
+    for heights, onset, zone in [
+        (repulsion.core_heights, CORE_ONSET, _SHARES < _DEEP),
+        (repulsion.bare_heights, BARE_ONSET, _SHARES >= _DEEP),
+    ]:
+        needed = (_LEAST_PUSHES - pushes)[:, zone] * lengths / switching_slope(_SHARES[zone], onset)
+        heights[first, second] = heights[second, first] = _SAFETY * needed.max(axis=1, initial=0)
     try:
         yield
     finally:
@@ -45,17 +46,15 @@ def calibrated_repulsion(potential: Potential) -> Iterator[None]:
 
 def calibration_cost(potential: Potential) -> int:
     """In the units of `Structure.cost`."""
-    return math.comb(len(potential.elements) + 1, 2) * len(_SHARES) * _dimer(np.zeros(2), 1.0).cost
+    dimer = Structure(np.zeros(2), Neighbors(np.zeros(2), np.zeros(2), np.zeros((2, 3))), volume=0.0)
+    return math.comb(len(potential.elements) + 1, 2) * len(_SHARES) * dimer.cost
 
 
-def _dimer(species: np.ndarray, distance: float) -> Structure:
-    """The second atom lies along +x from the first."""
-    vectors = np.array([[distance, 0, 0], [-distance, 0, 0]])
-    return Structure(species, Neighbors(np.array([0, 1]), np.array([1, 0]), vectors), volume=0.0)
-
-
-@torch.no_grad()
-def _pushes(potential: Potential, species: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    """The force (eV/Å) that drives two atoms of `species` apart at each of `distances`."""
-    dimers = [_dimer(species, distance) for distance in distances]
-    return potential(Graph.join(dimers, len(potential.elements))).forces[1::2, 0].numpy()
+def _pushes(evaluator: Evaluator, pairs: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """The force (eV/Å) that drives the species `pairs` [pairs, 2] apart at `distances` [pairs, shares]."""
+    atoms = np.arange(2 * distances.size)
+    vectors = np.kron(distances.reshape(-1, 1), [[1.0, 0, 0], [-1.0, 0, 0]])
+    species = pairs.repeat(distances.shape[1], axis=0).ravel()
+    graph = Graph.join([Structure(species, Neighbors(atoms, atoms ^ 1, vectors), volume=0.0)])
+    with torch.no_grad():
+        return evaluator(graph).forces[1::2, 0].numpy().reshape(distances.shape)

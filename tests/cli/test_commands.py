@@ -1,11 +1,9 @@
 import io
 import json
-import os
 import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import ase.io
 import numpy as np
@@ -157,14 +155,8 @@ def test_help_and_mistakes_need_no_torch(arguments, status, message):
     assert "Traceback" not in finished.stderr
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="finds the helper process through /proc")
-@pytest.mark.parametrize(
-    ("victim", "status", "message"), [("main", 130, "interrupted"), ("helper", 1, "training process ended")]
-)
-def test_a_run_that_is_cut_short_keeps_its_best_model_and_leaves_no_process(
-    tmp_path, victim, status, message
-):
-    config = tiny_config(tmp_path, sample("ethanol_test", ":24"), training={"epochs": 10**6, "processes": 2})
+def test_an_interrupted_run_keeps_its_best_model(tmp_path):
+    config = tiny_config(tmp_path, sample("ethanol_test", ":24"), training={"epochs": 10**6})
     arguments, log = (
         [sys.executable, "-m", "forcefield", "train", "--config", config],
         tmp_path / "run" / "log.csv",
@@ -178,22 +170,9 @@ def test_a_run_that_is_cut_short_keeps_its_best_model_and_leaves_no_process(
         try:
             while run.poll() is None and not (log.exists() and len(log.read_text().splitlines()) > 2):
                 time.sleep(0.05)
-            (helper,) = (
-                int(path.parent.name)
-                for path in Path("/proc").glob("[0-9]*/status")
-                if f"PPid:\t{run.pid}\n" in _text(path)
-            )
-            os.kill(*((run.pid, signal.SIGINT) if victim == "main" else (helper, signal.SIGKILL)))
+            run.send_signal(signal.SIGINT)
             messages = run.communicate(timeout=60)[1]
         finally:
             run.kill()
-    assert run.returncode == status and message in messages and "Traceback" not in messages
+    assert run.returncode == 130 and "interrupted" in messages and "Traceback" not in messages
     assert forcefield.load(tmp_path / "run" / "model.safetensors").elements == ["H", "C", "O"]
-    assert not Path(f"/proc/{helper}").exists()
-
-
-def _text(path):
-    try:
-        return path.read_text()
-    except OSError:  # the process has just ended
-        return ""

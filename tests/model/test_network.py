@@ -22,7 +22,7 @@ def frames():
 
 
 def graph_of(potential, frames):
-    return Graph.join([potential.prepare(frame).structure for frame in frames], len(potential.elements))
+    return Graph.join([potential.prepare(frame).structure for frame in frames])
 
 
 def force_loss(potential, frames):
@@ -145,7 +145,7 @@ def test_many_elements_give_the_same_result_in_any_batch():
         for _ in range(5)
     ]
     potential = random_potential(frames, **SMALL)
-    assert len(potential.elements) > 25
+    assert len(potential.elements) > 25 and potential.domain.group_count < 6
     for frame, together in potential.predict(frames):
         ((_, alone),) = potential.predict([frame])
         assert np.abs(alone.forces).max() > 1e-3
@@ -168,5 +168,7 @@ def test_the_core_tends_to_the_published_zbl_potential(frames):
         + 0.2802 * np.exp(-0.4029 * x)
         + 0.02817 * np.exp(-0.2016 * x)
     )
-    energies, _ = potential.prior(graph_of(potential, [pair]))
+    potential.network.weights["readout"].data.zero_()
+    with torch.no_grad():
+        energies = potential(graph_of(potential, [pair])).energies
     assert float(energies.sum()) == pytest.approx(14.3996 * 14**2 / 0.05 * screening, rel=3e-3)

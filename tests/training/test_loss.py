@@ -6,12 +6,9 @@ import torch
 
 import forcefield
 from forcefield.analysis.metrics import measure_errors
-from forcefield.potential import derive
-from forcefield.training.loop import divide
+from forcefield.potential import Evaluator
 from forcefield.training.loss import Objective
 from forcefield.training.settings import TrainingSettings
-from forcefield.training.targets import make_targets
-from forcefield.training.team import Team
 from tests.support import SAMPLES, TINY_MODEL, random_potential
 
 ONLY = {
@@ -32,15 +29,14 @@ def potential(frames):
     return random_potential(frames, **TINY_MODEL)
 
 
-def objective_for(potential, frames, settings):
-    targets = list(make_targets(potential, map(potential.prepare, frames)))
-    return targets, Objective(settings, targets, len(potential.elements), potential.domain.force_scale)
-
-
 def loss_and_gradient(potential, frames, settings):
-    targets, objective = objective_for(potential, frames, settings)
+    examples, evaluator = [*map(potential.prepare, frames)], Evaluator(potential, frozen=False)
+    objective = Objective(
+        settings, examples, evaluator.offsets.numpy(), potential.domain.force_scale, np.float64
+    )
+    targets = [*map(objective.target, examples)]
     batch = objective.batch(targets, objective.totals(targets))
-    loss = batch.loss(derive(batch.graph, *potential.network(batch.graph)))
+    loss = batch.loss(evaluator.without_offsets(batch.graph))
     return loss, torch.cat([each.flatten() for each in torch.autograd.grad(loss, [*potential.parameters()])])
 
 
@@ -86,22 +82,12 @@ def test_a_weight_of_two_counts_a_frame_twice(potential, frames):
     )
 
 
-def test_two_processes_give_one_processs_gradient(frames, tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text("print('a stray line from the helper')")
-    monkeypatch.syspath_prepend(tmp_path)
-    uneven = [
-        *frames[:2],
-        dataclasses.replace(frames[2], forces=None),
-        *forcefield.data.read(SAMPLES / "ethanol_test.xyz")[:2],
-    ]
-    potential = random_potential(uneven, **TINY_MODEL).float()
-    targets, objective = objective_for(potential, uneven, TrainingSettings())
-    with Team(2) as team:
-        team.share(potential)
-        for _ in range(2):  # the second time, with weights that the helper has to see anew
-            parts = [objective.batch(part, objective.totals(targets)) for part in divide(targets, 2)]
-            loss, gradient = team.gradient(parts, len(parts))
-            expected_loss, expected = loss_and_gradient(potential, uneven, TrainingSettings())
-            assert loss == pytest.approx(expected_loss.item(), rel=1e-6)
-            torch.testing.assert_close(gradient, expected, rtol=0, atol=1e-5 * expected.abs().max().item())
-            team.weights.mul_(1.05)
+@pytest.mark.parametrize("threads", [2, 3], indirect=True)
+def test_several_threads_give_one_threads_gradient(frames, threads):
+    molecules = forcefield.data.read(SAMPLES / "ethanol_test.xyz")[:2]
+    uneven = [*frames[:2], dataclasses.replace(frames[2], forces=None), *molecules]
+    potential = random_potential(uneven, **TINY_MODEL)
+    found = loss_and_gradient(potential, uneven, TrainingSettings())
+    assert torch.equal(loss_and_gradient(potential, uneven, TrainingSettings())[1], found[1])
+    torch.set_num_threads(1)
+    torch.testing.assert_close(found, loss_and_gradient(potential, uneven, TrainingSettings()))

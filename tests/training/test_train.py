@@ -72,9 +72,13 @@ def test_a_seed_gives_the_same_weights_and_the_resolved_config_repeats_the_run(t
     assert torch.equal(torch.get_rng_state(), state) and torch.get_num_threads() == threads
 
 
-@pytest.mark.parametrize("overrides", [{"training.processes": 2}, {"model.backend": "reference"}], ids=str)
-def test_processes_and_back_ends_train_alike(tmp_path, frames, overrides):
-    config = tiny_config(tmp_path, frames, training={"optimizer": "adamw", "learning_rate": 1e-3})
+@pytest.mark.parametrize("overrides", [{"training.threads": 2}, {"model.backend": "reference"}], ids=str)
+def test_threads_and_back_ends_train_alike(tmp_path, frames, overrides):
+    config = tiny_config(
+        tmp_path,
+        frames,
+        training={"optimizer": "adamw", "learning_rate": 1e-3, "batch_size": 23, "threads": 1},
+    )
     plain, other = (
         forcefield.train(config),
         forcefield.train(config, overrides | {"output": tmp_path / "other"}),

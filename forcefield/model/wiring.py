@@ -1,0 +1,94 @@
+"""The whole model as one chain of forms: from elements and edge vectors to energies and their gradient."""
+
+import functools
+from collections.abc import Iterator
+
+from forcefield.model import baseline, radial, repulsion, spline
+from forcefield.model.blueprint import Blueprint, Symbols
+from forcefield.model.edges import Edges, describe_edges, plain
+from forcefield.model.layer import Degrees, convolution, many_body_product
+from forcefield.model.settings import Architecture
+from ops.forms import Buffer, Chain, Form, Index, Operand, gradient, total
+
+_READOUT_GAIN = 0.4  # sets how fast the readout, which starts at zero, learns
+_LATER_DEGREE = 2  # the highest that a convolution after the first puts out, unless messages go higher
+
+
+class Wiring(Blueprint):
+    """`chain` gives three things, all in eV and Å.
+
+    Each atom's energy above that of a bound atom of its element [atoms, 1]; the gradient of their sum along
+    each edge [edges, 3]; and each atom's part of the virial [atoms, 9].
+    """
+
+    def __init__(self, architecture: Architecture, elements: int, groups: int) -> None:
+        super().__init__(elements, groups, architecture.channels)
+        self.rulers = Buffer("pairs", (spline.RULER_WIDTH,))
+        self.ramps, self.repulsion = Buffer("pairs", (2,)), Buffer("pairs", (repulsion.TABLE_WIDTH,))
+        self.scales = Buffer(elements, (2,))  # of the network's output, and of the binding energy
+        self.knots = Buffer("knots", (radial.BASIS_FUNCTIONS + 1,))
+        self.knot_splines, self.knot_zeros = Index("knots"), Index("knots")
+        self.gains = [Buffer(1, (1,)) for _ in range(architecture.layers)]
+        self.gathered: list[Buffer] = []
+
+        edges = describe_edges(self, self.rulers, architecture.max_degree)
+        self.freedom = baseline.freedom(self, edges, self.ramps)
+        walls = repulsion.repulsive_energies(self, edges, self.repulsion, architecture.cutoff)
+        learned = self._readout(self._layers(architecture, edges))
+
+        def add_up(learned: Symbols, freedom: Symbols, walls: Symbols, scales: Symbols) -> list[Symbols]:
+            return [[learned[0] * scales[0] - freedom[0] * scales[1] + walls[0]]]
+
+        (energies,) = Form([*[plain(1)] * 3, plain(2, 0)], [plain(1)], add_up)(
+            learned, self.freedom, walls, self.scales, indices=[self.species]
+        )
+        self.chain = Chain([energies, *self._with_virials(gradient(energies, self.vectors))])
+
+    def _layers(self, architecture: Architecture, edges: Edges) -> list[Buffer]:
+        """The features after each layer."""
+        hidden = radial.hidden_features(self, self.knots, self.knot_splines, self.knot_zeros)
+        states: list[Buffer] = []
+        for number, (degrees, gain) in enumerate(zip(_layer_degrees(architecture), self.gains, strict=True)):
+            name = f"layer{number}"
+            if states:
+                sent = self.linear(f"{name}_send", states[-1], self.channels)
+                own = self.linear(f"{name}_own", states[-1], self.channels)
+            else:
+                sent, own = self.weight("embedding", self.elements, self.channels), None
+            functions = radial.scaled(hidden, gain, self.knot_zeros)
+            self.gathered.append(convolution(self, name, degrees, sent, edges, functions))
+            states.append(many_body_product(self, name, degrees, self.gathered[-1], own))
+        return states
+
+    def _readout(self, states: list[Buffer]) -> Buffer:
+        """[atoms, 1]: a linear function, per element, of every layer's scalars."""
+
+        def rule(weights: Symbols, *layers: Symbols) -> list[Symbols]:
+            energy = total(weight * layer[0] for weight, layer in zip(weights, layers, strict=True))
+            return [[energy * (_READOUT_GAIN * self.channels**-0.5)]]
+
+        weights = self.weight("readout", self.elements, len(states) * self.channels, spread=0.0)
+        inputs = [Operand(len(states), index=0), *(Operand(state.row_shape[0]) for state in states)]
+        return Form(inputs, [plain(1)], rule, self.channels)(weights, *states, indices=[self.species])[0]
+
+    def _with_virials(self, gradients: Buffer) -> list[Buffer]:
+        def rule(gradient: Symbols, vector: Symbols) -> list[Symbols]:
+            pairs = [(i, j) for i in range(3) for j in range(3)]
+            return [gradient, [(gradient[i] * vector[j] + gradient[j] * vector[i]) * -0.5 for i, j in pairs]]
+
+        form = Form([plain(3), plain(3)], [plain(3), plain(9, 0)], rule)
+        return form(gradients, self.vectors, indices=[self.receivers], rows="atoms")
+
+
+wiring_of = functools.cache(Wiring)
+
+
+def _layer_degrees(architecture: Architecture) -> Iterator[Degrees]:
+    edge, message = architecture.max_degree, architecture.message_degree
+    for number in range(architecture.layers):
+        is_first, is_last = number == 0, number == architecture.layers - 1
+        yield Degrees(
+            incoming=0 if is_first else message,
+            gathered=edge if is_first else min(edge, max(_LATER_DEGREE, message)),
+            outgoing=0 if is_last else message,
+        )
