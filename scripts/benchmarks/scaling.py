@@ -1,0 +1,141 @@
+"""How our time and memory grow with cores, atoms and elements, and how long the first prediction takes."""
+
+import argparse
+import csv
+import functools
+import logging
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import ase.io
+import numpy as np
+import sets
+import torch
+from ase import Atoms
+from ase.build import bulk
+from contenders.forcefield_toolkit import barely_trained
+
+import forcefield
+
+Timer = Callable[[], float]
+
+_FRESH_PROCESS = """
+import resource, sys, time, ase.io, torch
+atoms = ase.io.read(sys.argv[2])
+began = time.perf_counter()
+import forcefield
+atoms.calc = forcefield.Calculator(sys.argv[1])
+atoms.get_forces()
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+def silicon(atoms: int) -> Atoms:
+    """About that many."""
+    crystal = bulk("Si") * round((atoms / 2) ** (1 / 3))
+    crystal.rattle(0.05)
+    return crystal
+
+
+def clusters(elements: int) -> list[Atoms]:
+    """Frames of 15 atoms. Their geometry is the same for any number of elements."""
+    rng, grid = np.random.default_rng(0), 1.7 * np.indices((4, 2, 2)).reshape(3, -1).T[:15]
+    positions = grid + rng.normal(0, 0.1, (960, 15, 3))
+    return [Atoms(rng.integers(1, elements + 1, 15), each) for each in positions]
+
+
+def call_seconds(calculator: forcefield.Calculator, atoms: Atoms, threads: int) -> float:
+    torch.set_num_threads(threads)
+    durations: list[float] = []
+    while sum(durations) < 0.4:
+        atoms.positions += 1e-6
+        began = time.perf_counter()
+        calculator.get_forces(atoms)
+        durations.append(time.perf_counter() - began)
+    return statistics.median(durations)
+
+
+def step_seconds(frames: list[Atoms], folder: Path, settings: dict[str, object]) -> float:
+    """From the log of a run of about 700 steps, leaving out its first third."""
+    batch_size = settings["training.batch_size"]
+    assert isinstance(batch_size, int)
+    frames = frames[: 30 * batch_size]
+    ase.io.write(folder / "one.xyz", _with_zero_forces(frames[0]))
+    settings = settings | {
+        "training.epochs": 24 if batch_size < 16 else 6,
+        "data.validation": str(folder / "one.xyz"),
+    }
+    with (barely_trained(frames, folder, settings).parent / "log.csv").open() as file:
+        log = list(csv.DictReader(file))
+    first, last = log[len(log) // 3], log[-1]
+    return (float(last["seconds"]) - float(first["seconds"])) / (int(last["steps"]) - int(first["steps"]))
+
+
+def _with_zero_forces(atoms: Atoms) -> Atoms:
+    labelled = atoms.copy()
+    labelled.new_array("forces", np.zeros((len(atoms), 3)))
+    return labelled
+
+
+def fresh_process(model: Path, atoms: Atoms) -> tuple[float, float]:
+    """Seconds from having imported torch and ASE to the first forces, and the peak memory in GB."""
+    ase.io.write(path := model.parent / "atoms.traj", atoms)
+    command = [sys.executable, "-c", _FRESH_PROCESS, str(model), str(path)]
+    seconds, peak = map(float, subprocess.run(command, capture_output=True, check=True).stdout.split())
+    return seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def compared(title: str, unit: float, first: Timer, second: Timer, rounds: int) -> list[str]:
+    """The two take turns, so that a change in the machine's speed meets both. All three cells are medians."""
+    pairs = np.array([(first(), second()) for _ in range(rounds)])
+    cells = [*np.median(pairs, axis=0) / unit, np.median(pairs[:, 0] / pairs[:, 1])]
+    return [title, *(f"{each:.2f}" for each in cells)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--preset", default="default")
+    parser.add_argument("--atoms", type=int, default=100_000, help="of the large crystal")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)  # of made-up labels
+    preset, medium, large = {"model.preset": arguments.preset}, silicon(2000), silicon(arguments.atoms)
+
+    with tempfile.TemporaryDirectory() as name:
+        model = barely_trained([silicon(128)], Path(name, "silicon"), preset)
+        call = functools.partial(call_seconds, forcefield.Calculator(model))
+        call(medium, 2)
+
+        def step(elements: int, batch_size: int, threads: int) -> Timer:
+            settings = preset | {"training.batch_size": batch_size, "training.threads": threads}
+            return functools.partial(step_seconds, clusters(elements), Path(name), settings)
+
+        def per_atom(atoms: Atoms, threads: int) -> Timer:
+            return lambda: call(atoms, threads) / len(atoms)
+
+        comparisons = [
+            (
+                "Call on 2000 atoms, µs per atom: one core, two",
+                1e-6,
+                per_atom(medium, 1),
+                per_atom(medium, 2),
+            ),
+            (f"Call, µs per atom: {len(large)} atoms, 2000", 1e-6, per_atom(large, 2), per_atom(medium, 2)),
+            ("Step of 32 frames, ms: one core, two", 1e-3, step(3, 32, 1), step(3, 32, 2)),
+            ("Step of 6 frames, ms: 40 elements, 3", 1e-3, step(40, 6, 2), step(3, 6, 2)),
+        ]
+        print(sets.table(["Comparison", "First", "Second", "Ratio"], []), flush=True)
+        for comparison in comparisons:
+            print(sets.table_row(compared(*comparison, arguments.rounds)), flush=True)
+        start = statistics.median(fresh_process(model, silicon(216))[0] for _ in range(arguments.rounds))
+        print(f"\nFirst prediction: {start:.2f} s after importing torch and ASE.")
+        print(f"Peak memory for {len(large)} atoms: {fresh_process(model, large)[1]:.2f} GB.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""The benchmark sets, as their configs describe them, and training on one."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+import yaml
+
+ROOT = Path(__file__).resolve().parents[2]
+CONFIGS = {path.stem: path for path in sorted((ROOT / "configs" / "benchmarks").glob("*.yaml"))}
+_DOWNLOADS = "../../datasets/"  # how the configs name the folder that --data stands for
+
+
+def add_folders(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data", type=Path, default=ROOT / "datasets", metavar="DIR", help="holds acac/, rmd17/ and so on"
+    )
+    parser.add_argument("--output", type=Path, default=ROOT / "runs" / "benchmarks", metavar="DIR")
+
+
+def files_of(name: str, data: Path) -> tuple[str, dict[str, str]]:
+    """A set's training file, and its test files by label."""
+    section = yaml.safe_load(CONFIGS[name].read_text())["data"]
+    tests = section["test"] if isinstance(section["test"], dict) else {"test": section["test"]}
+
+    def relocated(path: str) -> str:
+        return str(data.resolve() / path.removeprefix(_DOWNLOADS))
+
+    return relocated(section["train"]), {label: relocated(path) for label, path in tests.items()}
+
+
+def train(name: str, folder: Path, settings: Mapping[str, Any], overrides: list[str]) -> tuple[float, float]:
+    """Run `forcefield train`; return its seconds and its peak resident memory in GB."""
+    command = [sys.executable, "-m", "forcefield", "train", "--config", str(CONFIGS[name]), "--overwrite"]
+    command += [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+    began, peak = time.monotonic(), 0
+    process = psutil.Popen([*command, f"output={folder}", *overrides], stdout=subprocess.DEVNULL)
+    while True:
+        peak = max(peak, process.memory_info().rss)
+        try:
+            status = process.wait(timeout=0.5)
+            break
+        except psutil.TimeoutExpired:
+            continue
+    if status:
+        raise SystemExit(status)
+    return time.monotonic() - began, peak / 1e9
+
+
+def title(name: str, label: str) -> str:
+    return f"{name} {label}".removesuffix(" test")
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(map(table_row, [header, ["---"] * len(header), *rows]))
+
+
+def table_row(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def error_cells(errors: Mapping[str, Any], keys: list[str]) -> list[str]:
+    return [f"{errors[key]['mae']:.2f} / {errors[key]['rmse']:.2f}" for key in keys]
