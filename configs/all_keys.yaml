@@ -23,7 +23,7 @@ data:
 
 model:
   preset: default         # fast | default | accurate; the five settings below override it
-  cutoff: 5.0             # Å, of one layer
+  cutoff: null            # Å, of one layer; null: 5, or more for crystals of large atoms
   channels: 32
   layers: 2
   max_degree: 3           # of the spherical harmonics on the edges
@@ -33,11 +33,11 @@ model:
 training:
   minutes: 10             # a wall-clock budget for the whole command
   epochs: null            # a budget in passes over the data instead, which makes a run repeatable
-  batch_size: null        # frames per step; null: as many as have about 90 atoms
+  batch_size: null        # frames per step; null: as many as have about 64 atoms
   seed: 0
   optimizer: soap         # soap | adamw
-  learning_rate: null     # at its peak; null: 0.17 for soap, 0.02 for adamw
-  weight_decay: 0.0
+  learning_rate: null     # at its peak; null: 0.1 for soap, 0.02 for adamw
+  weight_decay: null      # null: 0.4% per epoch at the peak rate
   energy_weight: 1.0      # of the three terms of the loss; see docs/training.md
   forces_weight: 1.0
   stress_weight: 0.05

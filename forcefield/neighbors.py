@@ -33,23 +33,39 @@ def find_neighbors(positions: np.ndarray, cell: np.ndarray, pbc: np.ndarray, cut
 
     Rows of `cell` [3, 3] along which `pbc` [3] is false are ignored.
     """
-    positions = np.asarray(positions, dtype=np.float64)
-    pbc = np.asarray(pbc, dtype=bool)
-    box = np.where(pbc[:, None], np.asarray(cell, dtype=np.float64), 0.0)
-    _check_positions(positions)
-    if pbc.any():
-        box = _searchable_cell(box.tobytes(), pbc.tobytes(), len(positions), cutoff)
-    if len(positions) > _FEW_ATOMS:
-        _check_crowding(positions, cutoff)
+    return Search(cutoff)(positions, cell, pbc)
 
-    search = vesin.NeighborList(cutoff=cutoff, full_list=True, sorted=True, n_threads=1)
-    receivers, senders, vectors, distances = search.compute(positions, box, pbc, "ijDd")
-    if len(distances) and distances.min() < MIN_DISTANCE:
-        edge = distances.argmin()
-        first, second = sorted((receivers[edge], senders[edge]))
-        images = " (periodic images count)" if pbc.any() else ""
-        raise InputError(f"atoms {first} and {second} are at the same point{images}; remove or move one")
-    return Neighbors(receivers.astype(np.int64, copy=False), senders.astype(np.int64, copy=False), vectors)
+
+class Search:
+    """`find_neighbors` for one structure after another.
+
+    With a `skin` (Å), it searches anew only when an atom has moved by half of that or the cell has changed.
+    """
+
+    def __init__(self, cutoff: float, skin: float = 0.0) -> None:
+        self._cutoff = cutoff
+        self._list = vesin.NeighborList(cutoff=cutoff, full_list=True, sorted=True, skin=skin, n_threads=1)
+
+    def __call__(self, positions: np.ndarray, cell: np.ndarray, pbc: np.ndarray) -> Neighbors:
+        cutoff = self._cutoff
+        positions = np.asarray(positions, dtype=np.float64)
+        pbc = np.asarray(pbc, dtype=bool)
+        box = np.where(pbc[:, None], np.asarray(cell, dtype=np.float64), 0.0)
+        _check_positions(positions)
+        if pbc.any():
+            box = _searchable_cell(box.tobytes(), pbc.tobytes(), len(positions), cutoff)
+        if len(positions) > _FEW_ATOMS:
+            _check_crowding(positions, cutoff)
+
+        receivers, senders, vectors, distances = self._list.compute(positions, box, pbc, "ijDd")
+        if len(distances) and distances.min() < MIN_DISTANCE:
+            edge = distances.argmin()
+            first, second = sorted((receivers[edge], senders[edge]))
+            images = " (periodic images count)" if pbc.any() else ""
+            raise InputError(f"atoms {first} and {second} are at the same point{images}; remove or move one")
+        return Neighbors(
+            receivers.astype(np.int64, copy=False), senders.astype(np.int64, copy=False), vectors
+        )
 
 
 def _check_positions(positions: np.ndarray) -> None:

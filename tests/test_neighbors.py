@@ -3,7 +3,7 @@ import pytest
 from ase.build import bulk
 from ase.neighborlist import neighbor_list
 
-from forcefield.neighbors import find_neighbors
+from forcefield.neighbors import Search, find_neighbors
 
 OPEN = np.zeros((3, 3)), np.zeros(3, dtype=bool)
 
@@ -29,3 +29,23 @@ def test_a_cluster_in_nanometres_is_refused_before_its_pairs_are_listed():
     assert len(find_neighbors(positions, *OPEN, 5.0).senders)
     with pytest.raises(ValueError, match="length unit"):
         find_neighbors(positions / 10, *OPEN, 5.0)
+
+
+def test_a_search_with_a_skin_always_finds_what_a_fresh_one_does():
+    rng, search, atoms = np.random.default_rng(0), Search(4.0, skin=0.5), bulk("Si", cubic=True) * (2, 1, 1)
+
+    def edges(found):
+        assert (np.diff(found.receivers) >= 0).all()
+        return sorted(np.column_stack([found.receivers, found.senders, found.vectors.round(9)]).tolist())
+
+    changes = [
+        lambda: atoms.rattle(0.06, rng=rng),
+        lambda: atoms.rattle(0.06, rng=rng),
+        lambda: atoms.set_cell(atoms.cell * rng.uniform(0.97, 1.03), scale_atoms=rng.random() < 0.5),
+        lambda: atoms.set_pbc(rng.random(3) < 0.7),
+        lambda: atoms.pop() if len(atoms) > 8 else atoms.wrap(),
+    ]
+    for choice in rng.integers(len(changes), size=150):
+        changes[choice]()
+        geometry = atoms.positions, atoms.cell.array, atoms.pbc
+        assert edges(search(*geometry)) == edges(find_neighbors(*geometry, 4.0))

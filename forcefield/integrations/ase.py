@@ -13,15 +13,17 @@ from ase.stress import full_3x3_to_voigt_6_stress
 
 from forcefield.data.frame import Frame
 from forcefield.data.structure import electronic_state
-from forcefield.errors import InputError, suggest
+from forcefield.errors import InputError, located, suggest
 from forcefield.graph import Graph
 from forcefield.model.settings import Device
 from forcefield.modelfile import load
+from forcefield.neighbors import Search
 from forcefield.potential import Evaluator
 from forcefield.schema import convert
 
 Precision = Literal["float32", "float64"]
 _ORIGIN = "atoms"
+_SKIN = 0.5  # Å
 
 
 def _state(atoms: Atoms) -> tuple[float, int | None]:
@@ -61,9 +63,13 @@ class Calculator(calculator.Calculator):
     def _evaluator(self) -> Evaluator:
         return Evaluator(self._potential, frozen=True)
 
+    @functools.cached_property
+    def _search(self) -> Search:
+        return Search(self._potential.cutoff, _SKIN)
+
     def __getstate__(self) -> dict[str, Any]:
-        """A copy makes its own evaluator, which holds machine code and addresses."""
-        return {name: value for name, value in vars(self).items() if name != "_evaluator"}
+        """A copy makes its own evaluator and search, which hold machine code and addresses."""
+        return {name: value for name, value in vars(self).items() if name not in ("_evaluator", "_search")}
 
     def _get_name(self) -> str:
         return "forcefield"
@@ -100,7 +106,9 @@ class Calculator(calculator.Calculator):
         frame = Frame(
             own.numbers, own.positions, own.cell.array, own.pbc, charge=charge, spin=spin, origin=_ORIGIN
         )
-        batch = [self._potential.prepare(frame)]
+        with located(_ORIGIN):
+            neighbors = self._search(frame.positions, frame.cell, frame.pbc)
+        batch = [self._potential.prepare(frame, neighbors)]
         ((_, result),) = self._evaluator(Graph.of(batch)).split(batch)
         self.results = {
             "energy": result.energy,

@@ -7,9 +7,9 @@ times a factor that is one among neighbours and falls smoothly to zero as the la
 
 import numpy as np
 
-from forcefield.model.blueprint import Blueprint, Symbols
+from forcefield.model.blueprint import Blueprint, Symbols, plain
 from forcefield.model.domain import Domain
-from forcefield.model.edges import Edges, plain
+from forcefield.model.edges import Edges
 from ops.forms import Buffer, Form, positive_part
 
 _REACH = 2.5  # a neighbour counts up to this multiple of its pair's shortest training distance

@@ -2,9 +2,19 @@
 
 from dataclasses import dataclass
 
-from ops.forms import Buffer, Expression, Index, block_linear
+from ops.forms import Buffer, Expression, Index, Operand, block_linear, inverse_root
 
 Symbols = list[Expression]
+
+
+def plain(width: int, index: int | None = None) -> Operand:
+    """An operand without channels."""
+    return Operand(width, index, channelled=False)
+
+
+def activation(x: Expression) -> Expression:
+    """Close to SiLU, scaled to keep about unit variance, and free of exponentials."""
+    return x * (1 + x * inverse_root(x * x + 1)) * 0.85
 
 
 @dataclass(frozen=True)
@@ -14,7 +24,10 @@ class Weight:
 
 
 class Blueprint:
-    """Weights start with about unit variance and are scaled where used, so one learning rate fits all."""
+    """Weights are scaled where they are used, so one learning rate fits all.
+
+    One that should learn at another `pace` is stored divided by it.
+    """
 
     def __init__(self, elements: int, groups: int, channels: int) -> None:
         self.elements, self.groups, self.channels = elements, groups, channels
@@ -27,8 +40,9 @@ class Blueprint:
         self.weights[name] = Weight(Buffer(rows, row_shape), spread)
         return self.weights[name].buffer
 
-    def linear(self, name: str, x: Buffer, outputs: int) -> Buffer:
+    def linear(self, name: str, x: Buffer, outputs: int, pace: float = 1.0) -> Buffer:
         """Mix the channels of `x` [rows, (degree + 1)², channels], with one matrix per degree."""
         segments, inputs = x.row_shape
         blocks = range(1, 2 * round(segments**0.5), 2)
-        return block_linear(x, self.weight(name, len(blocks), inputs, outputs), blocks, inputs**-0.5)
+        weight = self.weight(name, len(blocks), inputs, outputs, spread=1 / pace)
+        return block_linear(x, weight, blocks, pace * inputs**-0.5)

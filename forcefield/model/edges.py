@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from forcefield.model import spline
-from forcefield.model.blueprint import Blueprint, Symbols
+from forcefield.model.blueprint import Blueprint, Symbols, plain
 from forcefield.model.harmonics import component_count, spherical_harmonics
-from ops.forms import Buffer, Form, Operand, inverse_root, total
+from ops.forms import Buffer, Form, inverse_root, total
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,6 @@ class Edges:
     table_rows: Buffer  # the first control point of the edge's piece of its spline
     spline_weights: Buffer  # [spline.SPAN]
     harmonics: Buffer  # [components]
-
-
-def plain(width: int, index: int | None = None) -> Operand:
-    return Operand(width, index, channelled=False)
 
 
 def describe_edges(blueprint: Blueprint, rulers: Buffer, max_degree: int) -> Edges:

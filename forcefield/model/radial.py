@@ -6,19 +6,21 @@ A small network runs on the knots, not on the edges, so its cost does not grow w
 import numpy as np
 
 from forcefield.model import spline
-from forcefield.model.blueprint import Blueprint, Symbols
+from forcefield.model.blueprint import Blueprint, Symbols, activation, plain
 from forcefield.model.domain import Domain
-from ops.forms import Buffer, Expression, Form, Index, Operand, inverse_root, total
+from ops.forms import Buffer, Form, Index, Operand, total
 
-BASIS_FUNCTIONS = 8
+BASIS_FUNCTIONS = 6  # more fit the training frames better, and extrapolate worse
 _WIDTH = 32
+_PACE = 0.2  # every function of distance moves with these weights
+_OWN_SHARE = 0.6  # of a spline's own first weights, beside those that all share
 
 
 def knot_inputs(cutoff: float, domain: Domain) -> np.ndarray:
     """[splines, points, BASIS_FUNCTIONS + 1]: Bessel functions of about unit size, then an envelope."""
     distances = spline.knot_distances(cutoff, domain)[..., None].clip(min=0)
     bessel = np.sin(np.arange(1, BASIS_FUNCTIONS + 1) * np.pi * distances / cutoff) / (distances + 0.3)
-    envelope = (1 - (distances / cutoff) ** 3) ** 2
+    envelope = (1 - (distances / cutoff) ** 2) ** 2
     envelope[:, 1 - spline.SPAN :] = 0  # the value and two derivatives vanish at the cutoff
     return np.concatenate([bessel * 3 * BASIS_FUNCTIONS**-0.5, envelope], axis=2)
 
@@ -30,30 +32,26 @@ def hidden_features(blueprint: Blueprint, knots: Buffer, knot_pairs: Index, knot
     """
 
     def first(inputs: Symbols, shared: Symbols, own: Symbols) -> list[Symbols]:
-        return [[_activation(total(x * (a + b) for x, a, b in zip(inputs[:-1], shared, own, strict=True)))]]
+        terms = (x * (a + _OWN_SHARE * b) for x, a, b in zip(inputs[:-1], shared, own, strict=True))
+        return [[activation(_PACE * total(terms))]]
 
     def second(inputs: Symbols, hidden: Symbols) -> list[Symbols]:
-        return [[_activation(hidden[0]) * inputs[-1]]]
+        return [[activation(hidden[0]) * inputs[-1]]]
 
-    shared = blueprint.weight("radial_shared", 1, BASIS_FUNCTIONS, _WIDTH)
-    own = blueprint.weight("radial_pair", blueprint.groups**2, BASIS_FUNCTIONS, _WIDTH, spread=0.3)
-    inputs, single = Operand(BASIS_FUNCTIONS + 1, channelled=False), Operand(1)
+    shared = blueprint.weight("radial_shared", 1, BASIS_FUNCTIONS, _WIDTH, spread=1 / _PACE)
+    own = blueprint.weight("radial_pair", blueprint.groups**2, BASIS_FUNCTIONS, _WIDTH, spread=0.3 / _PACE)
+    inputs, single = plain(BASIS_FUNCTIONS + 1), Operand(1)
     weights = [Operand(BASIS_FUNCTIONS, index) for index in range(2)]
     (hidden,) = Form([inputs, *weights], [single], first, _WIDTH)(
         knots, shared, own, indices=(knot_zeros, knot_pairs)
     )
     return Form([inputs, single], [single], second, _WIDTH)(
-        knots, blueprint.linear("radial_hidden", hidden, _WIDTH)
+        knots, blueprint.linear("radial_hidden", hidden, _WIDTH, _PACE)
     )[0]
 
 
 def scaled(hidden: Buffer, gain: Buffer, knot_zeros: Index) -> Buffer:
     """`hidden` times the one number in `gain`."""
-    inputs = [Operand(1), Operand(1, index=0, channelled=False)]
+    inputs = [Operand(1), plain(1, index=0)]
     form = Form(inputs, [Operand(1)], lambda hidden, gain: [[hidden[0] * gain[0]]], _WIDTH)
     return form(hidden, gain, indices=[knot_zeros])[0]
-
-
-def _activation(x: Expression) -> Expression:
-    """Close to SiLU, scaled to keep about unit variance, and free of exponentials."""
-    return x * (1 + x * inverse_root(x * x + 1)) * 0.85

@@ -10,9 +10,9 @@ that distance. A second step mends this. It sets in just outside, and fades as a
 import numpy as np
 from ase import units
 
-from forcefield.model.blueprint import Blueprint, Symbols
+from forcefield.model.blueprint import Blueprint, Symbols, plain
 from forcefield.model.domain import Domain
-from forcefield.model.edges import Edges, plain
+from forcefield.model.edges import Edges
 from ops.forms import Buffer, Expression, Form, exponential, inverse_root, positive_part, total
 
 TABLE_WIDTH = 5

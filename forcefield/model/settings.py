@@ -23,12 +23,20 @@ class Architecture:
     message_degree: int = bounded(1, 0, 3)  # of the features passed between layers
 
 
-PRESETS: dict[Preset, dict[str, int]] = {
-    "fast": {"channels": 16, "layers": 1},
-    "default": {},
-    "accurate": {"channels": 48, "message_degree": 2},
+@dataclass(frozen=True)
+class Recipe:
+    """What a preset stands for."""
+
+    shape: dict[str, int]  # where it differs from the defaults of `Architecture`
+    neighbors: int  # per atom, up to which the cutoff grows to suit the data
+
+
+PRESETS: dict[Preset, Recipe] = {
+    "fast": Recipe({"channels": 16, "layers": 1}, neighbors=22),
+    "default": Recipe({}, neighbors=36),
+    "accurate": Recipe({"channels": 40, "layers": 3, "message_degree": 2}, neighbors=55),
 }
-PRESET_KEYS = tuple(dict.fromkeys(key for preset in PRESETS.values() for key in preset))
+PRESET_KEYS = (*dict.fromkeys(key for recipe in PRESETS.values() for key in recipe.shape), "cutoff")
 MODEL_KEYS = ("preset", *field_names(Architecture), "backend")
 
 
@@ -37,16 +45,31 @@ class ModelSettings:
     preset: Preset
     architecture: Architecture
     backend: Backend
+    cutoff_is_open: bool  # left to the data, which may raise the architecture's
+
+    def with_cutoff(self, cutoff: float) -> "ModelSettings":
+        return ModelSettings(
+            self.preset, dataclasses.replace(self.architecture, cutoff=cutoff), self.backend, False
+        )
 
     def as_mapping(self) -> dict[str, Any]:
-        return {"preset": self.preset, **dataclasses.asdict(self.architecture), "backend": self.backend}
+        cutoff = {"cutoff": None} if self.cutoff_is_open else {}
+        return {
+            "preset": self.preset,
+            **dataclasses.asdict(self.architecture),
+            **cutoff,
+            "backend": self.backend,
+        }
 
 
 def model_settings(value: Any) -> ModelSettings:
     given = section(value, "model", MODEL_KEYS)
     preset = convert(given.pop("preset", "default"), Preset, "model.preset")
     backend = convert(given.pop("backend", "auto"), Backend, "model.backend")
-    return ModelSettings(preset, checked_architecture(PRESETS[preset] | given), backend)
+    if given.get("cutoff") is None:
+        given.pop("cutoff", None)
+    architecture = checked_architecture(PRESETS[preset].shape | given)
+    return ModelSettings(preset, architecture, backend, cutoff_is_open="cutoff" not in given)
 
 
 def checked_architecture(value: Any) -> Architecture:

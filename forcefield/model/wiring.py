@@ -4,14 +4,13 @@ import functools
 from collections.abc import Iterator
 
 from forcefield.model import baseline, radial, repulsion, spline
-from forcefield.model.blueprint import Blueprint, Symbols
-from forcefield.model.edges import Edges, describe_edges, plain
-from forcefield.model.layer import Degrees, convolution, many_body_product
+from forcefield.model.blueprint import Blueprint, Symbols, activation, plain
+from forcefield.model.edges import Edges, describe_edges
+from forcefield.model.layer import Degrees, added, convolution, damped, many_body_product
 from forcefield.model.settings import Architecture
 from ops.forms import Buffer, Chain, Form, Index, Operand, gradient, total
 
-_READOUT_GAIN = 0.4  # sets how fast the readout, which starts at zero, learns
-_LATER_DEGREE = 2  # the highest that a convolution after the first puts out, unless messages go higher
+_READOUT_GAIN = 0.25  # sets how fast the readout, which starts at zero, learns
 
 
 class Wiring(Blueprint):
@@ -57,19 +56,23 @@ class Wiring(Blueprint):
                 sent, own = self.weight("embedding", self.elements, self.channels), None
             functions = radial.scaled(hidden, gain, self.knot_zeros)
             self.gathered.append(convolution(self, name, degrees, sent, edges, functions))
-            states.append(many_body_product(self, name, degrees, self.gathered[-1], own))
+            features = damped(self.gathered[-1], states[-1] if states else None)
+            state = many_body_product(self, name, degrees, features, own)
+            states.append(added(state, states[-1]) if states and degrees.outgoing else state)
         return states
 
     def _readout(self, states: list[Buffer]) -> Buffer:
-        """[atoms, 1]: a linear function, per element, of every layer's scalars."""
+        """[atoms, 1]: a sum, with weights per element, of every layer's scalars and of one hidden layer's."""
 
-        def rule(weights: Symbols, *layers: Symbols) -> list[Symbols]:
-            energy = total(weight * layer[0] for weight, layer in zip(weights, layers, strict=True))
+        def rule(weights: Symbols, hidden: Symbols, *layers: Symbols) -> list[Symbols]:
+            scalars = [activation(hidden[0]), *(layer[0] for layer in layers)]
+            energy = total(weight * each for weight, each in zip(weights, scalars, strict=True))
             return [[energy * (_READOUT_GAIN * self.channels**-0.5)]]
 
-        weights = self.weight("readout", self.elements, len(states) * self.channels, spread=0.0)
-        inputs = [Operand(len(states), index=0), *(Operand(state.row_shape[0]) for state in states)]
-        return Form(inputs, [plain(1)], rule, self.channels)(weights, *states, indices=[self.species])[0]
+        parts = [self.linear("readout_hidden", states[-1], self.channels), *states]
+        weights = self.weight("readout", self.elements, len(parts) * self.channels, spread=0.0)
+        inputs = [Operand(len(parts), index=0), *(Operand(part.row_shape[0]) for part in parts)]
+        return Form(inputs, [plain(1)], rule, self.channels)(weights, *parts, indices=[self.species])[0]
 
     def _with_virials(self, gradients: Buffer) -> list[Buffer]:
         def rule(gradient: Symbols, vector: Symbols) -> list[Symbols]:
@@ -89,6 +92,6 @@ def _layer_degrees(architecture: Architecture) -> Iterator[Degrees]:
         is_first, is_last = number == 0, number == architecture.layers - 1
         yield Degrees(
             incoming=0 if is_first else message,
-            gathered=edge if is_first else min(edge, max(_LATER_DEGREE, message)),
+            gathered=edge,
             outgoing=0 if is_last else message,
         )

@@ -15,6 +15,7 @@ from forcefield.analysis.metrics import measure_errors
 from forcefield.errors import RunError
 from forcefield.graph import Example, bounded_batches
 from forcefield.potential import Evaluator, Potential
+from forcefield.training.cores import Cores
 from forcefield.training.folder import RunFolder
 from forcefield.training.loss import Batch, Objective
 from forcefield.training.optimizer import Optimizer
@@ -41,12 +42,14 @@ class Trainer:
         potential: Potential,
         task: Task,
         settings: TrainingSettings,
+        cores: Cores,
         rng: np.random.Generator,
         started: float,
     ) -> None:
         self.steps = self.epochs = self.best_epoch = 0
         self.seconds = 0.0  # spent in epochs
         self._potential, self._task, self._rng, self._started = potential, task, rng, started
+        self._cores = cores
         self._parameters = [*potential.parameters()]
         self._weights = torch.nn.utils.parameters_to_vector(self._parameters).detach()
         torch.nn.utils.vector_to_parameters(self._weights, self._parameters)  # makes them views of it
@@ -67,12 +70,13 @@ class Trainer:
         `save` is called at the best weights so far: now and then, and if the run is cut short.
         """
         logger.info(
-            "Training on %d frames of %s, in batches of %d on %d core(s).",
+            "Training on %d frames of %s with a cutoff of %g Å, in batches of %d on %d core(s).",
             *(
                 len(self._targets),
                 ", ".join(self._potential.elements),
+                self._potential.cutoff,
                 self._batch_size,
-                torch.get_num_threads(),
+                self._cores.count,
             ),
         )
         try:
@@ -117,12 +121,15 @@ class Trainer:
             progress = self._schedule.progress(self.steps)
             if progress >= 1:
                 break
+            if self.steps == 1:  # the first step compiles, on one thread
+                self._cores.watch()
             targets = [train[number] for number in order[start : start + size]]
             totals = self._objective.totals(targets)
             loss, gradient = self._gradient(self._objective.batch(targets, totals, energy_emphasis(progress)))
             if self._optimizer.step(loss, gradient, self._schedule.rate(self.steps, progress)):
                 losses.append(loss)
             self.steps += 1
+            self._cores.adapt()
             bar.update(max(progress - bar.n, 0))
         self.epochs += 1
         return float(np.mean(losses)) if losses else None

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,15 +38,17 @@ class Optimizer:
     ) -> None:
         self._method: Soap | _AdamW
         if settings.optimizer == "soap":
-            self._method = Soap(weights, shapes, channels, settings.weight_decay)
+            self._method = Soap(weights, shapes, channels, settings.weight_decay or 0.0)
         else:
-            self._method = _AdamW(weights, settings.weight_decay)
+            self._method = _AdamW(weights, settings.weight_decay or 0.0)
         self._usual_norm = 0.0
         self._skips = 0
 
     def step(self, loss: float, gradient: Tensor, rate: float) -> bool:
         """Take a step and return True, or skip one whose numbers are not finite."""
-        norm = float(gradient.norm())
+        norm = math.sqrt(
+            np.einsum("i,i", values := gradient.numpy(), values)
+        )  # alike on any number of threads
         if not math.isfinite(loss + norm):
             self._skips += 1
             if self._skips == _SKIPS_BEFORE_STOPPING:

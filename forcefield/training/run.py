@@ -4,10 +4,8 @@ import dataclasses
 import datetime
 import logging
 import math
-import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +16,12 @@ from forcefield.analysis.metrics import Errors, measure_errors
 from forcefield.data.frame import Frame
 from forcefield.errors import located
 from forcefield.graph import Example, Graph, bounded_batches
+from forcefield.model.settings import PRESETS
 from forcefield.neighbors import find_neighbors
 from forcefield.potential import Potential
 from forcefield.training.config import Config
+from forcefield.training.cores import Cores, available_cores
+from forcefield.training.cutoff import suitable_cutoff
 from forcefield.training.datasets import Datasets, load_datasets
 from forcefield.training.folder import Outcome, RunFolder
 from forcefield.training.loop import Task, Trainer
@@ -32,7 +33,9 @@ from forcefield.version import __version__
 
 logger = logging.getLogger(__name__)
 
-_ATOMS_PER_BATCH = 90
+_ATOMS_PER_BATCH = 64
+_DECAY_PER_EPOCH = 0.004  # of the weights at the peak rate, so it acts only on runs long enough to overfit
+_SHORTEST_EPOCH = 50  # steps, for that rule
 _CLOSING_FRAMES = 1000  # of the training set, for the last fit of the offsets and the table's first row
 
 
@@ -41,11 +44,15 @@ def run(config: Config, folder: RunFolder, started: float) -> Outcome:
     rng = np.random.default_rng(config.training.seed)
     datasets = load_datasets(config.data, rng)
     config = dataclasses.replace(config, training=_resolved(config.training, datasets.train))
-    with _threads(config.training.threads), torch.enable_grad():
+    if config.model.cutoff_is_open:
+        shortest, neighbors = config.model.architecture.cutoff, PRESETS[config.model.preset].neighbors
+        model = config.model.with_cutoff(suitable_cutoff(datasets.train, shortest, neighbors))
+        config = dataclasses.replace(config, model=model)
+    with Cores(config.training.threads or 1) as cores, torch.enable_grad():
         potential, task = _prepare(config, datasets, rng)
         references = References(potential, datasets.isolated_atoms, config.data.reference_energies)
         references.start(task.train, config.data.on_error)
-        trainer = Trainer(potential, task, config.training, rng, started)
+        trainer = Trainer(potential, task, config.training, cores, rng, started)
         folder.start(config.as_mapping())
 
         def save(errors: dict[str, Errors]) -> None:
@@ -73,26 +80,15 @@ def run(config: Config, folder: RunFolder, started: float) -> Outcome:
 
 
 def _resolved(settings: TrainingSettings, frames: Sequence[Frame]) -> TrainingSettings:
-    """Fill in the batch size and the number of threads."""
+    """Fill in what the config leaves to a rule."""
     atoms = np.mean([len(frame.numbers) for frame in frames])
     batch_size = min(settings.batch_size or max(round(_ATOMS_PER_BATCH / atoms), 1), len(frames))
-    return dataclasses.replace(settings, batch_size=batch_size, threads=settings.threads or _cores())
-
-
-def _cores() -> int:
-    """torch's count obeys OMP_NUM_THREADS, and the affinity a scheduler's allotment."""
-    allotted = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
-    return int(min(torch.get_num_threads(), allotted))
-
-
-@contextmanager
-def _threads(count: int | None) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count or before)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+    decay = settings.weight_decay
+    if decay is None:
+        per_step = _DECAY_PER_EPOCH * batch_size / max(len(frames), _SHORTEST_EPOCH * batch_size)
+        decay = min(float(f"{per_step / settings.peak_rate:.2g}"), 1.0)
+    threads = settings.threads or available_cores()
+    return dataclasses.replace(settings, batch_size=batch_size, weight_decay=decay, threads=threads)
 
 
 def _prepare(config: Config, datasets: Datasets, rng: np.random.Generator) -> tuple[Potential, Task]:

@@ -8,7 +8,7 @@ from forcefield.errors import InputError
 from forcefield.schema import bounded, build
 
 DEFAULT_MINUTES = 10.0
-DEFAULT_LEARNING_RATES = {"soap": 0.17, "adamw": 0.02}
+DEFAULT_LEARNING_RATES = {"soap": 0.1, "adamw": 0.02}
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class TrainingSettings:
     seed: int = bounded(0, 0, 2**63 - 1)
     optimizer: Literal["soap", "adamw"] = "soap"
     learning_rate: float | None = bounded(None, 1e-12, 1e12)
-    weight_decay: float = bounded(0.0, 0, 1)
+    weight_decay: float | None = bounded(None, 0, 1)
     energy_weight: float = bounded(1.0, 0, 1e6)
     forces_weight: float = bounded(1.0, 0, 1e6)
     stress_weight: float = bounded(0.05, 0, 1e6)

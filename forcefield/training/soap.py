@@ -11,7 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-_MOMENTUM_DECAY = 0.99
+from forcefield.training.cores import one_thread
+
+_SHORTEST_MEMORY, _LONGEST_MEMORY = 100, 200  # steps of the momentum; the longer suits only long runs
+_STEPS_TO_LONGEST = 5000
 # The newest gradient's own share in a step, as in Nesterov's method. It damps the swings of a momentum this
 # long, which then speeds up the slow directions: the same error takes about a third of the steps.
 _LOOK_AHEAD = 0.012
@@ -34,10 +37,14 @@ class Soap:
         self, weights: Tensor, shapes: Sequence[torch.Size], block_width: int, weight_decay: float = 0.0
     ) -> None:
         self._weights, self._weight_decay, self._steps = weights, weight_decay, 0
+        self._filled = 0.0  # the share of the momentum that no longer stems from its start at zero
         stacks = _stacked_places(shapes, block_width)
         places = torch.cat([stack.flatten() for stack in stacks])
-        self._to_blocks, self._is_weight = places.clamp(min=0), (places >= 0).to(weights.dtype)
-        self._to_weights = places.argsort()[-len(weights) :]
+        # Weights move between the two orders in runs, which is many times as fast as singly.
+        self._run = math.gcd(*(stack.shape[2] for stack in stacks))
+        runs = places[:: self._run] // self._run
+        self._to_blocks, self._padding = runs.clamp(min=0), (runs < 0).nonzero().view(-1)
+        self._to_weights = runs.argsort()[len(self._padding) :]
         # In the order of the blocks. Both moments are kept in the eigenbases.
         self._gradient, self._momentum, self._variance = buffers = weights.new_zeros(3, len(places))
         parts = buffers.split([stack.numel() for stack in stacks], dim=1)
@@ -48,22 +55,26 @@ class Soap:
     def step(self, gradient: Tensor, rate: float) -> None:
         self._steps += 1
         steps, work = self._steps, self._gradient
-        torch.index_select(gradient, 0, self._to_blocks, out=work).mul_(self._is_weight)
+        runs = work.view(-1, self._run)
+        torch.index_select(gradient.view(-1, self._run), 0, self._to_blocks, out=runs)
+        runs.index_fill_(0, self._padding, 0)
         for stack in self._stacks:
             if steps < 10 or steps % 2 == 0:
                 stack.observe()
             if steps < 10 or steps % (_REFRESH_STEPS // 3 if steps < 500 else _REFRESH_STEPS) == 0:
                 stack.refresh_bases()
             stack.into_bases()
-        self._momentum.lerp_(work, 1 - _MOMENTUM_DECAY)
+        memory = _SHORTEST_MEMORY + (_LONGEST_MEMORY - _SHORTEST_MEMORY) * min(steps / _STEPS_TO_LONGEST, 1)
+        self._momentum.lerp_(work, 1 / memory)
+        self._filled += (1 - self._filled) / memory
         self._variance.mul_(_VARIANCE_DECAY).addcmul_(work, work, value=1 - _VARIANCE_DECAY)
         work.lerp_(self._momentum, 1 - _LOOK_AHEAD).div_(self._variance.sqrt().add_(_EPSILON))
         for stack in self._stacks:
             stack.out_of_bases()
         if self._weight_decay:
             self._weights.mul_(1 - rate * self._weight_decay)
-        unbiasing = math.sqrt(1 - _VARIANCE_DECAY**steps) / (1 - _MOMENTUM_DECAY**steps)
-        self._weights.add_(work.index_select(0, self._to_weights), alpha=-rate * unbiasing)
+        unbiasing = math.sqrt(1 - _VARIANCE_DECAY**steps) / self._filled
+        self._weights.add_(runs.index_select(0, self._to_weights).view(-1), alpha=-rate * unbiasing)
 
 
 def _stacked_places(shapes: Sequence[torch.Size], block_width: int) -> list[Tensor]:
@@ -120,7 +131,8 @@ class _Stack:
 def _eigenvectors(covariances: Tensor) -> Tensor:
     scaled = covariances / (covariances.amax(dim=(1, 2), keepdim=True) + 1e-30)
     scaled.diagonal(dim1=1, dim2=2).add_(1e-6)
-    try:
-        return torch.linalg.eigh(scaled).eigenvectors.contiguous()
-    except torch.linalg.LinAlgError:  # float32 now and then fails to converge on repeated eigenvalues
-        return torch.linalg.eigh(scaled.double()).eigenvectors.to(scaled.dtype).contiguous()
+    with one_thread():  # several gain nothing at this size, and would change the result
+        try:
+            return torch.linalg.eigh(scaled).eigenvectors.contiguous()
+        except torch.linalg.LinAlgError:  # float32 now and then fails to converge on repeated eigenvalues
+            return torch.linalg.eigh(scaled.double()).eigenvectors.to(scaled.dtype).contiguous()

@@ -40,7 +40,7 @@ class Chain:
         self._frozen: dict[Key, Tensor] = {}
         self._frozen_sample: dict[Key, Tensor] = {}  # stands for their dtype and device
         self._known: dict[Size, int] = {size: size for size in self._sizes if isinstance(size, int)}
-        self._workspace = Workspace()
+        self._workspace: Workspace | None = None
         self._splits: dict[frozenset[Key], tuple[Pass, Pass]] = {}
 
     def __call__(
@@ -61,7 +61,9 @@ class Chain:
         if reference or not like.is_cpu:
             return self._run_reference(inputs, resolved)
         tiling = self._tile(resolved, inputs, like.dtype)
-        return apply(self._pass, tiling, self._workspace, [inputs[key] for key in self._pass.inputs])
+        return apply(
+            self._pass, tiling, self._workspace or Workspace(), [inputs[key] for key in self._pass.inputs]
+        )
 
     def frozen(self, tensors: Mapping[Key, Tensor]) -> Chain:
         """A chain that holds copies of these inputs, and has done the steps that need no others."""

@@ -44,6 +44,11 @@ class Expression:
             return constant(self.data[0] * other.data[0])
         if ZERO in (self, other):
             return ZERO
+        for factor, product in ((self, other), (other, self)):
+            if factor.kind == Kind.CONSTANT and product.kind == Kind.MULTIPLY:
+                for inner, rest in (product.arguments, product.arguments[::-1]):
+                    if inner.kind == Kind.CONSTANT:
+                        return rest * (factor * inner)
         if ONE in (self, other):
             return other if self is ONE else self
         return _commutative(Kind.MULTIPLY, self, other)

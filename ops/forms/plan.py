@@ -5,7 +5,8 @@ computes a row of these for each tile, from which a native driver picks the argu
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -29,6 +30,8 @@ class Workspace:
     buffers: tuple[Buffer, ...] = ()
     addresses: tuple[int, ...] = ()
     memory: tuple[Tensor, ...] = ()
+    # Left by the last plan that built on these. Fresh pages would cost a large call a fifth of its time.
+    spare: list[Tensor] = field(default_factory=list)
 
 
 class Plan:
@@ -51,7 +54,7 @@ class Plan:
         written = [buffer for step in steps for buffer in step.outputs]
         schedule = Schedule(steps, written if keep else outputs, dtype)
         self._whole = [buffer for buffer in schedule.whole if buffer not in outputs]
-        self._buffers = (*earlier, *self._whole)
+        self._buffers, self._keep = (*earlier, *self._whole), keep
 
         def rows_and_bytes(keys: Sequence[Key]) -> tuple[np.ndarray, np.ndarray]:
             row_bytes = [_WORD if isinstance(key, Index) else key.width * dtype.itemsize for key in keys]
@@ -95,12 +98,12 @@ class Plan:
     def run(
         self, inputs: Sequence[Tensor], tiling: Tiling, earlier: Workspace
     ) -> tuple[list[Tensor], Workspace]:
-        """The outputs, and `earlier` joined by the buffers computed here. Shapes must have been checked."""
+        """The outputs, and `earlier` joined by the buffers kept here. Shapes must have been checked."""
         inputs = [_dense(tensor) for tensor in inputs]
         outputs = [
             allocate((tiling.sizes[each.rows], *each.row_shape), self._dtype) for each in self._outputs
         ]
-        memory, starts, strides = self._allocate(tiling)
+        memory, starts, strides = self._allocate(tiling, earlier.spare)
         starts += [tensor.data_ptr() for tensor in inputs + outputs]
         values = self._values(tiling, np.array([*starts, *earlier.addresses], np.int64), strides)
 
@@ -112,10 +115,13 @@ class Plan:
         for stage in self._stages:
             if not run_together(kernel, [stage + share for share in shares]):
                 self._explain_failure(dict(zip(self._inputs, inputs, strict=True)), tiling.sizes)
+        if not self._keep:
+            earlier.spare[:] = [memory]
+            return outputs, earlier
         addresses = (*earlier.addresses, *starts[: len(self._whole)])
         return outputs, Workspace(self._buffers, addresses, (*earlier.memory, memory))
 
-    def _allocate(self, tiling: Tiling) -> tuple[Tensor, list[int], np.ndarray]:
+    def _allocate(self, tiling: Tiling, spare: list[Tensor]) -> tuple[Tensor, list[int], np.ndarray]:
         """The memory, each stored buffer's address, and the bytes from one thread's part to the next's."""
         bounds, fleeting = tiling.bounds, slice(self._first_fleeting, None)
         rows = bounds[-1][self._stored_sizes]
@@ -125,7 +131,7 @@ class Plan:
         lengths[len(self._whole) :] *= tiling.threads
         # An odd number of cache lines keeps buffers of equal size from competing for the same cache sets.
         lengths = (lengths + driver.ALIGNMENT - 1) & -driver.ALIGNMENT | driver.ALIGNMENT
-        memory = allocate((int(lengths.sum()),), torch.uint8)
+        memory = _at_least(int(lengths.sum()), spare)
         return memory, (lengths.cumsum() - lengths + memory.data_ptr()).tolist(), strides
 
     def _values(self, tiling: Tiling, starts: np.ndarray, strides: np.ndarray) -> np.ndarray:
@@ -150,6 +156,15 @@ class Plan:
             if isinstance(key, Index) and key.sorted_into and (tensor.diff() < 0).any():
                 raise IndexError(f"{key} must be sorted")
         raise IndexError("a computed index is out of bounds")
+
+
+def _at_least(length: int, spare: list[Tensor]) -> Tensor:
+    """Bytes, from `spare` if it has about that many. New ones leave room for the next call to grow."""
+    with suppress(IndexError):  # popping is what keeps two threads from taking the same
+        if length <= len(memory := spare.pop()) <= 2 * length:
+            return memory
+        del memory
+    return allocate((length + length // 16,), torch.uint8)
 
 
 def _dense(tensor: Tensor) -> Tensor:

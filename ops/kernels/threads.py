@@ -6,7 +6,9 @@ A pool of ours would have to share the cores with those threads, which spin for 
 import array
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 
@@ -16,13 +18,26 @@ from ops.kernels.writer import Writer
 _HEADER = 5  # words: the next call to take, the number of calls, words per call, the kernel, any failure
 
 
+_shares: ContextVar[int | None] = ContextVar("shares", default=None)
+
+
 def available_threads() -> int:
-    """One where torch was built without a runtime that we can reach."""
-    return torch.get_num_threads() if _fork() else 1
+    """How many shares work is divided into. One where torch has no runtime that we can reach."""
+    return (_shares.get() or torch.get_num_threads()) if _fork() else 1
+
+
+@contextmanager
+def fixed_shares(count: int) -> Iterator[None]:
+    """Divide work as for `count` threads, so that results stay the same if torch is set to fewer."""
+    token = _shares.set(count)
+    try:
+        yield
+    finally:
+        _shares.reset(token)
 
 
 def run_together(kernel: Kernel, calls: Sequence[Sequence[int]]) -> bool:
-    """Call `kernel` with each list of arguments, one thread each. Returns whether all returned zero."""
+    """Call `kernel` with each list of arguments, side by side. Returns whether all returned zero."""
     if len(calls) == 1:
         return not kernel(*calls[0])
     fork = _fork()
@@ -30,7 +45,7 @@ def run_together(kernel: Kernel, calls: Sequence[Sequence[int]]) -> bool:
     words = array.array("q", (0, len(calls), len(calls[0]), kernel.address, 0))
     for call in calls:
         words.extend(call)
-    fork(_worker().address, words.buffer_info()[0], len(calls), 0)
+    fork(_worker().address, words.buffer_info()[0], min(len(calls), torch.get_num_threads()), 0)
     return not words[_HEADER - 1]
 
 

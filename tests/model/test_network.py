@@ -115,7 +115,7 @@ def test_every_sum_over_atoms_and_edges_goes_through_scatter_nd_add(frames, monk
 @pytest.mark.parametrize(
     "architecture",
     [
-        PRESETS["fast"],
+        PRESETS["fast"].shape,
         {"channels": 3, "layers": 3, "max_degree": 2, "message_degree": 2},
         {"channels": 1, "layers": 1, "max_degree": 4},
         {"channels": 4, "max_degree": 0, "message_degree": 0},
