@@ -104,9 +104,7 @@ class Chain:
         return sizes
 
     def _tile(self, sizes: Mapping[Size, int], inputs: Mapping[Key, Tensor], dtype: torch.dtype) -> Tiling:
-        return tile(
-            {size: sizes[size] for size in self._sizes}, dtype, self._pass.widths, inputs, self._sorted
-        )
+        return tile({size: sizes[size] for size in self._sizes}, dtype, self._pass.cost, inputs, self._sorted)
 
     def _run_reference(self, values: dict[Key, Tensor], sizes: Mapping[Size, int]) -> tuple[Tensor, ...]:
         keep_graph = torch.is_grad_enabled()

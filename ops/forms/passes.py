@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ops.forms.flow import Buffer, Key, Size, Step, gradients, is_input, read_by, steps_for
 from ops.forms.plan import Plan, Workspace
-from ops.forms.tiling import Tiling
+from ops.forms.tiling import Cost, Tiling
 
 
 class Pass:
@@ -25,9 +25,11 @@ class Pass:
         self.inputs = [key for key in read_by(needed) if is_input(key)]
         self._steps = [step for step in needed if step not in done]
         self._done = {*done, *needed}
-        self.widths: Counter[Size] = Counter()  # the numbers that it computes per row of each size
-        for buffer in dict.fromkeys(buffer for step in self._steps for buffer in step.outputs):
-            self.widths[buffer.rows] += buffer.width
+        computed = (buffer for step in self._steps for buffer in step.outputs)
+        shared = (
+            each for step in self._steps for at, each in enumerate(step.inputs) if not step.stays_in_tile(at)
+        )
+        self.cost = Cost(_widths(computed), _widths(shared))
         self._plans: dict[tuple, Plan] = {}
         self._backward: dict[tuple, tuple[Pass, list[Buffer], list[Buffer]]] = {}
 
@@ -52,6 +54,13 @@ class Pass:
             following = Pass([*results.values()], self._done)
             self._backward[given, wanted] = following, [*cotangents.values()], [*results]
         return self._backward[given, wanted]
+
+
+def _widths(buffers: Iterable[Buffer]) -> Counter[Size]:
+    widths: Counter[Size] = Counter()
+    for buffer in dict.fromkeys(buffers):
+        widths[buffer.rows] += buffer.width
+    return widths
 
 
 def apply(this: Pass, tiling: Tiling, earlier: Workspace, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:

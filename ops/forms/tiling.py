@@ -13,29 +13,45 @@ from ops.kernels.threads import available_threads
 # Of all that a chain computes for a tile. A stage touches about a third, which fits a second-level cache.
 TILE_BYTES = 1 << 20
 THREAD_BYTES = 3 << 17  # less work than this takes about as long as waking a thread
+_SHARES_PER_THREAD = 6  # with several, a thread on a faster core takes more
+_COPIED_BYTES = 1 << 26  # the most that those further shares may add
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Numbers per row of each size."""
+
+    computed: Mapping[Size, int]
+    shared: Mapping[Size, int]  # read across tiles, so each share needs a copy of their gradients
 
 
 @dataclass(frozen=True, eq=False)
 class Tiling:
-    """Each thread takes the same number of consecutive tiles."""
+    """Each share is the same number of consecutive tiles, which one thread takes."""
 
     sizes: Mapping[Size, int]
     dtype: torch.dtype
-    threads: int
+    shares: int
     bounds: np.ndarray  # [tiles + 1, sizes], rising from zero to each size
 
 
 def tile(
     sizes: Mapping[Size, int],
     dtype: torch.dtype,
-    widths: Mapping[Size, int],
+    cost: Cost,
     inputs: Mapping[Key, Tensor],
     index: Index | None,
 ) -> Tiling:
-    """Cut work that computes `widths` numbers per row, so that each tile of `index` points into itself."""
-    work = dtype.itemsize * sum(sizes[size] * width for size, width in widths.items())
-    threads = max(min(available_threads(), work // THREAD_BYTES), 1)
-    tiles = threads * max(round(work / (threads * TILE_BYTES)), 1)
+    """Cut the rows so that each tile of `index` points into the same tile."""
+    work, shared = (
+        dtype.itemsize * sum(sizes[size] * width for size, width in widths.items())
+        for widths in (cost.computed, cost.shared)
+    )
+    shares = max(min(available_threads(), work // THREAD_BYTES), 1)
+    if shares > 1:
+        affordable = min(2 * work // 3, _COPIED_BYTES) // (shares * max(shared, THREAD_BYTES))
+        shares *= min(max(affordable, 1), _SHARES_PER_THREAD)
+    tiles = shares * max(round(work / (shares * TILE_BYTES)), 1)
     bounds = np.arange(tiles + 1)[:, None] * np.array([*sizes.values()]) // tiles
     if index is not None and index.sorted_into and tiles > 1 and sizes[index.rows]:
         items, rows = (bounds[1:-1, [*sizes].index(size)] for size in (index.rows, index.sorted_into))
@@ -44,4 +60,4 @@ def tile(
         by_items = np.minimum(np.maximum(values[items], 0), sizes[index.sorted_into])
         rows[:] = np.sort((rows + by_items) // 2)
         items[:] = np.sort(values.searchsorted(rows))
-    return Tiling(sizes, dtype, threads, bounds)
+    return Tiling(sizes, dtype, shares, bounds)
