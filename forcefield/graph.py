@@ -14,6 +14,11 @@ from forcefield.neighbors import Neighbors
 _BATCH_COST = 25_000  # of frames evaluated together: enough to amortise a call
 
 
+def cost_of(atoms: int, edges: int) -> int:
+    """Roughly in proportion to the time and the memory that the model needs for them."""
+    return edges + 12 * atoms
+
+
 @dataclass(frozen=True, eq=False)
 class Structure:
     """One frame, ready to join a batch."""
@@ -24,8 +29,7 @@ class Structure:
 
     @property
     def cost(self) -> int:
-        """Roughly in proportion to the time and the memory that the model needs for it."""
-        return len(self.neighbors.senders) + 12 * len(self.species)
+        return cost_of(len(self.species), len(self.neighbors.senders))
 
 
 class Example(NamedTuple):

@@ -53,27 +53,20 @@ class Prediction:
 
 def derive(graph: Graph, atom_energies: Tensor, edge_gradients: Tensor, atom_virials: Tensor) -> Prediction:
     """Sum energies [atoms], their gradient along each edge [edges, 3] and virials [atoms, 9]."""
-    frames, receivers, senders = (
-        graph.frame_of_atom[:, None],
-        graph.receivers[:, None],
-        graph.senders[:, None],
-    )
-    zeros, count = atom_energies.new_zeros, len(graph.volumes)
+    frames, count, zeros = graph.frame_of_atom[:, None], len(graph.volumes), atom_energies.new_zeros
     energies = ops.scatter_nd_add(zeros(count), frames, atom_energies)
-    none = zeros((len(frames), 3))
-    forces = ops.scatter_nd_add(none, receivers, edge_gradients) - ops.scatter_nd_add(
-        none, senders, edge_gradients
-    )
+    received = ops.scatter_nd_add(zeros((len(frames), 3)), graph.receivers[:, None], edge_gradients)
+    sent = ops.scatter_nd_add(zeros((len(frames), 3)), graph.senders[:, None], edge_gradients)
     virials = None
     if graph.volumes.any():
         virials = ops.scatter_nd_add(zeros((count, 9)), frames, atom_virials).view(count, 3, 3)
-    return Prediction(energies, atom_energies, forces, virials)
+    return Prediction(energies, atom_energies, received - sent, virials)
 
 
 class Evaluator:
     """A potential made ready for many calls.
 
-    It follows changes to the weights' values, unless it is `frozen`. Then it has a copy of them, and has
+    It follows changes to the weights' values. A `frozen` one is for weights that no longer change, and has
     computed all that depends on nothing else.
     """
 
@@ -90,15 +83,16 @@ class Evaluator:
         self._inputs = potential.network.inputs()
         self._inputs |= {key: torch.from_numpy(table).to(self._dtype) for key, table in tables.items()}
         # With the binding energy as the chain sees it, a free atom gets exactly its reference energy.
-        self.offsets = (
-            torch.from_numpy(baseline.references) + self._inputs[wiring.scales][:, 1]
-        )  # [elements] eV
+        self._bindings = self._inputs[wiring.scales][:, 1].double()
+        self._references = torch.from_numpy(baseline.references)
+        self.offsets = self._references + self._bindings  # [elements] eV
         self._chain = wiring.chain.frozen(self._inputs) if frozen and not self._reference else wiring.chain
 
     def __call__(self, graph: Graph) -> Prediction:
         """In float64."""
         energies, gradients, virials = (each.double() for each in self._run(self._chain, graph))
-        return derive(graph, energies.view(-1) + self.offsets[graph.species], gradients, virials)
+        energies = energies.view(-1) + self._bindings[graph.species] + self._references[graph.species]
+        return derive(graph, energies, gradients, virials)
 
     def without_offsets(self, graph: Graph) -> Prediction:
         """In the network's precision, which suffices for energies that lack the atoms' `offsets`."""

@@ -121,6 +121,5 @@ def added(state: Buffer, previous: Buffer) -> Buffer:
 
 def _plus(features: Symbols, extra: Sequence[Expression], share: float) -> Symbols:
     """`extra` may end at a lower degree."""
-    return [each + share * other for each, other in zip(features, extra, strict=False)] + features[
-        len(extra) :
-    ]
+    sums = [each + share * other for each, other in zip(features, extra, strict=False)]
+    return sums + features[len(sums) :]

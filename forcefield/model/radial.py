@@ -25,10 +25,10 @@ def knot_inputs(cutoff: float, domain: Domain) -> np.ndarray:
     return np.concatenate([bessel * 3 * BASIS_FUNCTIONS**-0.5, envelope], axis=2)
 
 
-def hidden_features(blueprint: Blueprint, knots: Buffer, knot_pairs: Index, knot_zeros: Index) -> Buffer:
+def hidden_features(blueprint: Blueprint, knots: Buffer, knot_splines: Index, knot_zeros: Index) -> Buffer:
     """[knots, 1, width], from which each layer takes its own linear combinations.
 
-    `knots` holds rows of `knot_inputs`, and `knot_pairs` says which spline each belongs to.
+    `knots` holds rows of `knot_inputs`, and `knot_splines` says which spline each belongs to.
     """
 
     def first(inputs: Symbols, shared: Symbols, own: Symbols) -> list[Symbols]:
@@ -43,7 +43,7 @@ def hidden_features(blueprint: Blueprint, knots: Buffer, knot_pairs: Index, knot
     inputs, single = plain(BASIS_FUNCTIONS + 1), Operand(1)
     weights = [Operand(BASIS_FUNCTIONS, index) for index in range(2)]
     (hidden,) = Form([inputs, *weights], [single], first, _WIDTH)(
-        knots, shared, own, indices=(knot_zeros, knot_pairs)
+        knots, shared, own, indices=(knot_zeros, knot_splines)
     )
     return Form([inputs, single], [single], second, _WIDTH)(
         knots, blueprint.linear("radial_hidden", hidden, _WIDTH, _PACE)

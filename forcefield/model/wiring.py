@@ -1,6 +1,5 @@
 """The whole model as one chain of forms: from elements and edge vectors to energies and their gradient."""
 
-import functools
 from collections.abc import Iterator
 
 from forcefield.model import baseline, radial, repulsion, spline
@@ -58,7 +57,8 @@ class Wiring(Blueprint):
             self.gathered.append(convolution(self, name, degrees, sent, edges, functions))
             features = damped(self.gathered[-1], states[-1] if states else None)
             state = many_body_product(self, name, degrees, features, own)
-            states.append(added(state, states[-1]) if states and degrees.outgoing else state)
+            is_inner = 0 < number < architecture.layers - 1
+            states.append(added(state, states[-1]) if is_inner else state)
         return states
 
     def _readout(self, states: list[Buffer]) -> Buffer:
@@ -83,7 +83,13 @@ class Wiring(Blueprint):
         return form(gradients, self.vectors, indices=[self.receivers], rows="atoms")
 
 
-wiring_of = functools.cache(Wiring)
+_wirings: dict[tuple[Architecture, int, int], Wiring] = {}
+
+
+def wiring_of(architecture: Architecture, elements: int, groups: int) -> Wiring:
+    """Always the same object, also if two threads ask at once: buffers are known by identity."""
+    key = (architecture, elements, groups)
+    return _wirings.get(key) or _wirings.setdefault(key, Wiring(*key))
 
 
 def _layer_degrees(architecture: Architecture) -> Iterator[Degrees]:

@@ -25,9 +25,12 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0  # seconds before all threads are tried
 
 
 def available_cores() -> int:
-    """torch's count obeys OMP_NUM_THREADS, and the affinity a scheduler's allotment."""
-    allotted = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
-    return int(min(torch.get_num_threads(), allotted))
+    """torch's count obeys OMP_NUM_THREADS."""
+    return min(torch.get_num_threads(), _allotted_cores())
+
+
+def _allotted_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
@@ -41,50 +44,45 @@ def one_thread() -> Iterator[None]:
 
 
 class Cores:
-    """Within its block, work is divided as for `count` threads, however many of them are running.
-
-    One is, until `watch` is called.
-    """
+    """Within its block, work is divided as for `count` threads, however many of them are running."""
 
     def __init__(self, count: int) -> None:
-        self.count = count
+        self._count, self.most_running = count, min(count, _allotted_cores())
         self._pause, self._retry_at, self._has_warned = _FIRST_PAUSE, math.inf, False
-        self._use(None)
 
     def __enter__(self) -> Self:
         self._stack = ExitStack()
-        self._stack.enter_context(one_thread())
-        self._stack.enter_context(fixed_shares(self.count))
+        self._stack.callback(torch.set_num_threads, torch.get_num_threads())
+        self._stack.enter_context(fixed_shares(self._count))
+        self._begin_window(self.most_running)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
-
-    def watch(self) -> None:
-        self._use(self.count)
 
     def adapt(self) -> None:
         """Call this between steps. It uses fewer threads while other programs compete for the cores."""
         now, running = time.monotonic(), torch.get_num_threads()
         if now > self._retry_at:
             self._retry_at = math.inf
-            self._use(self.count)
+            self._begin_window(self.most_running)
         elif running > 1 and now > self._since + _WINDOW:
-            waited = (_waiting_seconds() - self._waited) / (now - self._since)
-            if waited < _MOST_WAITING:
-                self._pause = _FIRST_PAUSE if running == self.count else self._pause
-                self._use(None)
-                return
-            if self._pause > 4 * _FIRST_PAUSE and not self._has_warned:
-                self._has_warned = True
-                logger.warning("Other programs are using the cores, so training uses fewer while that lasts.")
-            self._retry_at, self._pause = now + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
-            self._use(max(running - math.ceil(waited), 1))
+            waiting = (_waiting_seconds() - self._waited) / (now - self._since)
+            if waiting >= _MOST_WAITING:
+                running = max(running - math.ceil(waiting), 1)
+                self._put_off_retry(now)
+            elif running == self.most_running:
+                self._pause = _FIRST_PAUSE
+            self._begin_window(running)
 
-    def _use(self, threads: int | None) -> None:
-        """Begin a new window, with that many threads if given."""
-        if threads:
-            torch.set_num_threads(threads)
+    def _put_off_retry(self, now: float) -> None:
+        if self._pause > 4 * _FIRST_PAUSE and not self._has_warned:
+            self._has_warned = True
+            logger.warning("Other programs are using the cores, so training uses fewer while that lasts.")
+        self._retry_at, self._pause = now + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+
+    def _begin_window(self, threads: int) -> None:
+        torch.set_num_threads(threads)
         self._since, self._waited = time.monotonic(), _waiting_seconds()
 
 

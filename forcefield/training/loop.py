@@ -76,7 +76,7 @@ class Trainer:
                 ", ".join(self._potential.elements),
                 self._potential.cutoff,
                 self._batch_size,
-                self._cores.count,
+                self._cores.most_running,
             ),
         )
         try:
@@ -121,8 +121,6 @@ class Trainer:
             progress = self._schedule.progress(self.steps)
             if progress >= 1:
                 break
-            if self.steps == 1:  # the first step compiles, on one thread
-                self._cores.watch()
             targets = [train[number] for number in order[start : start + size]]
             totals = self._objective.totals(targets)
             loss, gradient = self._gradient(self._objective.batch(targets, totals, energy_emphasis(progress)))

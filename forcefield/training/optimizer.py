@@ -46,9 +46,8 @@ class Optimizer:
 
     def step(self, loss: float, gradient: Tensor, rate: float) -> bool:
         """Take a step and return True, or skip one whose numbers are not finite."""
-        norm = math.sqrt(
-            np.einsum("i,i", values := gradient.numpy(), values)
-        )  # alike on any number of threads
+        values = gradient.numpy()
+        norm = math.sqrt(np.einsum("i,i", values, values))  # torch's sum would depend on its threads
         if not math.isfinite(loss + norm):
             self._skips += 1
             if self._skips == _SKIPS_BEFORE_STOPPING:

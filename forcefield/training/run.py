@@ -16,7 +16,7 @@ from forcefield.analysis.metrics import Errors, measure_errors
 from forcefield.data.frame import Frame
 from forcefield.errors import located
 from forcefield.graph import Example, Graph, bounded_batches
-from forcefield.model.settings import PRESETS
+from forcefield.model.settings import PRESETS, ModelSettings
 from forcefield.neighbors import find_neighbors
 from forcefield.potential import Potential
 from forcefield.training.config import Config
@@ -44,11 +44,9 @@ def run(config: Config, folder: RunFolder, started: float) -> Outcome:
     rng = np.random.default_rng(config.training.seed)
     datasets = load_datasets(config.data, rng)
     config = dataclasses.replace(config, training=_resolved(config.training, datasets.train))
-    if config.model.cutoff_is_open:
-        shortest, neighbors = config.model.architecture.cutoff, PRESETS[config.model.preset].neighbors
-        model = config.model.with_cutoff(suitable_cutoff(datasets.train, shortest, neighbors))
-        config = dataclasses.replace(config, model=model)
-    with Cores(config.training.threads or 1) as cores, torch.enable_grad():
+    config = dataclasses.replace(config, model=_fitted(config.model, datasets.train))
+    assert config.training.threads is not None
+    with Cores(config.training.threads) as cores, torch.enable_grad():
         potential, task = _prepare(config, datasets, rng)
         references = References(potential, datasets.isolated_atoms, config.data.reference_energies)
         references.start(task.train, config.data.on_error)
@@ -77,6 +75,14 @@ def run(config: Config, folder: RunFolder, started: float) -> Outcome:
             *(trainer.seconds, elapsed),
         )
     return folder.finish(errors)
+
+
+def _fitted(model: ModelSettings, frames: Sequence[Frame]) -> ModelSettings:
+    if not model.cutoff_is_open:
+        return model
+    return model.with_cutoff(
+        suitable_cutoff(frames, model.architecture.cutoff, PRESETS[model.preset].neighbors)
+    )
 
 
 def _resolved(settings: TrainingSettings, frames: Sequence[Frame]) -> TrainingSettings:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from forcefield.graph import Graph, Structure
+from forcefield.graph import Graph, Structure, cost_of
 from forcefield.model.repulsion import BARE_ONSET, CORE_ONSET, switching_slope
 from forcefield.neighbors import Neighbors
 from forcefield.potential import Evaluator, Potential
@@ -46,8 +46,7 @@ def calibrated_repulsion(potential: Potential) -> Iterator[None]:
 
 def calibration_cost(potential: Potential) -> int:
     """In the units of `Structure.cost`."""
-    dimer = Structure(np.zeros(2), Neighbors(np.zeros(2), np.zeros(2), np.zeros((2, 3))), volume=0.0)
-    return math.comb(len(potential.elements) + 1, 2) * len(_SHARES) * dimer.cost
+    return math.comb(len(potential.elements) + 1, 2) * len(_SHARES) * cost_of(atoms=2, edges=2)
 
 
 def _pushes(evaluator: Evaluator, pairs: np.ndarray, distances: np.ndarray) -> np.ndarray:

@@ -80,9 +80,8 @@ class Chain:
         if like.is_cpu:
             before, result._pass = self._split(frozenset(fixed), result._known)
             tiling = self._tile(dict.fromkeys(self._sizes, 0) | result._known, fixed, like.dtype)
-            result._workspace = before.run([fixed[key] for key in before.inputs], tiling, Workspace(), True)[
-                1
-            ]
+            arguments = [fixed[key] for key in before.inputs]
+            _, result._workspace = before.run(arguments, tiling, Workspace(), keep=True)
         return result
 
     def _split(self, fixed: frozenset[Key], known: Mapping[Size, int]) -> tuple[Pass, Pass]:
@@ -91,10 +90,19 @@ class Chain:
             constants = [
                 key
                 for key in read_by(self._steps)
-                if isinstance(key, Buffer) and key.writers and _needs_only(key, fixed, known)
+                if isinstance(key, Buffer) and key.writers and self._is_constant(key, fixed, known)
             ]
             self._splits[fixed] = Pass([], (), also=constants), Pass(self._outputs, steps_for(constants))
         return self._splits[fixed]
+
+    def _is_constant(self, buffer: Buffer, fixed: frozenset[Key], known: Mapping[Size, int]) -> bool:
+        """Whether the steps for `buffer` need only the `fixed` inputs, and can finish all that they write."""
+        steps = steps_for([buffer])
+        written = [each for step in steps for each in step.outputs]
+        return all(key in fixed for key in read_by(steps) if is_input(key)) and all(
+            each.rows in known and each not in self._outputs and set(each.writers) <= set(steps)
+            for each in written
+        )
 
     def _resolve_sizes(self, inputs: Mapping[Key, Tensor], given: Mapping[str, int]) -> dict[Size, int]:
         sizes: dict[Size, int] = {**given, **self._known}  # type: ignore[dict-item]
@@ -104,7 +112,13 @@ class Chain:
         return sizes
 
     def _tile(self, sizes: Mapping[Size, int], inputs: Mapping[Key, Tensor], dtype: torch.dtype) -> Tiling:
-        return tile({size: sizes[size] for size in self._sizes}, dtype, self._pass.cost, inputs, self._sorted)
+        return tile(
+            {size: sizes[size] for size in self._sizes},
+            dtype,
+            self._pass.cost,
+            inputs,
+            self._sorted if self._sorted in inputs else None,
+        )
 
     def _run_reference(self, values: dict[Key, Tensor], sizes: Mapping[Size, int]) -> tuple[Tensor, ...]:
         keep_graph = torch.is_grad_enabled()
@@ -127,15 +141,6 @@ class Chain:
             outputs = tuple(map(value, self._outputs))
         values.clear()  # `value` refers to itself, so it would hold them until the next garbage collection
         return outputs if keep_graph else tuple(output.detach() for output in outputs)
-
-
-def _needs_only(buffer: Buffer, fixed: frozenset[Key], known: Mapping[Size, int]) -> bool:
-    """Whether the steps for `buffer` need only the `fixed` inputs, and share no output with other steps."""
-    steps = steps_for([buffer])
-    written = [each for step in steps for each in step.outputs]
-    return all(key in fixed for key in read_by(steps) if is_input(key)) and all(
-        each.rows in known and set(each.writers) <= set(steps) for each in written
-    )
 
 
 def _checked(keys: Sequence[Key], tensors: Mapping[Key, Tensor]) -> dict[Key, Tensor]:

@@ -45,7 +45,8 @@ def run_together(kernel: Kernel, calls: Sequence[Sequence[int]]) -> bool:
     words = array.array("q", (0, len(calls), len(calls[0]), kernel.address, 0))
     for call in calls:
         words.extend(call)
-    fork(_worker().address, words.buffer_info()[0], min(len(calls), torch.get_num_threads()), 0)
+    worker = _worker()  # held, as another thread may replace it in the cache
+    fork(worker.address, words.buffer_info()[0], min(len(calls), torch.get_num_threads()), 0)
     return not words[_HEADER - 1]
 
 

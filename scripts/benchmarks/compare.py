@@ -67,9 +67,10 @@ def train_all(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
             "errors": json.loads((folder / "metrics.json").read_text()),
         }
     }
-    batch_size = yaml.safe_load((folder / "config.yaml").read_text())["training"]["batch_size"]
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    job = {"files": files, "seconds": 60 * arguments.minutes, "seed": 0}
+    job |= {"batch_size": config["training"]["batch_size"], "cutoff": config["model"]["cutoff"]}
     for peer in (each for each in arguments.peers if each != "nep"):
-        job = {"files": files, "seconds": 60 * arguments.minutes, "batch_size": batch_size, "seed": 0}
         with Contender(peer, arguments.environments, torch.get_num_threads(), _log(arguments)) as contender:
             results[peer] = contender.ask(job="train", settings=job)
     return results

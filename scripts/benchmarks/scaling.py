@@ -50,6 +50,7 @@ def clusters(elements: int) -> list[Atoms]:
 
 
 def call_seconds(calculator: forcefield.Calculator, atoms: Atoms, threads: int) -> float:
+    """Of a call that can keep its neighbour list, as most in dynamics do."""
     torch.set_num_threads(threads)
     durations: list[float] = []
     while sum(durations) < 0.4:
@@ -61,7 +62,7 @@ def call_seconds(calculator: forcefield.Calculator, atoms: Atoms, threads: int) 
 
 
 def step_seconds(frames: list[Atoms], folder: Path, settings: dict[str, object]) -> float:
-    """From the log of a run of about 700 steps, leaving out its first third."""
+    """From the log of a short run, leaving out its first third. It validates on one frame."""
     batch_size = settings["training.batch_size"]
     assert isinstance(batch_size, int)
     frames = frames[: 30 * batch_size]

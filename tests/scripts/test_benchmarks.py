@@ -1,6 +1,7 @@
 import json
 
 import ase.io
+import numpy as np
 
 from tests.support import ROOT, python, sample
 
@@ -24,6 +25,32 @@ def test_the_accuracy_benchmark_takes_its_data_from_the_given_folder(tmp_path):
     errors = json.loads((tmp_path / "acac-0" / "metrics.json").read_text())["600K"]["forces"]
     assert finished.stdout.splitlines()[-1].startswith("| acac 600K | 0 |")
     assert finished.stdout.endswith(f"{errors['mae']:.2f} / {errors['rmse']:.2f} |\n")
+
+
+def test_the_comparison_writes_its_tables_and_its_plot(tmp_path):
+    """Without the peers, whose environments take gigabytes."""
+    for name in ("acac", "rmd17"):
+        (tmp_path / name).mkdir()
+    frames = sample("ethanol_test", ":6")
+    for name in ("train_300K", "test_MD_300K", "test_MD_600K"):
+        ase.io.write(tmp_path / "acac" / f"{name}.xyz", frames)
+    np.savez(
+        tmp_path / "rmd17" / "rmd17_aspirin_train_01.npz",
+        nuclear_charges=frames[0].numbers,
+        coords=[frames[0].positions],
+        energies=[0.0],
+        forces=[frames[0].get_forces()],
+    )
+    options = ["--data", tmp_path, "--output", tmp_path, "--minutes", 0.01, "--rounds", 1]
+    finished = python(ROOT / "scripts/benchmarks/compare.py", *options, "--sets", "acac", "--peers")
+    assert finished.returncode == 0, finished.stderr
+    folder = tmp_path / "comparison"
+    results = json.loads((folder / "comparison.json").read_text())
+    errors = results["training"]["acac"]["forcefield"]["errors"]["600K"]["forces"]
+    assert finished.stdout == (folder / "comparison.md").read_text()
+    assert finished.stdout.endswith(f"{errors['mae']:.2f} / {errors['rmse']:.2f} |\n")
+    assert [*results["calls"]] == [f"forcefield, {preset}" for preset in ("accurate", "default", "fast")]
+    assert (folder / "error-against-time.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_scatter_benchmark_reports_every_case():

@@ -1,6 +1,8 @@
 import csv
 import json
 import logging
+import math
+import time
 
 import ase.io
 import numpy as np
@@ -15,6 +17,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 import forcefield
 from forcefield.errors import InputError, RunError
 from forcefield.modelfile import describe
+from forcefield.training import cores
 from forcefield.training.schedule import Schedule
 from tests.support import sample, tiny_config
 
@@ -55,7 +58,7 @@ def test_a_run_learns_and_leaves_its_files(molecule_model, crystal_model):
     }
     assert errors["test"]["forces"]["rmse"] < 80 and errors["test"]["energy"]["rmse"] < 30
     assert [row["epoch"] for row in log_of(folder)] == [str(epoch) for epoch in range(1, 9)]
-    assert yaml.safe_load((folder / "config.yaml").read_text())["training"]["batch_size"] == 10
+    assert yaml.safe_load((folder / "config.yaml").read_text())["training"]["batch_size"] == 7
     assert describe(molecule_model)["errors"] == errors
     labels = np.array([atoms.get_stress() for atoms in sample("crystal_test", ":")])
     assert describe(crystal_model)["errors"]["test"]["stress"]["rmse"] < 0.2 * 1000 * labels.std()
@@ -91,6 +94,33 @@ def test_both_optimisers_lower_the_loss(tmp_path, frames, optimizer):
     forcefield.train(tiny_config(tmp_path, frames, training={"optimizer": optimizer, "epochs": 40}))
     losses = [float(row["train_loss"]) for row in log_of(tmp_path / "run")]
     assert losses[-1] < 0.5 * losses[0]
+
+
+@pytest.mark.parametrize("threads", [2], indirect=True)
+def test_giving_way_to_other_programs_changes_no_bit(tmp_path, frames, threads, monkeypatch, caplog):
+    config = tiny_config(tmp_path, frames, training={"epochs": 8, "threads": 2})
+    monkeypatch.setattr(cores, "_MOST_WAITING", math.inf)
+    alone = forcefield.train(config)
+    for name, value in {"_WINDOW": 0, "_MOST_WAITING": 0, "_FIRST_PAUSE": 1e-4}.items():
+        monkeypatch.setattr(cores, name, value)
+    monkeypatch.setattr(cores, "_waiting_seconds", time.monotonic)
+    crowded = forcefield.train(config, {"output": tmp_path / "crowded"})
+    assert caplog.text.count("Other programs") == 1
+    assert torch.equal(weights_of(alone), weights_of(crowded)) and torch.get_num_threads() == 2
+
+
+def test_the_cutoff_follows_the_data_unless_it_is_given(tmp_path):
+    crystals = [bulk("Cs", cubic=True) * 2 for _ in range(3)]
+    frames = [relabelled(each, energy=-1.0, forces=np.zeros((16, 3))) for each in crystals]
+    config = tiny_config(tmp_path, frames, data={"on_error": "ignore"})
+    cutoff = forcefield.load(forcefield.train(config).model_path).cutoff
+    assert (
+        cutoff > 9
+        and yaml.safe_load((tmp_path / "run" / "config.yaml").read_text())["model"]["cutoff"] == cutoff
+    )
+    assert (
+        forcefield.load(forcefield.train(config, {"model.cutoff": 6}, overwrite=True).model_path).cutoff == 6
+    )
 
 
 def test_three_frames_make_one_batch_and_validate_on_themselves(tmp_path, frames, caplog):
@@ -136,7 +166,7 @@ def test_a_run_that_diverges_late_keeps_its_last_good_model_and_the_previous_run
 ):
     config = tiny_config(tmp_path, frames, training={"epochs": 20})
     previous = forcefield.train(config).model_path.read_bytes()
-    monkeypatch.setattr(Schedule, "rate", lambda self, steps, progress: 0.01 if steps < 9 else 1e30)
+    monkeypatch.setattr(Schedule, "rate", lambda self, steps, progress: 0.01 if steps < 12 else 1e30)
     with pytest.raises(RunError):
         forcefield.train(config, overwrite=True)
     assert describe(tmp_path / "run" / "model.safetensors")["provenance"]["best_epoch"] == 3

@@ -12,14 +12,15 @@ from mace import data, modules, tools
 from mace.calculators import MACECalculator
 from torch import Tensor
 
-from contenders.training import CUTOFF, Scales
+from contenders import TIMED_CUTOFF
+from contenders.training import Scales
 
 _TRAINED_CHANNELS = 32  # 128 would finish too few steps in minutes
 
 
 def _model(scales: Scales, channels: int) -> torch.nn.Module:
     return modules.ScaleShiftMACE(
-        r_max=CUTOFF,
+        r_max=scales.cutoff,
         num_bessel=8,
         num_polynomial_cutoff=5,
         max_ell=3,
@@ -41,16 +42,16 @@ def _model(scales: Scales, channels: int) -> torch.nn.Module:
 
 
 def build(frames: Sequence[Atoms], size: str) -> Any:
-    return MACECalculator(models=_model(Scales.of(frames), int(size)), default_dtype="float32")
+    return MACECalculator(models=_model(Scales.of(frames, TIMED_CUTOFF), int(size)), default_dtype="float32")
 
 
 class Learner:
     def __init__(self, scales: Scales) -> None:
         self.model = _model(scales, _TRAINED_CHANNELS)
-        self._elements = tools.AtomicNumberTable(scales.numbers)
+        self._elements, self._cutoff = tools.AtomicNumberTable(scales.numbers), scales.cutoff
 
     def prepare(self, atoms: Atoms) -> Any:
-        return data.AtomicData.from_config(data.config_from_atoms(atoms), self._elements, CUTOFF)
+        return data.AtomicData.from_config(data.config_from_atoms(atoms), self._elements, self._cutoff)
 
     def predict(self, batch: list[Any]) -> tuple[Tensor, Tensor]:
         inputs = tools.torch_geometric.Batch.from_data_list(batch).to_dict()

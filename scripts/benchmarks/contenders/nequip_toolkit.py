@@ -13,19 +13,20 @@ from nequip.model import NequIPGNNModel
 from nequip.utils.global_state import set_global_state
 from torch import Tensor
 
-from contenders.training import CUTOFF, Scales
+from contenders import TIMED_CUTOFF
+from contenders.training import Scales
 
 
 class Learner:
     def __init__(self, scales: Scales, features: int = 32) -> None:
         set_global_state()
         symbols = [chemical_symbols[number] for number in scales.numbers]
-        self.transforms = basic_transforms({}, CUTOFF, symbols, {symbol: symbol for symbol in symbols})
+        self.transforms = basic_transforms({}, scales.cutoff, symbols, {symbol: symbol for symbol in symbols})
         self.model: torch.nn.Module = NequIPGNNModel(
             seed=0,
             model_dtype="float32",
             type_names=symbols,
-            r_max=CUTOFF,
+            r_max=scales.cutoff,
             num_layers=3,
             l_max=2,
             parity=False,
@@ -49,5 +50,5 @@ class Learner:
 
 
 def build(frames: Sequence[Atoms], size: str) -> Any:
-    learner = Learner(Scales.of(frames), int(size))
+    learner = Learner(Scales.of(frames, TIMED_CUTOFF), int(size))
     return NequIPCalculator(learner.model.eval(), "cpu", transforms=learner.transforms)

@@ -1,4 +1,4 @@
-"""Training a peer for a fixed time, with our loss and our schedule.
+"""Training a peer for a fixed time, with our cutoff, batch size, schedule, and loss on energies and forces.
 
 Its clock runs during steps only: importing, neighbour lists and evaluation are free.
 """
@@ -15,7 +15,6 @@ from ase import Atoms
 from ase.neighborlist import neighbor_list
 from torch import Tensor
 
-CUTOFF = 5.0  # Å
 _RATE = 0.02
 _WARM_UP = 0.05  # of the budget
 _CHECKPOINTS = (0.04, 0.08, 0.15, 0.25, 0.4, 0.6, 0.8, 1.0)  # shares of the budget
@@ -23,16 +22,17 @@ _CHECKPOINTS = (0.04, 0.08, 0.15, 0.25, 0.4, 0.6, 0.8, 1.0)  # shares of the bud
 
 @dataclass(frozen=True)
 class Scales:
+    cutoff: float  # Å
     numbers: list[int]
     neighbors: float  # per atom
     force: float  # eV/Å, root mean square
 
     @classmethod
-    def of(cls, frames: Sequence[Atoms], force: float = 1.0) -> "Scales":
+    def of(cls, frames: Sequence[Atoms], cutoff: float, force: float = 1.0) -> "Scales":
         numbers = sorted({int(number) for atoms in frames for number in atoms.numbers})
         sample = frames[:: max(len(frames) // 30, 1)]
-        edges = sum(len(neighbor_list("i", atoms, CUTOFF)) for atoms in sample)
-        return cls(numbers, edges / sum(map(len, sample)), force)
+        edges = sum(len(neighbor_list("i", atoms, cutoff)) for atoms in sample)
+        return cls(cutoff, numbers, edges / sum(map(len, sample)), force)
 
 
 class Learner(Protocol):
@@ -49,28 +49,32 @@ def train(
     files: dict[str, str],
     seconds: float,
     batch_size: int,
+    cutoff: float,
     seed: int,
 ) -> dict[str, Any]:
     """The number of steps, the validation curve, and the errors on every set but `train`."""
     torch.manual_seed(seed)
     sets = {name: list(ase.io.iread(path)) for name, path in files.items()}
+    # Free atoms lie several eV off the fit of the reference energies, and would shift it.
+    sets["train"] = [atoms for atoms in sets["train"] if len(atoms) > 1 or atoms.pbc.any()]
     force = np.sqrt(np.mean(np.concatenate([atoms.get_forces() for atoms in sets["train"]]) ** 2))
-    scales = Scales.of(sets["train"], float(force))
+    scales = Scales.of(sets["train"], cutoff, float(force))
     learner = learner_for(scales)
     references = _fitted(sets["train"], [atoms.get_potential_energy() for atoms in sets["train"]])
     prepared = {name: [(atoms, learner.prepare(atoms)) for atoms in frames] for name, frames in sets.items()}
     optimizer = torch.optim.Adam(learner.model.parameters(), amsgrad=True)
 
-    def loss_of(batch: list[tuple[Atoms, Any]]) -> Tensor:
+    def loss_of(batch: list[tuple[Atoms, Any]], progress: float) -> Tensor:
         energies, forces = learner.predict([inputs for _, inputs in batch])
         wanted = torch.tensor([atoms.get_potential_energy() - references(atoms) for atoms, _ in batch])
         roots = torch.tensor([len(atoms) ** 0.5 for atoms, _ in batch])
         misfits = forces - torch.from_numpy(np.concatenate([atoms.get_forces() for atoms, _ in batch]))
-        return (misfits.norm(dim=1).mean() + ((energies - wanted).abs() / roots).mean()) / scales.force
+        energy_loss = (0.07 + 0.93 * progress**4) * ((energies - wanted).abs() / roots).mean()
+        return (misfits.norm(dim=1).mean() + energy_loss) / scales.force
 
     batches = _batches(prepared["train"], batch_size, np.random.default_rng(seed))
     for _ in range(4):  # TorchScript optimises during the first calls
-        loss_of(next(batches)).backward()
+        loss_of(next(batches), 0).backward()
     spent, steps, curve = 0.0, 0, []
     for share in _CHECKPOINTS:
         learner.model.train()
@@ -78,7 +82,7 @@ def train(
             began = time.perf_counter()
             optimizer.param_groups[0]["lr"] = _RATE * min(0.1 + progress / _WARM_UP, 1) * (1 - progress)
             optimizer.zero_grad()
-            loss_of(next(batches)).backward()
+            loss_of(next(batches), progress).backward()
             torch.nn.utils.clip_grad_norm_(learner.model.parameters(), 10.0)
             optimizer.step()
             spent, steps = spent + time.perf_counter() - began, steps + 1

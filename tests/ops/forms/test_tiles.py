@@ -146,6 +146,21 @@ def test_a_frozen_chain_keeps_its_own_copy_and_stays_differentiable(example, thr
         frozen({key: each.float() if each.is_floating_point() else each for key, each in tensors.items()})
 
 
+@pytest.mark.parametrize("threads", [2], indirect=True)
+def test_any_input_may_be_the_frozen_one(example, threads):
+    tensors = {key: each.detach() for key, each in example.tensors(20, 90).items()}
+    for key in tensors:
+        torch.testing.assert_close(example.chain.frozen({key: tensors[key]})(tensors), example.chain(tensors))
+
+
+def test_a_frozen_chain_gives_an_output_that_is_constant():
+    x, y, values = Buffer("rows", (1, 1)), Buffer("rows", (1, 1)), torch.arange(3.0).view(3, 1, 1)
+    double, triple = Form([Operand(1)], [Operand(1)] * 2, lambda x: [[2 * x[0]], [3 * x[0]]])(x)
+    (product,) = Form([Operand(1)] * 2, [Operand(1)], lambda a, b: [[a[0] * b[0]]])(triple, y)
+    found = Chain([double, product]).frozen({x: values})({y: values})
+    torch.testing.assert_close(found, (2 * values, 3 * values**2))
+
+
 def test_descriptions_that_cannot_work_are_refused(example):
     with pytest.raises(ValueError, match="guard"):
         Form([Operand(1)], [Operand(1)], lambda x: [x], 4, guard=lambda x: x[0])
