@@ -7,14 +7,15 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from forcefield.training.cores import one_thread
 
-_SHORTEST_MEMORY, _LONGEST_MEMORY = 100, 200  # steps of the momentum; the longer suits only long runs
-_STEPS_TO_LONGEST = 5000
+# By step, the momentum's memory in steps. The longer one does harm in short runs.
+_MEMORY = {1000: 100, 5000: 200}
 # The newest gradient's own share in a step, as in Nesterov's method. It damps the swings of a momentum this
 # long, which then speeds up the slow directions: the same error takes about a third of the steps.
 _LOOK_AHEAD = 0.012
@@ -64,7 +65,7 @@ class Soap:
             if steps < 10 or steps % (_REFRESH_STEPS // 3 if steps < 500 else _REFRESH_STEPS) == 0:
                 stack.refresh_bases()
             stack.into_bases()
-        memory = _SHORTEST_MEMORY + (_LONGEST_MEMORY - _SHORTEST_MEMORY) * min(steps / _STEPS_TO_LONGEST, 1)
+        memory = float(np.interp(steps, [*_MEMORY], [*_MEMORY.values()]))
         self._momentum.lerp_(work, 1 / memory)
         self._filled += (1 - self._filled) / memory
         self._variance.mul_(_VARIANCE_DECAY).addcmul_(work, work, value=1 - _VARIANCE_DECAY)

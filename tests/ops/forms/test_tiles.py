@@ -147,10 +147,13 @@ def test_a_frozen_chain_keeps_its_own_copy_and_stays_differentiable(example, thr
 
 
 @pytest.mark.parametrize("threads", [2], indirect=True)
-def test_any_input_may_be_the_frozen_one(example, threads):
+def test_any_input_may_be_frozen(example, threads):
     tensors = {key: each.detach() for key, each in example.tensors(20, 90).items()}
     for key in tensors:
-        torch.testing.assert_close(example.chain.frozen({key: tensors[key]})(tensors), example.chain(tensors))
+        torch.testing.assert_close(
+            example.chain.frozen({each: tensors[each] for each in (key, example.mixing)})(tensors),
+            example.chain(tensors),
+        )
 
 
 def test_a_frozen_chain_gives_an_output_that_is_constant():
