@@ -41,7 +41,7 @@ training:
   energy_weight: 1.0      # of the three terms of the loss; see docs/training.md
   forces_weight: 1.0
   stress_weight: 0.05
-  threads: null           # null: one per core
+  threads: null           # null: one per core, up to 8
 
 device: auto              # auto | cpu; both mean the CPU
 output: ../runs/all_keys  # the run's folder

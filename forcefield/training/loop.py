@@ -69,15 +69,10 @@ class Trainer:
 
         `save` is called at the best weights so far: now and then, and if the run is cut short.
         """
+        elements, cutoff = ", ".join(self._potential.elements), self._potential.cutoff
         logger.info(
             "Training on %d frames of %s with a cutoff of %g Å, in batches of %d on %d core(s).",
-            *(
-                len(self._targets),
-                ", ".join(self._potential.elements),
-                self._potential.cutoff,
-                self._batch_size,
-                self._cores.most_running,
-            ),
+            *(len(self._targets), elements, cutoff, self._batch_size, self._cores.most_running),
         )
         try:
             self._run_epochs(folder, save)
@@ -166,7 +161,6 @@ class Trainer:
         seconds_per_cost = min(durations) / sum(each.structure.cost for each in sample)
         reported = self._task.reported
         passes = [reported["validation"], reported["train"], *reported.values()]
-        cost = sum(each.structure.cost for examples in passes for each in examples) + calibration_cost(
-            self._potential
-        )
+        cost = sum(each.structure.cost for examples in passes for each in examples)
+        cost += calibration_cost(self._potential)
         self._schedule.closing_seconds = 1.0 + seconds_per_cost * cost

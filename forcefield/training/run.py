@@ -36,6 +36,7 @@ logger = logging.getLogger(__name__)
 _ATOMS_PER_BATCH = 64
 _DECAY_PER_EPOCH = 0.004  # of the weights at the peak rate, so it acts only on runs long enough to overfit
 _SHORTEST_EPOCH = 50  # steps, for that rule
+_MOST_THREADS = 8  # a batch of the usual size has no work for more
 _CLOSING_FRAMES = 1000  # of the training set, for the last fit of the offsets and the table's first row
 
 
@@ -93,7 +94,7 @@ def _resolved(settings: TrainingSettings, frames: Sequence[Frame]) -> TrainingSe
     if decay is None:
         per_step = _DECAY_PER_EPOCH * batch_size / max(len(frames), _SHORTEST_EPOCH * batch_size)
         decay = min(float(f"{per_step / settings.peak_rate:.2g}"), 1.0)
-    threads = settings.threads or available_cores()
+    threads = settings.threads or min(available_cores(), _MOST_THREADS)
     return dataclasses.replace(settings, batch_size=batch_size, weight_decay=decay, threads=threads)
 
 

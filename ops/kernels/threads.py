@@ -46,7 +46,8 @@ def run_together(kernel: Kernel, calls: Sequence[Sequence[int]]) -> bool:
     for call in calls:
         words.extend(call)
     worker = _worker()  # held, as another thread may replace it in the cache
-    fork(worker.address, words.buffer_info()[0], min(len(calls), torch.get_num_threads()), 0)
+    # Always the whole team: GNU's runtime ends the threads that a smaller one leaves out.
+    fork(worker.address, words.buffer_info()[0], torch.get_num_threads(), 0)
     return not words[_HEADER - 1]
 
 
