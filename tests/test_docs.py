@@ -23,6 +23,6 @@ def test_the_examples_run(page, molecule_model, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / (name or page.name)).read_text()
+        text = (page.parent / (name or page.name)).read_text(errors="replace")  # it may be an image
         headings = [each.lower().replace(" ", "-") for each in re.findall(r"^#+ (.*)", text, re.MULTILINE)]
         assert not anchor or anchor in headings
