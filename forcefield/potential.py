@@ -1,7 +1,7 @@
 """A whole force field, and the one place that derives forces and stress."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,33 +86,37 @@ class Evaluator:
         self._bindings = self._inputs[wiring.scales][:, 1].double()
         self._references = torch.from_numpy(baseline.references)
         self.offsets = self._references + self._bindings  # [elements] eV
-        self._chain = wiring.chain.frozen(self._inputs) if frozen and not self._reference else wiring.chain
+        can_freeze = frozen and not self._reference
+        self._chain = wiring.chain.frozen(self._inputs) if can_freeze else self._bound(wiring.chain)
 
     def __call__(self, graph: Graph) -> Prediction:
         """In float64."""
-        energies, gradients, virials = (each.double() for each in self._run(self._chain, graph))
+        energies, gradients, virials = (each.double() for each in self._chain(self._structure(graph)))
         energies = energies.view(-1) + self._bindings[graph.species] + self._references[graph.species]
         return derive(graph, energies, gradients, virials)
 
     def without_offsets(self, graph: Graph) -> Prediction:
         """In the network's precision, which suffices for energies that lack the atoms' `offsets`."""
-        energies, gradients, virials = self._run(self._chain, graph)
+        energies, gradients, virials = self._chain(self._structure(graph))
         return derive(graph, energies.view(-1), gradients, virials)
 
     def inspect(self, buffer: Buffer, graph: Graph) -> Tensor:
         """The value of one of the wiring's buffers."""
         with torch.no_grad():
-            return self._run(_chain_to(buffer), graph)[0]
+            return self._bound(_chain_to(buffer))(self._structure(graph))[0]
 
-    def _run(self, chain: Chain, graph: Graph) -> tuple[Tensor, ...]:
+    def _bound(self, chain: Chain) -> Callable[[Mapping[Key, Tensor]], tuple[Tensor, ...]]:
+        inputs, reference = self._inputs, self._reference
+        return lambda structure: chain({**inputs, **structure}, reference=reference)
+
+    def _structure(self, graph: Graph) -> dict[Key, Tensor]:
         wiring = self._wiring
-        structure: dict[Key, Tensor] = {
+        return {
             wiring.species: graph.species[:, None].to(self._dtype),
             wiring.receivers: graph.receivers,
             wiring.senders: graph.senders,
             wiring.vectors: graph.vectors.to(self._dtype),
         }
-        return chain(self._inputs | structure, reference=self._reference)
 
 
 @functools.cache

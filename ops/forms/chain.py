@@ -4,10 +4,7 @@ Small batches spend most of their time between kernels if each form is a node. A
 another chain, built once, which reuses what its parent computed.
 """
 
-from __future__ import annotations
-
-import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -37,10 +34,7 @@ class Chain:
             raise ValueError("a chain can have only one sorted index")
         self._sorted = tiled[0] if tiled else None
         self._pass = Pass(outputs, done=())
-        self._frozen: dict[Key, Tensor] = {}
-        self._frozen_sample: dict[Key, Tensor] = {}  # stands for their dtype and device
         self._known: dict[Size, int] = {size: size for size in self._sizes if isinstance(size, int)}
-        self._workspace: Workspace | None = None
         self._splits: dict[frozenset[Key], tuple[Pass, Pass]] = {}
 
     def __call__(
@@ -52,37 +46,42 @@ class Chain:
         Generated kernels run on the CPU; elsewhere, or if `reference` is set, torch operations do.
         """
         inputs = _checked(self._inputs, tensors)
-        like = _common_type(inputs | self._frozen_sample)
-        resolved = self._resolve_sizes(inputs, sizes or {})
-        for size in self._sizes:
-            if not 0 <= resolved.get(size, -1) < 2**40:
-                raise ValueError(f"the size '{size}' must be given as a count, not {resolved.get(size)}")
-        inputs |= self._frozen
+        like = _common_type(inputs)
+        resolved = self._all_sizes(inputs, {**(sizes or {}), **self._known})  # type: ignore[dict-item]
         if reference or not like.is_cpu:
             return self._run_reference(inputs, resolved)
-        tiling = self._tile(resolved, inputs, like.dtype)
-        return apply(
-            self._pass, tiling, self._workspace or Workspace(), [inputs[key] for key in self._pass.inputs]
-        )
+        return self._run(self._pass, Workspace(), inputs, resolved, like.dtype)
 
-    def frozen(self, tensors: Mapping[Key, Tensor]) -> Chain:
-        """A chain that holds copies of these inputs, and has done the steps that need no others."""
-        if self._frozen:
-            raise ValueError("the chain is frozen already")
-        fixed = _checked([key for key in self._inputs if key in tensors], tensors)
-        like = _common_type(fixed)
-        result = copy.copy(self)
-        result._inputs = [key for key in self._inputs if key not in fixed]
+    def frozen(self, tensors: Mapping[Key, Tensor]) -> Callable[[Mapping[Key, Tensor]], tuple[Tensor, ...]]:
+        """A function of the other inputs. It holds copies of these, and has done what they suffice for."""
         with torch.inference_mode(False):
-            result._frozen = {key: tensor.detach().clone() for key, tensor in fixed.items()}
-        result._frozen_sample = {Buffer(0, ()): like.new_empty(0)}
-        result._known = self._resolve_sizes(fixed, {})
-        if like.is_cpu:
-            before, result._pass = self._split(frozenset(fixed), result._known)
-            tiling = self._tile(dict.fromkeys(self._sizes, 0) | result._known, fixed, like.dtype)
-            arguments = [fixed[key] for key in before.inputs]
-            _, result._workspace = before.run(arguments, tiling, Workspace(), keep=True)
-        return result
+            given = _checked([key for key in self._inputs if key in tensors], tensors)
+            fixed = {key: tensor.detach().clone() for key, tensor in given.items()}
+        like, known = _common_type(fixed), _with_rows(fixed, self._known)
+        if not like.is_cpu:
+            return lambda others: self({**others, **fixed})
+        before, rest = self._split(frozenset(fixed), known)
+        tiling = self._tile(before, dict.fromkeys(self._sizes, 0) | known, fixed, like.dtype)
+        _, workspace = before.run([fixed[key] for key in before.inputs], tiling, Workspace(), keep=True)
+        free, sample = [key for key in self._inputs if key not in fixed], {Buffer(0, ()): like}
+
+        def run(others: Mapping[Key, Tensor]) -> tuple[Tensor, ...]:
+            inputs = _checked(free, others)
+            _common_type({**inputs, **sample})  # type: ignore[dict-item]
+            return self._run(rest, workspace, inputs | fixed, self._all_sizes(inputs, known), like.dtype)
+
+        return run
+
+    def _run(
+        self,
+        part: Pass,
+        earlier: Workspace,
+        inputs: Mapping[Key, Tensor],
+        sizes: Mapping[Size, int],
+        dtype: torch.dtype,
+    ) -> tuple[Tensor, ...]:
+        tiling = self._tile(part, sizes, inputs, dtype)
+        return apply(part, tiling, earlier, [inputs[key] for key in part.inputs])
 
     def _split(self, fixed: frozenset[Key], known: Mapping[Size, int]) -> tuple[Pass, Pass]:
         """The pass that needs only the `fixed` inputs, and the rest."""
@@ -104,18 +103,20 @@ class Chain:
             for each in written
         )
 
-    def _resolve_sizes(self, inputs: Mapping[Key, Tensor], given: Mapping[str, int]) -> dict[Size, int]:
-        sizes: dict[Size, int] = {**given, **self._known}  # type: ignore[dict-item]
-        for key, tensor in inputs.items():
-            if sizes.setdefault(key.rows, tensor.shape[0]) != tensor.shape[0]:
-                raise ValueError(f"{key} needs {sizes[key.rows]} rows, not {tensor.shape[0]}")
+    def _all_sizes(self, inputs: Mapping[Key, Tensor], known: Mapping[Size, int]) -> dict[Size, int]:
+        sizes = _with_rows(inputs, known)
+        for size in self._sizes:
+            if not 0 <= sizes.get(size, -1) < 2**40:
+                raise ValueError(f"the size '{size}' must be given as a count, not {sizes.get(size)}")
         return sizes
 
-    def _tile(self, sizes: Mapping[Size, int], inputs: Mapping[Key, Tensor], dtype: torch.dtype) -> Tiling:
+    def _tile(
+        self, part: Pass, sizes: Mapping[Size, int], inputs: Mapping[Key, Tensor], dtype: torch.dtype
+    ) -> Tiling:
         return tile(
             {size: sizes[size] for size in self._sizes},
             dtype,
-            self._pass.cost,
+            part.cost,
             inputs,
             self._sorted if self._sorted in inputs else None,
         )
@@ -141,6 +142,15 @@ class Chain:
             outputs = tuple(map(value, self._outputs))
         values.clear()  # `value` refers to itself, so it would hold them until the next garbage collection
         return outputs if keep_graph else tuple(output.detach() for output in outputs)
+
+
+def _with_rows(inputs: Mapping[Key, Tensor], known: Mapping[Size, int]) -> dict[Size, int]:
+    """The `known` sizes, and those that `inputs` show."""
+    sizes = dict(known)
+    for key, tensor in inputs.items():
+        if sizes.setdefault(key.rows, tensor.shape[0]) != tensor.shape[0]:
+            raise ValueError(f"{key} needs {sizes[key.rows]} rows, not {tensor.shape[0]}")
+    return sizes
 
 
 def _checked(keys: Sequence[Key], tensors: Mapping[Key, Tensor]) -> dict[Key, Tensor]:
