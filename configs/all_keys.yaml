@@ -24,7 +24,7 @@ data:
 model:
   preset: default         # fast | default | accurate; the five settings below override it
   cutoff: null            # Å, of one layer; null: 5, or more for crystals of large atoms
-  channels: 32
+  channels: 24
   layers: 2
   max_degree: 3           # of the spherical harmonics on the edges
   message_degree: 1       # of the features passed between layers

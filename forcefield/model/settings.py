@@ -17,7 +17,7 @@ class Architecture:
     """All that fixes the network's shape, apart from the number of elements."""
 
     cutoff: float = bounded(5.0, 1, 20)  # Å
-    channels: int = bounded(32, 1, 512)
+    channels: int = bounded(24, 1, 512)
     layers: int = bounded(2, 1, 6)
     max_degree: int = bounded(3, 0, 4)  # of the spherical harmonics on the edges
     message_degree: int = bounded(1, 0, 3)  # of the features passed between layers
