@@ -7,7 +7,7 @@ data:
   validation: 0.05        # a share of train, or sources as above
   test: {}                # sources, or named sets such as {hot: test_600K.xyz}; only for the closing table
   reference_energies: {}  # of free atoms in eV, such as {H: -13.6}; else from isolated atoms, else fitted
-  on_error: stop          # what an error in the checks before training does: stop | ignore
+  on_error: stop          # what an error in the checks before training does: stop | drop | ignore
 
   # Reader options for all sources. See docs/data.md.
   energy_key: null        # null: the one key that can be the label
@@ -16,8 +16,10 @@ data:
   virial_key: null
   energy_unit: null       # eV | meV | kcal/mol | kJ/mol | Hartree | Ry; null: the file's or its format's
   length_unit: null       # Angstrom | Bohr | nm
+  forces_unit: null       # such as Hartree/Bohr; null: energy over length
   stress_unit: null       # GPa | kbar | bar, among others
   pressure: false         # the stress has a pressure's sign
+  flip_virial: false      # the virial is plus volume times stress
   gradients: false        # the stored forces are gradients
   species: null           # such as [O, H], for files with type numbers only
 

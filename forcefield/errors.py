@@ -9,6 +9,15 @@ class InputError(ValueError):
     """A file, structure or setting is wrong. The message names the place and the remedy."""
 
 
+class FrameError(InputError):
+    """One frame cannot be used, but those around it may be."""
+
+    def __init__(self, reason: str, origin: str | None = None, atom: int | None = None) -> None:
+        place = origin if atom is None else f"{origin}, atom {atom}"
+        super().__init__(f"{place}: {reason}" if origin else reason)
+        self.reason, self.atom = reason, atom
+
+
 class RunError(RuntimeError):
     """A run on acceptable input could not finish."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -77,12 +77,20 @@ def _joined(arrays: list[np.ndarray]) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def bounded_batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
+class _HasStructure(Protocol):
+    @property
+    def structure(self) -> Structure: ...
+
+
+_Item = TypeVar("_Item", bound=_HasStructure)
+
+
+def bounded_batches(examples: Iterable[_Item], limit: int = _BATCH_COST) -> Iterator[list[_Item]]:
     """Consecutive examples in groups of bounded cost, or singly if they are large."""
-    batch: list[Example] = []
+    batch: list[_Item] = []
     cost = 0
     for example in examples:
-        if batch and cost + example.structure.cost > _BATCH_COST:
+        if batch and cost + example.structure.cost > limit:
             yield batch
             batch, cost = [], 0
         batch.append(example)

@@ -8,7 +8,7 @@ import numpy as np
 import vesin
 from ase.geometry import minkowski_reduce
 
-from forcefield.errors import InputError
+from forcefield.errors import FrameError, InputError
 
 MIN_DISTANCE = 1e-4  # Å; closer atoms count as one point
 MAX_COORDINATE = 1e8  # Å; beyond it float64 no longer resolves 1e-8 Å
@@ -62,7 +62,10 @@ class Search:
             edge = distances.argmin()
             first, second = sorted((receivers[edge], senders[edge]))
             images = " (periodic images count)" if pbc.any() else ""
-            raise InputError(f"atoms {first} and {second} are at the same point{images}; remove or move one")
+            raise FrameError(
+                f"atoms {first} and {second} are at the same point{images}; remove or move one",
+                atom=int(first),
+            )
         return Neighbors(
             receivers.astype(np.int64, copy=False), senders.astype(np.int64, copy=False), vectors
         )

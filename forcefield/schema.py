@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 import reprlib
 import types
 import typing
@@ -24,12 +25,22 @@ def field_names(cls: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(cls)]
 
 
+def in_lower_case(mapping: Mapping[Any, Any], place: str) -> dict[str, Any]:
+    lowered: dict[str, Any] = {}
+    for key, value in mapping.items():
+        if str(key).lower() in lowered:
+            raise InputError(f"'{key}' is given twice in {place}, in different letter case.")
+        lowered[str(key).lower()] = value
+    return lowered
+
+
 def section(value: Any, place: str, keys: Collection[str]) -> dict[str, Any]:
     """`value` as a mapping that has no other keys than `keys`. An empty section counts as no keys."""
     if value is None:
         return {}
     if not isinstance(value, Mapping):
         raise InputError(f"{place} must hold keys and values, not {reprlib.repr(value)}.")
+    value = in_lower_case(value, place)
     for key in value:
         if key not in keys:
             choices = [f"{place}.{choice}" for choice in keys]
@@ -69,4 +80,6 @@ def convert(value: Any, hint: Any, place: str, bounds: tuple[float, float] = (-m
             allowed.append(_KIND_NAMES[kind])
     quoted = isinstance(value, str) and value.replace(".", "", 1).isdigit()
     advice = " Write a number without quotes." if quoted else ""
+    if isinstance(value, str) and re.fullmatch(r"[-+]?\d*,\d+([eEdD][-+]?\d+)?", value):
+        advice = " Write decimals with a point."
     raise InputError(f"{place} must be {' or '.join(allowed)}, not {reprlib.repr(value)}.{advice}")

@@ -1,11 +1,13 @@
 """Reading YAML as people mean it: `1e-3` is a number, `No` is nobelium, and a repeated key is a mistake."""
 
+import codecs
 import re
 from pathlib import Path
 from typing import Any, ClassVar
 
 import yaml
 
+from forcefield.compression import READ_FAILURES, open_file
 from forcefield.errors import InputError
 
 MAX_BYTES = 1_000_000
@@ -16,7 +18,7 @@ _SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
     "int": r"[-+]?[0-9]{1,100}",
-    "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+    "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eEdD][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
     "merge": r"<<",
 }
 
@@ -35,18 +37,43 @@ for _name, _pattern in _SCALARS.items():
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
 
 
+def _real(loader: _Loader, node: yaml.ScalarNode) -> float:
+    node.value = node.value.lower().replace("d", "e")  # Fortran's exponent
+    return loader.construct_yaml_float(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:float", _real)
+
+
 def read_yaml(path: Path) -> Any:
     try:
-        with path.open("rb") as file:
+        with open_file(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    except READ_FAILURES as error:
+        raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES} bytes, the limit for a config.")
-    return parse_yaml(content, str(path))
+    return parse_yaml(_without_tabs(_decoded(content), path), str(path))
 
 
-def parse_yaml(content: str | bytes, name: str) -> Any:
+def _decoded(content: bytes) -> str:
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def _without_tabs(text: str, path: Path) -> str:
+    """YAML forbids tabs, but their meaning is plain unless other lines are indented with spaces."""
+    indents = [re.search(rf"(?m)^{blank}[ \t]*[^\s#]", text) for blank in (r" *\t", " ")]
+    if all(indents):
+        line = 1 + text.count("\n", 0, max(each.start() for each in indents if each))
+        raise InputError(f"{path}, line {line}: tabs and spaces are both used to indent. Use spaces.")
+    return text.expandtabs()
+
+
+def parse_yaml(content: str, name: str) -> Any:
     """The value that `content` spells. `name` says where it came from, for messages."""
     try:
         loader = _Loader(content)
@@ -57,10 +84,9 @@ def parse_yaml(content: str | bytes, name: str) -> Any:
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-        raise InputError(f"{name}{line} is not valid YAML: {error.problem}.{hint}") from error
+        raise InputError(f"{name}{line} is not valid YAML: {error.problem}.") from error
     except yaml.reader.ReaderError as error:
-        raise InputError(f"{name} is not text in UTF-8 or UTF-16 (at byte {error.position}).") from error
+        raise InputError(f"{name} is not text in UTF-8 or UTF-16 (at character {error.position}).") from error
     except (
         RecursionError,
         ValueError,

@@ -7,6 +7,9 @@ from pathlib import Path
 import ase.io
 import yaml
 
+from forcefield.data.options import ReadOptions
+from forcefield.data.reading import iter_labelled, usable
+
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLES = ROOT / "data"
 TINY_MODEL = {"channels": 8, "max_degree": 1}
@@ -15,6 +18,11 @@ TINY_MODEL = {"channels": 8, "max_degree": 1}
 def sample(name, index=0):
     """Frames of one of the project's sample files, as ASE reads them."""
     return ase.io.read(SAMPLES / f"{name}.xyz", index)
+
+
+def read_labelled(path, **options):
+    """As training and evaluation read a file."""
+    return [*map(usable, iter_labelled(path, ReadOptions(**options)))]
 
 
 def write_config(folder, **sections):
@@ -45,13 +53,11 @@ def random_potential(frames, backend="auto", **architecture):
 
     from forcefield.graph import Graph
     from forcefield.model.settings import Architecture
-    from forcefield.neighbors import find_neighbors
     from forcefield.potential import Potential
     from forcefield.training.survey import survey
 
     settings = Architecture(**architecture)
-    neighbors = [find_neighbors(each.positions, each.cell, each.pbc, settings.cutoff) for each in frames]
-    potential = Potential(settings, survey(frames, neighbors, settings.cutoff), backend=backend).double()
+    potential = Potential(settings, survey(frames, frames, settings.cutoff), backend=backend).double()
     potential.network.weights["readout"].data.normal_(generator=torch.Generator().manual_seed(1))
     structures = [potential.prepare(frame).structure for frame in frames]
     potential.normalize(Graph.join(structures))

@@ -19,7 +19,7 @@ LAYERS = [
     ["forcefield.graph", "forcefield.result"],
     ["forcefield.data"],
     ["forcefield.neighbors", "forcefield.schema", "forcefield.yamlfile"],
-    ["forcefield.errors", "forcefield.files", "forcefield.version"],
+    ["forcefield.compression", "forcefield.errors", "forcefield.files", "forcefield.version"],
     ["ops.forms"],
     ["ops"],
     ["ops.core"],

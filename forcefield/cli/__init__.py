@@ -9,12 +9,19 @@ import os
 import sys
 from collections.abc import Sequence
 
-from forcefield.cli import evaluate, info, predict, train
+from forcefield.cli import check, convert, evaluate, info, predict, train
 from forcefield.cli.messages import messages_on_stderr
 from forcefield.errors import InputError, RunError, suggest
 from forcefield.version import __version__
 
-COMMANDS = {"train": train, "predict": predict, "evaluate": evaluate, "info": info}
+COMMANDS = {
+    "train": train,
+    "predict": predict,
+    "evaluate": evaluate,
+    "info": info,
+    "check": check,
+    "convert": convert,
+}
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 logger = logging.getLogger(__name__)

@@ -10,6 +10,10 @@ from forcefield.data.options import ReadOptions
 
 def add_model_and_inputs(parser: argparse.ArgumentParser, inputs_help: str) -> None:
     parser.add_argument("--model", required=True, type=Path, metavar="FILE", help="a trained model")
+    add_inputs(parser, inputs_help)
+
+
+def add_inputs(parser: argparse.ArgumentParser, inputs_help: str) -> None:
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help=inputs_help)
 
 

@@ -9,8 +9,7 @@ from tqdm import tqdm
 from forcefield.cli.arguments import add_model_and_inputs, add_reader_flags, reader_flags
 from forcefield.data.options import ReadOptions
 from forcefield.data.reading import iter_frames
-from forcefield.data.writing import write_predictions
-from forcefield.errors import InputError
+from forcefield.data.writing import refuse_overwriting, write_predictions
 
 logger = logging.getLogger(__name__)
 
@@ -25,12 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     options, output = ReadOptions(**reader_flags(arguments)), arguments.output
-    if (
-        output
-        and output.exists()
-        and any(path.exists() and output.samefile(path) for path in arguments.inputs)
-    ):
-        raise InputError(f"--output {output} is also an input. Name another file.")
+    if output:
+        refuse_overwriting(output, arguments.inputs)
 
     from forcefield.modelfile import load
 

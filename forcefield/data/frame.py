@@ -36,10 +36,14 @@ class Frame:
             return False
         if not self.pbc.any():
             return True
-        if (self.config_type or "").lower().replace("_", "") != "isolatedatom":
-            return False
-        widths = 1 / np.linalg.norm(np.linalg.pinv(self.cell[self.pbc]), axis=0)
-        return bool(widths.min() >= ISOLATING_WIDTH)
+        is_marked = (self.config_type or "").lower().replace("_", "") == "isolatedatom"
+        return is_marked and self.narrowest_width >= ISOLATING_WIDTH
+
+    @property
+    def narrowest_width(self) -> float:
+        """Å, between two faces of the cell that are periodic images. Infinite for a molecule."""
+        inverse_widths = np.linalg.norm(np.linalg.pinv(self.cell[self.pbc]), axis=0)
+        return float(1 / inverse_widths.max()) if self.pbc.any() else np.inf
 
     def metadata(self) -> dict[str, Any]:
         """`info`, joined by the weight, charge, spin and config type where they are not the defaults."""

@@ -4,6 +4,7 @@ import difflib
 import re
 from functools import lru_cache
 
+LABELS = ("energy", "forces", "stress", "virial")
 _LABEL_WORDS = {
     "energy": ("energy",),
     "forces": ("forces", "force"),
@@ -17,7 +18,7 @@ _OTHER_QUANTITIES = frozenset(
         *("kinetic", "kin", "fermi", "gap", "homo", "lumo", "hull", "cutoff", "cut", "per", "peratom"),
         *("weight", "weights", "sigma", "error", "err", "std", "var", "variance", "uncertainty"),
         *("min", "max", "mean", "rms", "rmse", "mae", "norm", "tol", "tolerance", "threshold", "mask"),
-        *("unit", "units", "key", "has", "old"),
+        *("unit", "units", "key", "has", "old", "unused", "feature"),
     )
 )
 

@@ -1,6 +1,7 @@
 """From records to frames: which keys are the labels, and in which units and signs."""
 
 import logging
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,23 @@ import numpy as np
 
 from forcefield.data import structure
 from forcefield.data.frame import Frame
-from forcefield.data.keys import label_set
+from forcefield.data.keys import LABELS, label_set
 from forcefield.data.options import ReadOptions, remedy
 from forcefield.data.record import Record
-from forcefield.data.units import SIZES
+from forcefield.data.units import SIZES, size_of
 from forcefield.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-LABELS = ("energy", "forces", "stress", "virial")
+_LABELS_OF_OPTIONS = {
+    "gradients": "forces",
+    "forces_unit": "forces",
+    "pressure": "stress",
+    "stress_unit": "stress",
+    "flip_virial": "virial",
+}
 _VOIGT_TO_MATRIX = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
-_LABEL_WEIGHT = re.compile(r"(?i).*(energy|forces?|stress|virials?)_weight")
+_LABEL_WEIGHT = re.compile(r"(?i).*(energy|forces?|stress|virials?)_weight|numb_copy|atom_pref|prob")
 _UNIT_KEY = re.compile(r"(?i)(.*_)?units?")
 _STARTS_AS_NUMBER = re.compile(r"\s*[-+−]?[.,]?\d|\*+$")
 
@@ -27,11 +34,13 @@ _STARTS_AS_NUMBER = re.compile(r"\s*[-+−]?[.,]?\d|\*+$")
 class Labeller:
     """Turns the records of one file into frames, and holds them all to one set of labels.
 
-    If the labels will not be `used`, rival sets are no error: REF_ wins, or none is a label.
+    If the labels will not be `used`, they need not be finite, and rival sets are no error: REF_ wins, or
+    none is a label.
     """
 
     def __init__(self, path: Path, options: ReadOptions, used: bool = True) -> None:
         self._used = used
+        self._numbers = structure.finite_numbers if used else structure.as_numbers
         self._passed_over: set[str | None] = set()  # the sets whose energy or forces lost to another's
         self._path = path
         self._options = options
@@ -45,7 +54,12 @@ class Labeller:
         self._keys_found.update(dict.fromkeys([*record.info, *record.arrays]))
         energy_unit = self._unit("energy_unit", record) or 1.0
         length_unit = self._unit("length_unit", record) or 1.0
-        energy = self._energy(record, energy_unit)
+        if (energy_key := self._key("energy", record)) is None:
+            energy = None
+        else:
+            energy_unit = self._label_unit("energy", energy_key, record, energy_unit)
+            stored = self._numbers(record.info.pop(energy_key), energy_key, (1,), record.origin)
+            energy = float(stored[0]) * energy_unit
         forces = self._forces(record, energy_unit / length_unit)
         stress = self._stress(record, energy_unit, length_unit)
         return Frame(
@@ -72,7 +86,7 @@ class Labeller:
                     f"{self._path}: no frame has the {kind} key '{named}', given as "
                     f"{remedy(f'{label}_key', named)}. Keys found: {', '.join(self._keys_found) or 'none'}."
                 )
-        for option, label in (("gradients", "forces"), ("pressure", "stress"), ("stress_unit", "stress")):
+        for option, label in _LABELS_OF_OPTIONS.items():
             if getattr(self._options, option) and label not in self._chosen:
                 self._warn(f"--{option.replace('_', '-')} has no effect, as the file has no {label} key.")
         for key in filter(_LABEL_WEIGHT.fullmatch, self._keys_found):
@@ -80,20 +94,17 @@ class Labeller:
         for key in filter(_UNIT_KEY.fullmatch, self._keys_found):
             self._warn(f"'{key}' is not used. Set units with --energy-unit, --length-unit and --stress-unit.")
 
-    def _energy(self, record: Record, unit: float) -> float | None:
-        key = self._key("energy", record)
-        if key is None:
-            return None
-        return float(structure.finite_numbers(record.info.pop(key), key, (1,), record.origin)[0]) * unit
-
     def _forces(self, record: Record, unit: float) -> np.ndarray | None:
         key = self._key("forces", record)
         if key is None:
             return None
-        stored = record.arrays.pop(key)
+        if self._options.forces_unit:
+            unit = size_of("forces", self._options.forces_unit)
+        unit, stored = self._label_unit("forces", key, record, unit), record.arrays.pop(key)
         if stored.shape != record.positions.shape or stored.dtype.kind not in "fi":
             raise InputError(f"{record.origin}: '{key}' must be three numbers for each atom.")
-        structure.check_finite_rows(stored, f"force '{key}'", record.origin)
+        if self._used:
+            structure.check_finite_rows(stored, f"force '{key}'", record.origin)
         return np.ascontiguousarray(stored, dtype=np.float64) * (-unit if self._options.gradients else unit)
 
     def _stress(self, record: Record, energy_unit: float, length_unit: float) -> np.ndarray | None:
@@ -106,11 +117,15 @@ class Labeller:
             self._warn("a stress or virial is no label on frames that are not periodic or have no volume.")
             return None
         stress_unit = self._unit("stress_unit", record) or energy_unit / length_unit**3
+        units = {"stress": stress_unit, "virial": energy_unit}
         factors = {
-            "stress": -stress_unit if self._options.pressure else stress_unit,
-            "virial": -energy_unit / volume,
+            "stress": -1 if self._options.pressure else 1,
+            "virial": (1 if self._options.flip_virial else -1) / volume,
         }
-        stress, *others = (self._tensor(record, key) * factors[label] for label, key in keys.items())
+        stress, *others = (
+            self._tensor(record, key) * (factors[label] * self._label_unit(label, key, record, units[label]))
+            for label, key in keys.items()
+        )
         if others and not np.allclose(stress, others[0], rtol=0, atol=1e-5 + 1e-3 * np.abs(stress).max()):
             raise InputError(
                 f"{record.origin}: '{keys['stress']}' and '{keys['virial']}' give different stresses. Choose "
@@ -119,7 +134,7 @@ class Labeller:
         return stress
 
     def _tensor(self, record: Record, key: str) -> np.ndarray:
-        numbers = structure.finite_numbers(record.info.pop(key), key, (6, 9), record.origin)
+        numbers = self._numbers(record.info.pop(key), key, (6, 9), record.origin)
         if numbers.size == 6:
             return numbers[_VOIGT_TO_MATRIX]
         tensor = numbers.reshape(3, 3)
@@ -137,9 +152,11 @@ class Labeller:
             keys = [named] if named in entries else [key for key in entries if key.lower() == named.lower()]
         else:
             keys = self._unnamed_choice(label, candidates)
-        if keys and label in ("energy", "forces"):
-            sets = {label_set(key, label) for key in candidates} - {label_set(key, label) for key in keys}
-            self._passed_over |= sets if "free" not in {label_set(key, label) for key in keys} else set()
+        # An energy that the user has named chooses its set even in a frame that lacks it.
+        chosen = keys or ([named] if named and label == "energy" and self._options.energy_key else [])
+        winners = {label_set(key, label) for key in chosen}
+        if winners and "free" not in winners and label in ("energy", "forces"):
+            self._passed_over |= {label_set(key, label) for key in candidates} - winners
         if not keys:
             return None
         first = self._chosen.setdefault(label, keys[0])
@@ -180,6 +197,28 @@ class Labeller:
         if label == "forces":
             return bool(value.shape[1:] == (3,))
         return isinstance(value, int | float | np.number | np.ndarray | list) and not isinstance(value, bool)
+
+    def _label_unit(self, label: str, key: str, record: Record, otherwise: float) -> float:
+        """The size of the unit that the file states for `key`, if it states one that we know."""
+        if (spelling := record.entry_units.get(key)) is None:
+            return otherwise
+        option = "energy_unit" if label == "virial" else f"{label}_unit"
+        is_given = getattr(self._options, option) is not None
+        try:
+            size = size_of(label, str(spelling))
+        except InputError:
+            if is_given:
+                return otherwise
+            raise InputError(
+                f"{record.origin}: '{key}' has the unknown unit {spelling!r}. Give {remedy(option, 'UNIT')}."
+            ) from None
+        if is_given and not math.isclose(size, otherwise):
+            raise InputError(
+                f"{record.origin}: '{key}' is stored in {spelling}. Leave out the option {option}."
+            )
+        if size != 1:
+            self._say(logging.INFO, f"converting '{key}' from {spelling}.")
+        return size
 
     def _unit(self, option: str, record: Record) -> float | None:
         """The unit's size in eV and Å, or None if nobody names one."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from ase.data import chemical_symbols
 
-from forcefield.data.units import SIZES, unit_name
+from forcefield.data.units import SIZES, size_of, unit_name
 from forcefield.errors import InputError, suggest
 
 
@@ -23,13 +23,15 @@ class ReadOptions:
     virial_key: str | None = _option("the key that holds the virial, which is minus volume times stress")
     energy_unit: str | None = _option(f"the unit of energies: {', '.join(SIZES['energy_unit'])}")
     length_unit: str | None = _option(f"the unit of lengths: {', '.join(SIZES['length_unit'])}")
+    forces_unit: str | None = _option("the unit of forces, such as Hartree/Bohr, if not energy over length")
     stress_unit: str | None = _option(f"the unit of stress: {', '.join(SIZES['stress_unit'])}")
     pressure: bool = _option("the stress has a pressure's sign: positive under compression", False)
+    flip_virial: bool = _option("the virial has the other sign: plus volume times stress", False)
     gradients: bool = _option("the stored forces are gradients of the energy", False)
     species: tuple[str, ...] | None = _option("the elements of a file with type numbers only, such as O,H")
 
     def __post_init__(self) -> None:
-        for option in ("energy_key", "forces_key", "stress_key", "virial_key", *SIZES):
+        for option in ("energy_key", "forces_key", "stress_key", "virial_key", "forces_unit", *SIZES):
             value = getattr(self, option)
             if value is None:
                 continue
@@ -37,7 +39,9 @@ class ReadOptions:
                 raise InputError(f"{option} must be a name, not {value!r}.")
             if option in SIZES:
                 object.__setattr__(self, option, unit_name(option, value))
-        for option in ("pressure", "gradients"):
+        if self.forces_unit is not None:
+            size_of("forces", self.forces_unit)
+        for option in ("pressure", "flip_virial", "gradients"):
             if not isinstance(getattr(self, option), bool):
                 raise InputError(f"{option} must be true or false, not {getattr(self, option)!r}.")
         if self.species is not None:
@@ -47,6 +51,11 @@ class ReadOptions:
 def remedy(option: str, value: str) -> str:
     """How to set an option, for the end of a message."""
     return f"--{option.replace('_', '-')} {value} (config key {option})"
+
+
+def switch(option: str) -> str:
+    """How to turn an option on, for the end of a message."""
+    return f"--{option.replace('_', '-')} (config key {option}: true)"
 
 
 def _element_symbols(species: object) -> tuple[str, ...]:

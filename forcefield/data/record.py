@@ -1,5 +1,6 @@
 """What a format hands over: one frame as stored, before keys and units are settled."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from forcefield.data.options import ReadOptions
 
 NO_OPTIONS = ReadOptions()
+MAX_ATOMS = 10_000_000  # in one frame
 
 
 @dataclass
@@ -23,3 +25,5 @@ class Record:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     conventions: ReadOptions = NO_OPTIONS  # the format's keys and units, which the user may overrule
     stored_units: ReadOptions = NO_OPTIONS  # units known for certain, which the user may not
+    entry_units: Mapping[str, object] = field(default_factory=dict)  # by key, as the file spells them
+    first_type: int = 1  # the type number of the first element in the option `species`

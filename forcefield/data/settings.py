@@ -14,7 +14,7 @@ from forcefield.data.options import ReadOptions
 from forcefield.errors import InputError, located, suggest
 from forcefield.schema import convert, field_names, section
 
-OnError = Literal["stop", "ignore"]
+OnError = Literal["stop", "drop", "ignore"]
 SOURCE_KEYS = ("train", "validation", "test")
 DATA_KEYS = (*SOURCE_KEYS, "reference_energies", "on_error", *field_names(ReadOptions))
 DEFAULT_VALIDATION_SHARE = 0.05
@@ -136,7 +136,7 @@ def _test_sets(value: Any, folder: Path, options: ReadOptions) -> dict[str, list
         return _test_sets(value.value, value.folder, options)
     if value is None:
         return {}
-    if not isinstance(value, Mapping) or "path" in value:
+    if not isinstance(value, Mapping) or "path" in map(str.lower, map(str, value)):
         return {"test": _sources(value, folder, options, "data.test")}
     for name in ("train", "validation"):
         if name in value:

@@ -8,7 +8,7 @@ from ase.data import atomic_numbers, chemical_symbols
 
 from forcefield.data.options import remedy
 from forcefield.data.record import Record
-from forcefield.errors import InputError
+from forcefield.errors import FrameError, InputError
 
 _DESCRIPTORS = {
     "weight": "weight",
@@ -24,13 +24,15 @@ _DESCRIPTORS = {
 
 
 def element_numbers(record: Record, species: tuple[str, ...] | None) -> np.ndarray:
-    """Atomic numbers [N], from the file or from its types, which count from 1 into `species`."""
+    """Atomic numbers [N], from the file or from its types, which count into `species`."""
     if record.numbers is None:
         return _numbers_of_types(record, species)
     if species is not None:
         raise InputError(f"{record.origin}: the file names its elements. Leave out --species (key species).")
     numbers = record.numbers
-    known = (numbers >= 1) & (numbers < len(chemical_symbols)) & (numbers % 1 == 0)
+    known = (numbers >= 1) & (numbers < len(chemical_symbols))
+    if numbers.dtype.kind == "f":
+        known &= numbers % 1 == 0
     if not known.all():
         atom = known.argmin()
         raise InputError(f"{record.origin}, atom {atom}: no element has the atomic number {numbers[atom]}.")
@@ -38,20 +40,21 @@ def element_numbers(record: Record, species: tuple[str, ...] | None) -> np.ndarr
 
 
 def _numbers_of_types(record: Record, species: tuple[str, ...] | None) -> np.ndarray:
+    first = record.first_type
     if species is None:
         raise InputError(
             f"{record.origin}: the atoms have type numbers but no elements. "
-            f"List the elements of types 1, 2, ... as in {remedy('species', 'O,H')}."
+            f"List the elements of types {first}, {first + 1}, ... as in {remedy('species', 'O,H')}."
         )
     types = record.arrays["type"]
-    known = (types >= 1) & (types <= len(species))
+    known = (types >= first) & (types < first + len(species))
     if not known.all():
         atom = known.argmin()
         raise InputError(
             f"{record.origin}, atom {atom}: its type is {types[atom]}, "
-            f"but --species {','.join(species)} covers types 1 to {len(species)}."
+            f"but --species {','.join(species)} covers types {first} to {first + len(species) - 1}."
         )
-    return np.array([atomic_numbers[symbol] for symbol in species], dtype=np.int64)[types - 1]
+    return np.array([atomic_numbers[symbol] for symbol in species], dtype=np.int64)[types - first]
 
 
 def check_geometry(record: Record) -> None:
@@ -59,21 +62,23 @@ def check_geometry(record: Record) -> None:
         raise InputError(f"{record.origin}: the frame has no atoms.")
     check_finite_rows(record.positions, "position", record.origin)
     if not np.isfinite(record.cell).all():
-        raise InputError(f"{record.origin}: the cell is not finite: {record.cell.tolist()}.")
+        raise FrameError(f"the cell is not finite: {record.cell.tolist()}.", record.origin)
     if record.pbc.any():
         vectors = record.cell[record.pbc]
-        if np.linalg.matrix_rank(vectors) < len(vectors):
+        # A clear volume settles it faster.
+        is_roomy = abs(np.linalg.det(record.cell)) ** (1 / 3) > 1e-3 * np.abs(record.cell).max()
+        if not is_roomy and np.linalg.matrix_rank(vectors) < len(vectors):
             fault = "its periodic cell vectors are zero or dependent" if vectors.any() else "it has no cell"
             raise InputError(f'{record.origin}: pbc is true but {fault}. Give a Lattice, or pbc="F F F".')
 
 
 def check_finite_rows(rows: np.ndarray, name: str, origin: str) -> None:
     if not np.isfinite(rows).all():
-        atom = np.isfinite(rows).all(axis=1).argmin()
-        raise InputError(f"{origin}, atom {atom}: the {name} is not finite: {rows[atom].tolist()}.")
+        atom = int(np.isfinite(rows).all(axis=1).argmin())
+        raise FrameError(f"the {name} is not finite: {rows[atom].tolist()}.", origin, atom)
 
 
-def finite_numbers(value: Any, key: str, counts: tuple[int, ...], origin: str) -> np.ndarray:
+def as_numbers(value: Any, key: str, counts: tuple[int, ...], origin: str) -> np.ndarray:
     """A per-frame entry as a flat float64 array whose length is one of `counts`."""
     try:
         numbers = np.asarray(value, dtype=np.float64).ravel()
@@ -84,8 +89,13 @@ def finite_numbers(value: Any, key: str, counts: tuple[int, ...], origin: str) -
         hint = " Write decimals with a point." if isinstance(value, str) and "," in value else ""
         shown = value.tolist() if isinstance(value, np.ndarray) else value
         raise InputError(f"{origin}: '{key}' must be {wanted}, not {shown!r:.200}.{hint}")
+    return numbers
+
+
+def finite_numbers(value: Any, key: str, counts: tuple[int, ...], origin: str) -> np.ndarray:
+    numbers = as_numbers(value, key, counts, origin)
     if not np.isfinite(numbers).all():
-        raise InputError(f"{origin}: '{key}' is not finite: {' '.join(map(str, numbers))}.")
+        raise FrameError(f"'{key}' is not finite: {' '.join(map(str, numbers))}.", origin)
     return numbers
 
 

@@ -1,5 +1,8 @@
 """The units that data may come in, and their sizes in eV and Å."""
 
+import math
+import re
+
 from ase import units
 
 from forcefield.errors import InputError, suggest
@@ -17,14 +20,30 @@ SIZES: dict[str, dict[str, float]] = {
     "stress_unit": {"eV/Angstrom^3": 1.0, "GPa": units.GPa, "kbar": 1e3 * units.bar, "bar": units.bar},
 }
 
+_EXAMPLES = {"forces": "Hartree/Bohr", "stress": "GPa"}
 _OTHER_SPELLINGS = {
-    "Hartree": ("ha", "eh"),
+    "Hartree": ("ha", "eh", "hartrees"),
     "Ry": ("rydberg",),
-    "Angstrom": ("a", "å", "ang", "ångström"),
+    "Angstrom": ("a", "å", "ang", "ångström", "angstroms"),
     "eV/Angstrom^3": tuple(
         f"ev/{length}{cubed}" for length in ("a", "å", "ang", "angstrom") for cubed in ("3", "^3", "**3", "³")
     ),
 }
+
+
+def size_of(label: str, spelling: str) -> float:
+    """The size in eV and Å of a unit for `label`, such as Ha/Bohr for forces or eV/Ang/Ang/Ang for stress."""
+    energy, *lengths = re.split(r"(?i)/(?!mol)", re.sub(r"[\s()]", "", spelling))
+    if label == "stress" and not lengths:
+        return SIZES["stress_unit"][unit_name("stress_unit", spelling)]
+    if len(lengths) == 1 and (cubed := re.fullmatch(r"(.+?)(?:\^3|\*\*3|3|³)", lengths[0])):
+        lengths = [cubed[1]] * 3
+    if len(lengths) != {"forces": 1, "stress": 3}.get(label, 0):
+        raise InputError(
+            f"'{spelling}' is no unit of the {label}. Write it like {_EXAMPLES.get(label, 'Hartree')}."
+        )
+    size = SIZES["energy_unit"][unit_name("energy_unit", energy)]
+    return size / math.prod(SIZES["length_unit"][unit_name("length_unit", each)] for each in lengths)
 
 
 def unit_name(option: str, spelling: str) -> str:

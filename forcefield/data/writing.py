@@ -1,30 +1,31 @@
-"""Predictions as extended XYZ."""
+"""Writing predictions and converted data. A file appears whole or not at all."""
 
-import re
+import dataclasses
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ase.data import chemical_symbols
 
-from forcefield.data.compression import format_suffix, open_file
-from forcefield.data.formats import comment_line, extxyz
+from forcefield.compression import format_suffix, open_file
+from forcefield.data import store
+from forcefield.data.formats import extxyz
 from forcefield.data.frame import Frame
+from forcefield.data.keys import LABELS, label_set
+from forcefield.data.xyz_text import frame_text
 from forcefield.errors import InputError
 from forcefield.files import replacing
 
 Prediction = tuple[Frame, float, np.ndarray, np.ndarray | None]
 
-# Entries of the input that a reader would take for the structure or the predictions, or that would
-# alter the predictions, as a move_mask zeroes forces in ASE. They are written with "input_" in front.
-_RESERVED = frozenset(
-    (
-        *("lattice", "pbc", "properties", "species", "symbols", "z", "numbers", "pos", "positions"),
-        *("energy", "free_energy", "energies", "forces", "stress", "stresses", "virial", "move_mask"),
-    )
-)
+_XYZ_NAMES = "End the name in .xyz or .extxyz, and add .gz, .xz or .bz2 to compress it."
+
+
+def refuse_overwriting(output: Path, inputs: Sequence[Path]) -> None:
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise InputError(f"--output {output} is also an input. Name another file.")
 
 
 def write_predictions(path: Path | None, frames_and_results: Iterable[Prediction]) -> None:
@@ -32,69 +33,78 @@ def write_predictions(path: Path | None, frames_and_results: Iterable[Prediction
 
     The frames' own labels become REF_energy, REF_forces and REF_stress.
     """
-    texts = (_frame_text(*prediction) for prediction in frames_and_results)
+    texts = (
+        frame_text(
+            frame,
+            {
+                "energy": float(energy),
+                "stress": stress,
+                "REF_energy": frame.energy,
+                "REF_stress": frame.stress,
+            },
+            {"forces": forces, "REF_forces": frame.forces},
+        )
+        for frame, energy, forces, stress in frames_and_results
+    )
     if path is None:
         sys.stdout.writelines(texts)
-        return
-    if format_suffix(path) not in extxyz.SUFFIXES:
+    elif format_suffix(path) in extxyz.SUFFIXES:
+        _write_texts(path, texts)
+    else:
+        raise InputError(f"{path}: predictions are written as extended XYZ. {_XYZ_NAMES}")
+
+
+def write_frames(path: Path, frames: Iterable[Frame]) -> int:
+    """Stream `frames` to extended XYZ or a store, which reads back with no option. Returns their number."""
+    count = 0
+
+    def plain() -> Iterator[Frame]:
+        nonlocal count
+        for frame in frames:
+            count += 1
+            yield dataclasses.replace(
+                frame, info=_without_rivals(frame.info), arrays=_without_rivals(frame.arrays)
+            )
+        if not count:
+            raise InputError(f"No frame is left to write to {path}.")
+
+    if path.suffix.lower() == store.SUFFIX:
+        with _writing(path) as scratch, scratch.open("wb") as file:
+            store.write_store(file, plain())
+    elif format_suffix(path) in extxyz.SUFFIXES:
+        labelled = ((each, {"energy": each.energy, "stress": each.stress}) for each in plain())
+        _write_texts(path, (frame_text(each, labels, {"forces": each.forces}) for each, labels in labelled))
+    else:
         raise InputError(
-            f"{path}: predictions are written as extended XYZ. "
-            "End the name in .xyz or .extxyz, and add .gz, .xz or .bz2 to compress it."
+            f"{path}: the name tells no format. {_XYZ_NAMES} For a store, end it in {store.SUFFIX}."
         )
+    return count
+
+
+def _without_rivals(entries: dict[str, Any]) -> dict[str, Any]:
+    """Entries that could be taken for labels get "unused_" in front. They keep the units of their source."""
+    renamed = {}
+    for key, value in entries.items():
+        name = key
+        if any(label_set(key, label) is not None for label in LABELS):
+            while name in entries:
+                name = f"unused_{name}"
+        renamed[name] = value
+    return renamed
+
+
+def _write_texts(path: Path, texts: Iterable[str]) -> None:
+    with _writing(path) as scratch, open_file(scratch, "wt", encoding="utf-8") as stream:
+        stream.writelines(texts)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[Path]:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as scratch, open_file(scratch, "wt", encoding="utf-8") as stream:
-            stream.writelines(texts)
+        with replacing(path) as scratch:
+            yield scratch
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror or error}.") from error
-
-
-def _frame_text(frame: Frame, energy: float, forces: np.ndarray, stress: np.ndarray | None) -> str:
-    symbols = np.array([chemical_symbols[number] for number in frame.numbers])
-    columns = _joined(
-        {"species": symbols, "pos": frame.positions, "forces": forces, "REF_forces": frame.forces},
-        {re.sub(r"[^\w.+-]", "_", key): column for key, column in frame.arrays.items()},
-    )
-    tables = {key: np.asarray(column).reshape(len(symbols), -1) for key, column in columns.items()}
-    kinds = {
-        key: {"f": "R", "i": "I", "u": "I", "b": "L"}.get(t.dtype.kind, "S") for key, t in tables.items()
-    }
-    header = {
-        "Lattice": frame.cell.ravel() if frame.cell.any() else None,
-        "Properties": ":".join(f"{key}:{kinds[key]}:{table.shape[1]}" for key, table in tables.items()),
-        "energy": float(energy),
-        "stress": None if stress is None else np.asarray(stress, dtype=np.float64).ravel(),
-        "REF_energy": frame.energy,
-        "REF_stress": None if frame.stress is None else frame.stress.ravel(),
-        "pbc": frame.pbc,
-    }
-    words = [
-        _words(column, kinds[key], exact=key not in ("pos", "forces", "REF_forces"))
-        for key, table in tables.items()
-        for column in table.T.tolist()
-    ]
-    rows = map(" ".join, zip(*words, strict=True))
-    return "\n".join([str(len(symbols)), comment_line.compose(_joined(header, frame.metadata())), *rows, ""])
-
-
-def _joined(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
-    """Our entries that are not None, then the input's, each under a name that is free."""
-    entries = {key: value for key, value in ours.items() if value is not None}
-    for key, value in theirs.items():
-        name = key
-        while (
-            name.lower() in _RESERVED or name in ours or name in entries or (name != key and name in theirs)
-        ):
-            name = f"input_{name}"
-        entries[name] = value
-    return entries
-
-
-def _words(column: list[Any], kind: str, exact: bool) -> list[str]:
-    if kind == "R":
-        return [f"{number!r:>18}" if exact else f"{number:18.12f}" for number in column]
-    if kind == "L":
-        return ["T" if flag else "F" for flag in column]
-    return [f"{'_'.join(str(value).split()) or '_':<2}" for value in column]

@@ -18,7 +18,7 @@ from forcefield.data.settings import (
 )
 from forcefield.errors import InputError, located, suggest
 from forcefield.model.settings import MODEL_KEYS, PRESET_KEYS, Device, ModelSettings, model_settings
-from forcefield.schema import convert, field_names
+from forcefield.schema import convert, field_names, in_lower_case
 from forcefield.training.settings import TrainingSettings, training_settings
 from forcefield.yamlfile import parse_yaml, read_yaml
 
@@ -56,7 +56,7 @@ def parse_override(text: str) -> tuple[str, Any]:
     if not (key and equals):
         raise InputError(f"'{text}' is not of the form KEY=VALUE, such as training.minutes=2.")
     # The name of a folder stays text even if it looks like a number.
-    return key, value if key == "output" else parse_yaml(value, f"the value of {key}")
+    return key, value if key.lower() == "output" else parse_yaml(value, f"the value of {key}")
 
 
 def load_config(path: Path, overrides: Mapping[str, Any]) -> Config:
@@ -65,6 +65,10 @@ def load_config(path: Path, overrides: Mapping[str, Any]) -> Config:
     if not isinstance(tree, dict):
         raise InputError(f"{path} must hold keys and values; at least data.train and output.")
     with located(path):
+        tree = in_lower_case(tree, "the file")
+        tree |= {
+            name: in_lower_case(tree[name], name) for name in SECTIONS if isinstance(tree.get(name), dict)
+        }
         return _build(_overridden(tree, overrides), path.absolute().parent)
 
 
@@ -100,7 +104,14 @@ def _check_keys(tree: dict[str, Any]) -> None:
     raise InputError(f"Unknown key '{key}'. {advice}")
 
 
+def _known_part_in_lower_case(key: str) -> str:
+    """Deeper parts may be the user's own names."""
+    parts = key.split(".")
+    return ".".join([*map(str.lower, parts[:2]), *parts[2:]])
+
+
 def _overridden(tree: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    overrides = {_known_part_in_lower_case(key): value for key, value in overrides.items()}
     for key, value in overrides.items():
         *parents, leaf = parts = key.split(".")
         if key in SECTIONS:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from forcefield.data.frame import Frame
+from forcefield.data.selection import Selection
 from forcefield.errors import located
 from forcefield.neighbors import find_neighbors
 
@@ -16,7 +17,7 @@ _BOND_LENGTHS = 2.5  # the most that a cutoff is raised to
 _SAMPLE_FRAMES, _SAMPLE_ATOMS = 30, 5000
 
 
-def suitable_cutoff(frames: Sequence[Frame], shortest: float, neighbors: int) -> float:
+def suitable_cutoff(frames: Selection[Frame], shortest: float, neighbors: int) -> float:
     """Å: from `shortest` up, but no further than a typical atom has this many `neighbors`."""
     sample, atoms = [], 0
     for number in np.random.default_rng(0).permutation(len(frames))[:_SAMPLE_FRAMES]:

@@ -6,19 +6,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from ase.data import chemical_symbols
 
+from forcefield.data.audit import Finding, settle
+from forcefield.data.fitting import robust_fit, row_space
 from forcefield.data.frame import Frame
 from forcefield.data.settings import OnError
 from forcefield.errors import InputError
 from forcefield.graph import Example, Graph, bounded_batches
 from forcefield.potential import Evaluator, Potential
-from forcefield.training.datasets import report_error
 
 logger = logging.getLogger(__name__)
 
 _SAME_ENERGY = 1e-3  # eV
 _PLAUSIBLE_BINDING = (-15.0, 5.0)  # eV per atom; tungsten has -9
-_OUTLIER_RATIO = 4.0  # of a misfit to the median one, beyond which it counts only linearly
-_REWEIGHTINGS = 20
 
 
 class References:
@@ -42,12 +41,6 @@ class References:
 
     def start(self, examples: Sequence[Example], on_error: OnError) -> None:
         """Fit to the labels alone, as the untrained network adds nothing."""
-        for frame, _ in filter(_is_boxed_atom, examples):
-            logger.warning(
-                "%s is one atom with no neighbour, but periodic, so it counts as a crystal and sets no "
-                "reference energy. If it is a free atom, give it config_type=IsolatedAtom.",
-                frame.origin,
-            )
         examples = _with_energies(examples)
         if not examples:
             logger.warning(
@@ -56,15 +49,14 @@ class References:
             return
         baseline, counts = self._potential.baseline, self._counts(examples)
         self._absorb(examples, counts @ baseline.references)
-        self._warn_if_undetermined(counts)
         binding = np.median(counts @ baseline.bindings / counts.sum(axis=1))
         if not _PLAUSIBLE_BINDING[0] < binding < _PLAUSIBLE_BINDING[1]:
-            report_error(
+            message = (
                 f"The training frames lie {binding:+.1f} eV per atom from the free atoms, which no bond "
                 "explains. data.reference_energies and the isolated atoms must be in eV, and from the "
-                "same method as the frames.",
-                on_error,
+                "same method as the frames."
             )
+            settle(Finding("error", "reference_energies", message), on_error)
 
     def refit(self, examples: Sequence[Example]) -> None:
         """Take up the offset that is left after training."""
@@ -72,17 +64,6 @@ class References:
         if examples:
             predicted = [result.energy for _, result in self._potential.predict_prepared(examples)]
             self._absorb(examples, np.array(predicted))
-
-    def _warn_if_undetermined(self, counts: np.ndarray) -> None:
-        seen = _row_space(counts * ~self._is_known)
-        undetermined = ~self._is_known & (np.square(seen).sum(axis=1) < 1 - 1e-9)
-        if undetermined.any():
-            logger.warning(
-                "The compositions in the data leave the per-element energies of %s undetermined. Energies of "
-                "other compositions, such as fragments, will be arbitrary. To settle them, add isolated "
-                "atoms to data.train or set data.reference_energies.",
-                ", ".join(np.array(self._potential.elements)[undetermined]),
-            )
 
     def _counts(self, examples: Sequence[Example]) -> np.ndarray:
         """[frames, elements]"""
@@ -111,8 +92,8 @@ class References:
         for free in (counts * ~self._is_known, counts):
             # Only the compositions may tell elements apart. Slight differences in how bound their atoms are
             # would do it too, with huge energies of opposite signs.
-            basis = _row_space(free)
-            shifts += basis @ _robust_fit(matrix @ basis, residuals - matrix @ shifts)
+            basis = row_space(free)
+            shifts += basis @ robust_fit(matrix @ basis, residuals - matrix @ shifts)
         baseline = self._potential.baseline
         baseline.references = baseline.references + np.where(self._is_known, 0, shifts)
         baseline.bindings = baseline.bindings + np.where(self._is_known, shifts, 0)
@@ -124,23 +105,6 @@ def _is_boxed_atom(example: Example) -> bool:
 
 def _with_energies(examples: Sequence[Example]) -> list[Example]:
     return [each for each in examples if each.frame.energy is not None and not _is_boxed_atom(each)]
-
-
-def _row_space(counts: np.ndarray) -> np.ndarray:
-    """An orthonormal basis [elements, rank] of the combinations of elements that `counts` determine."""
-    _, sizes, directions = np.linalg.svd(counts.astype(np.float64), full_matrices=False)
-    return directions[sizes > 1e-9 * sizes[0]].T
-
-
-def _robust_fit(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Least squares with Huber's weights, so that one wrong energy cannot shift all the others."""
-    trust = np.ones(len(values))
-    for _ in range(_REWEIGHTINGS):
-        solution = np.linalg.lstsq(matrix * trust[:, None], values * trust, rcond=None)[0]
-        misfits = np.abs(values - matrix @ solution)
-        limit = max(_OUTLIER_RATIO * np.median(misfits), 1e-6)
-        trust = np.sqrt(limit / np.maximum(misfits, limit))
-    return solution
 
 
 def _isolated_energies(atoms: Sequence[Frame], configured: Mapping[str, float]) -> dict[str, float]:

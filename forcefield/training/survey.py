@@ -1,54 +1,40 @@
 """Measuring the training frames, so that the model's scales fit any data set."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from ase.data import covalent_radii
 
+from forcefield.data.contacts import ELEMENTS, Contacts, chunks
 from forcefield.data.frame import Frame
 from forcefield.errors import InputError
 from forcefield.model.domain import Domain, formula, lowest_spin
-from forcefield.neighbors import Neighbors
-
-logger = logging.getLogger(__name__)
 
 _SMALLEST_FORCE_SCALE = 1e-3  # eV/Å
 _MOST_GROUPS = 4  # a step's cost grows with their square
 _LONGEST_CONTACT = 0.8  # of the cutoff; leaves the model room to fade out beyond a pair's shortest distance
 
 
-def survey(frames: Sequence[Frame], neighbors: Sequence[Neighbors], cutoff: float) -> Domain:
-    numbers = np.unique(np.concatenate([frame.numbers for frame in frames]))
-    species = [np.searchsorted(numbers, frame.numbers) for frame in frames]
-    shortest = np.full((len(numbers), len(numbers)), np.inf)
-    for own, near in zip(species, neighbors, strict=True):
-        np.minimum.at(
-            shortest, (own[near.receivers], own[near.senders]), np.linalg.norm(near.vectors, axis=1)
-        )
+def survey(frames: Iterable[Frame], sample: Sequence[Frame], cutoff: float) -> Domain:
+    """`frames` stream past once. What is only typical comes from a `sample` of them."""
+    contacts, atoms, states = Contacts(cutoff), np.zeros(ELEMENTS, np.int64), _States()
+    for chunk in chunks(frames):
+        for fault in contacts.add(chunk).faults.values():
+            raise fault
+        atoms += np.bincount(np.concatenate([frame.numbers for frame in chunk]), minlength=ELEMENTS)
+        for frame in chunk:
+            states.add(frame)
+    numbers = np.flatnonzero(atoms)
+    shortest = contacts.shortest[np.ix_(numbers, numbers)]
     if np.isinf(shortest).all():
         raise InputError(
             f"No two training atoms are within the cutoff of {cutoff:g} Å. Raise model.cutoff, or check "
             "the length unit."
         )
-    alone = 1 - sum(len(np.unique(near.receivers)) for near in neighbors) / sum(map(len, species))
-    if alone > 0.25:
-        logger.warning(
-            "%.0f%% of the training atoms have no neighbour within %g Å. Raise model.cutoff.",
-            100 * alone,
-            cutoff,
-        )
     bond_lengths = np.add.outer(covalent_radii[numbers], covalent_radii[numbers])
     shortest = np.where(np.isinf(shortest), bond_lengths, shortest).clip(max=_LONGEST_CONTACT * cutoff)
-    groups = _groups(covalent_radii[numbers], np.bincount(np.concatenate(species)))
-    return Domain(
-        numbers,
-        shortest,
-        groups,
-        _force_scale(frames, species, len(numbers)),
-        _charge(frames),
-        _spins(frames),
-    )
+    groups = _groups(covalent_radii[numbers], atoms[numbers])
+    return Domain(numbers, shortest, groups, _force_scale(sample), states.charge, states.spins)
 
 
 def _groups(radii: np.ndarray, atoms: np.ndarray) -> np.ndarray:
@@ -65,44 +51,46 @@ def _groups(radii: np.ndarray, atoms: np.ndarray) -> np.ndarray:
     return result
 
 
-def _force_scale(frames: Sequence[Frame], species: Sequence[np.ndarray], elements: int) -> float:
+def _force_scale(frames: Sequence[Frame]) -> float:
     """The forces' root mean square; or, where symmetry or missing labels hide them, the energies' per Å."""
     scales = [_SMALLEST_FORCE_SCALE]
     forces = [frame.forces for frame in frames if frame.forces is not None]
     if forces:
         scales.append(np.sqrt(np.mean(np.concatenate(forces) ** 2)))
-    labelled = [
-        (frame.energy, own) for frame, own in zip(frames, species, strict=True) if frame.energy is not None
-    ]
+    labelled = [(frame.energy, frame.numbers) for frame in frames if frame.energy is not None]
     if labelled:
-        shares = np.array([np.bincount(own, minlength=elements) / len(own) for _, own in labelled])
+        shares = np.array([np.bincount(own, minlength=ELEMENTS) / len(own) for _, own in labelled])
+        shares = shares[:, shares.any(axis=0)]
         energies = np.array([energy / len(own) for energy, own in labelled])
         scales.append(np.std(energies - shares @ np.linalg.lstsq(shares, energies, rcond=None)[0]))
     return float(max(scales))
 
 
-def _charge(frames: Sequence[Frame]) -> float:
-    for frame in frames:
-        if frame.charge != frames[0].charge:
+class _States:
+    """All frames must have one charge, and may differ in spin only where the composition tells them apart."""
+
+    def __init__(self) -> None:
+        self.charge = 0.0
+        self.spins: dict[str, int] = {}  # by formula, those that are not the lowest
+        self._first_origin: str | None = None
+        self._stated: dict[bytes, tuple[int, str]] = {}  # by composition: a multiplicity and its origin
+
+    def add(self, frame: Frame) -> None:
+        if self._first_origin is None:
+            self.charge, self._first_origin = frame.charge, frame.origin
+        if frame.charge != self.charge:
             raise InputError(
-                f"{frame.origin} has charge {frame.charge:g}, but {frames[0].origin} has "
-                f"{frames[0].charge:g}. The model takes no charge as an input, so train one model per charge."
+                f"{frame.origin} has charge {frame.charge:g}, but {self._first_origin} has "
+                f"{self.charge:g}. The model takes no charge as an input, so train one model per charge."
             )
-    return frames[0].charge
-
-
-def _spins(frames: Sequence[Frame]) -> dict[str, int]:
-    """Multiplicities may differ only where the composition tells them apart."""
-    first: dict[str, Frame] = {}
-    spins = {}
-    for frame in frames:
-        if frame.spin is not None:
-            other = first.setdefault(formula(frame), frame)
-            if frame.spin != other.spin:
-                raise InputError(
-                    f"{frame.origin} has spin multiplicity {frame.spin}, but {other.origin} has {other.spin} "
-                    "with the same atoms. The model takes no spin as an input, so train one model per state."
-                )
-            if frame.spin != lowest_spin(frame):
-                spins[formula(frame)] = frame.spin
-    return spins
+        if frame.spin is None:
+            return
+        composition = np.sort(frame.numbers).astype(np.uint8).tobytes()
+        spin, origin = self._stated.setdefault(composition, (frame.spin, frame.origin))
+        if frame.spin != spin:
+            raise InputError(
+                f"{frame.origin} has spin multiplicity {frame.spin}, but {origin} has {spin} "
+                "with the same atoms. The model takes no spin as an input, so train one model per state."
+            )
+        if spin != lowest_spin(frame):
+            self.spins[formula(frame)] = spin

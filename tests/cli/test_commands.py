@@ -10,17 +10,7 @@ import numpy as np
 import pytest
 
 import forcefield
-from forcefield.cli import main
 from tests.support import ROOT, SAMPLES, python, sample, tiny_config
-
-
-@pytest.fixture
-def command(capsys):
-    def command(*arguments):
-        status = main([str(each) for each in arguments])
-        return status, *capsys.readouterr()
-
-    return command
 
 
 def test_the_scripts_train_and_predict(tmp_path):

@@ -5,13 +5,15 @@ import json
 import ase.io
 import numpy as np
 import pytest
+from ase import units
 from numpy.testing import assert_allclose
 
+from forcefield.compression import open_file
 from forcefield.data import read
-from forcefield.data.compression import open_file
 from forcefield.data.options import ReadOptions
-from forcefield.data.reading import iter_frames, read_labelled
+from forcefield.data.reading import iter_frames
 from forcefield.errors import InputError
+from tests.support import read_labelled
 
 FORCES = ("0 0 1.5", "0 0 -1.5")
 KCAL_PER_MOL = 0.04336410390059322
@@ -22,8 +24,8 @@ def test_a_misspelt_force_key_is_refused_for_training_only(xyz, key):
     path = xyz(("energy=-1.0 step=3", f"{key}:R:3", *FORCES))
     assert read(path)[0].forces is None
     with pytest.raises(InputError, match=f"step, {key}.*--forces-key {key}"):
-        read_labelled(path, ReadOptions())
-    assert read_labelled(path, ReadOptions(forces_key=key))[0].forces[0, 2] == 1.5
+        read_labelled(path)
+    assert read_labelled(path, forces_key=key)[0].forces[0, 2] == 1.5
 
 
 @pytest.mark.parametrize(
@@ -35,18 +37,23 @@ def test_a_misspelt_force_key_is_refused_for_training_only(xyz, key):
 )
 def test_other_misspelt_labels_are_refused(xyz, comment, option):
     with pytest.raises(InputError, match=option):
-        read_labelled(xyz((comment, "forces:R:3", *FORCES)), ReadOptions())
+        read_labelled(xyz((comment, "forces:R:3", *FORCES)))
 
 
 def test_velocities_are_not_taken_for_forces(xyz, caplog):
-    [frame] = read_labelled(xyz(("energy=-1.0", "velocities:R:3", *FORCES)), ReadOptions())
+    [frame] = read_labelled(xyz(("energy=-1.0", "velocities:R:3", *FORCES)))
     assert frame.forces is None
     assert "has no forces. Keys not read as labels: velocities" in caplog.text
 
 
 def test_a_file_without_labels_is_refused_for_training(xyz):
     with pytest.raises(InputError, match=r"no energy, forces or stress.*U0.*--energy-key"):
-        read_labelled(xyz(("U0=-1.0", "")), ReadOptions())
+        read_labelled(xyz(("U0=-1.0", "")))
+
+
+def test_a_label_that_only_some_frames_lack_is_reported(xyz, caplog):
+    read_labelled(xyz(("energy=-1.0", ""), ("", ""), ("", "")))
+    assert "frame 1 is the first of 2 frame(s) with no energy" in caplog.text
 
 
 def test_frames_stream(xyz):
@@ -76,27 +83,36 @@ def test_unreadable_files(tmp_path, name, content, message):
         read(tmp_path / name)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "ref_keys_virial9.extxyz",
-        "ref_keys_voigt_quoted.xyz",
-        "fitsnap_stress_in_bar.xyz",
-        "xtb_keys_isolated_atoms.xyz",
-        "gpumd_Energy_Virial_train.xyz",
-        "gdml_6h2o.npz",
-        "MoS2.traj",
-        "vasp_h2o/OUTCAR",
-        "vasp_h2o/vasprun.xml",
-    ],
-)
-def test_files_from_other_programs(shared, name):
-    expected = json.loads((shared / "formats/expected.json").read_text())[name]
-    frames = read_labelled(shared / "formats" / name, ReadOptions())
-    first, unit = frames[0], KCAL_PER_MOL if expected["units"].startswith("kcal") else 1
+OPTIONS = {
+    "n2p2_water_bohr/input.data": {"energy_unit": "Hartree", "length_unit": "Bohr"},
+    "mtp_old_Mo.cfgs": {"species": "Mo"},
+    "schnetpack_ethanol.db": {"energy_unit": "kcal/mol"},
+    "deepmd_raw_h2o": {"species": "O,H"},
+}
+
+
+def test_files_from_other_programs(shared):
+    files = json.loads((shared / "formats/expected.json").read_text())
+    assert len(files) >= 16
+    for name, expected in files.items():
+        assert_as_expected(read_labelled(shared / "formats" / name, **OPTIONS.get(name, {})), expected)
+
+
+def test_deepmd_and_vasp_agree_on_one_calculation(shared):
+    converted = read(shared / "formats/deepmd_raw_h2o", species="O,H")
+    for frame, original in zip(converted, read(shared / "formats/vasp_h2o/OUTCAR"), strict=True):
+        assert frame.numbers.tolist() == original.numbers.tolist()
+        assert_allclose(frame.cell, original.cell, atol=1e-6)
+        assert_allclose(frame.stress, original.stress, atol=1e-7)
+
+
+def assert_as_expected(frames, expected):
+    first, names = frames[0], expected["units"]
+    unit = {"kcal/mol": KCAL_PER_MOL, "Hartree": units.Hartree, "eV": 1}[names.partition(",")[0]]
+    length = units.Bohr if "Bohr" in names else 1
     assert (len(frames), len(first.numbers)) == (expected["frames"], expected["first_natoms"])
     assert_allclose(first.energy, expected["first_energy"] * unit, rtol=1e-10)
-    assert_allclose(first.forces[0], np.multiply(expected["first_force_row"], unit), rtol=1e-10)
+    assert_allclose(first.forces[0], np.multiply(expected["first_force_row"], unit / length), rtol=1e-10)
     for key, value in expected.items():
         if key.lower().endswith("virial"):
             assert_allclose(-first.stress.ravel() * first.to_atoms().get_volume(), value)
@@ -117,7 +133,7 @@ def test_files_from_other_programs(shared, name):
     ],
 )
 def test_published_sets_agree_with_ase(shared, name, count, isolated):
-    frames = read_labelled(shared / "data" / name, ReadOptions())
+    frames = read_labelled(shared / "data" / name)
     assert (len(frames), sum(frame.is_isolated_atom for frame in frames)) == (count, isolated)
     with open_file(shared / "data" / name, "rt") as stream:  # ASE seeks, which is slow in an xz file
         frame, atoms = frames[-1], ase.io.read(io.StringIO(stream.read()), -1, format="extxyz")
@@ -131,7 +147,7 @@ def test_published_sets_agree_with_ase(shared, name, count, isolated):
 
 def test_published_rmd17_is_converted(shared):
     path = shared / "data/rmd17/rmd17_ethanol_test_01.npz"
-    frames = read_labelled(path, ReadOptions())
+    frames = read_labelled(path)
     with np.load(path) as stored:
         assert_allclose([frame.energy for frame in frames], stored["energies"] * KCAL_PER_MOL)
         assert_allclose([frame.forces for frame in frames], stored["forces"] * KCAL_PER_MOL)

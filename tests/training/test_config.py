@@ -1,3 +1,4 @@
+import gzip
 from pathlib import Path
 
 import pytest
@@ -72,13 +73,23 @@ def test_single_settings_override_the_preset(load):
     assert (architecture.channels, architecture.layers) == (9, 1)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
 def test_yaml_is_read_as_people_mean_it(load, encoding):
     text = "# Å\ndata:\n  train: a.xyz\n  reference_energies: {No: -1e-3, h: 010}\noutput: run\n"
     assert load(text.replace("\n", "\r\n"), encoding=encoding).data.reference_energies == {
         "No": -0.001,
         "H": 10,
     }
+
+
+def test_tabs_letter_case_fortran_exponents_and_compression_change_nothing(load):
+    plain = load(
+        "data:\n  train: a.xyz\n  test: {Hot: {path: b.xyz}}\ntraining:\n  minutes: 0.5\noutput: Run"
+    )
+    text = "DATA:\n\tTrain:\ta.xyz\n\n\ttest: {Hot: {Path: b.xyz}}\nTraining:\n\tMinutes: 5D-1\nOutput: Run"
+    assert load(text) == plain == load(text.replace("5D-1", "7"), "Training.MINUTES=0.5")
+    (load.folder / "c.yaml.gz").write_bytes(gzip.compress(text.encode()))
+    assert load_config(load.folder / "c.yaml.gz", {}) == plain
 
 
 def test_the_resolved_config_reads_back_the_same(load):
@@ -114,14 +125,15 @@ def test_the_resolved_config_reads_back_the_same(load):
         ("", "at least data.train and output"),
         (MINIMAL + "training: {minutes: 2, epochs: 3}", "two budgets"),
         (MINIMAL + "training: {minutes: two}", "training.minutes must be a number, not 'two'"),
-        (MINIMAL + "training:\n  minutes: 1,5", "must be a number, not '1,5'"),
+        (MINIMAL + "training:\n  minutes: 1,5", "must be a number, not '1,5'. Write decimals with a point"),
         (MINIMAL + "training: {minutes: .nan}", "must lie between"),
         (MINIMAL + "training: {epochs: true}", "whole number"),
         (MINIMAL + "training: {batch_size: 0}", "training.batch_size must lie between 1"),
         (MINIMAL + "training: {optimizer: sgd}", "soap or adamw"),
         (MINIMAL + "model: {max_degree: 1, message_degree: 2}", "cannot exceed"),
         (MINIMAL + "output: other", "line 4.*'output' is given twice"),
-        ("data:\n\ttrain: a.xyz", "line 2.*spaces, not tabs"),
+        ("data:\n\ttrain: a.xyz\n  test: b.xyz", "line 3: tabs and spaces"),
+        (MINIMAL + "Output: other", "'Output' is given twice"),
         (MINIMAL + "device: !!python/object/apply:os.getcwd []", "line 4 is not valid YAML"),
         ("a: &a [*a]", "expands to more than"),
         (

@@ -7,7 +7,7 @@ from ase.build import bulk, molecule
 from ase.neighborlist import neighbor_list
 
 from forcefield.data import Frame
-from forcefield.neighbors import find_neighbors
+from forcefield.data.selection import Selection
 from forcefield.training.cutoff import suitable_cutoff
 from forcefield.training.survey import survey
 
@@ -18,14 +18,14 @@ def as_frame(atoms):
 
 @pytest.mark.parametrize("atoms", [molecule("C6H6"), molecule("SiCl4"), bulk("C"), bulk("Cu")], ids=str)
 def test_molecules_and_dense_crystals_keep_the_usual_cutoff(atoms):
-    assert suitable_cutoff([as_frame(atoms)], 5.0, 36) == pytest.approx(5.0, abs=0.11)
+    assert suitable_cutoff(Selection.of([as_frame(atoms)]), 5.0, 36) == pytest.approx(5.0, abs=0.11)
 
 
 @pytest.mark.parametrize("symbol", ["Na", "K", "Pb", "Xe"])
 def test_a_crystal_of_large_atoms_gets_about_the_wanted_neighbours(symbol):
     atoms = bulk(symbol) * 4
     atoms.rattle(0.25)
-    cutoff = suitable_cutoff([as_frame(atoms)], 5.0, 36)
+    cutoff = suitable_cutoff(Selection.of([as_frame(atoms)]), 5.0, 36)
     assert len(neighbor_list("i", atoms, cutoff)) / len(atoms) == pytest.approx(36, rel=0.3)
 
 
@@ -33,7 +33,7 @@ def groups_of(formula):
     atoms = Atoms(formula)
     atoms.positions[:, 0] = 2.0 * np.arange(len(atoms))
     frame = as_frame(atoms)
-    domain = survey([frame], [find_neighbors(frame.positions, frame.cell, frame.pbc, 5.0)], 5.0)
+    domain = survey([frame], [frame], 5.0)
     members = [np.array(domain.symbols)[domain.groups == group] for group in range(domain.group_count)]
     return [" ".join(each) for each in members]
 

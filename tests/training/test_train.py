@@ -179,7 +179,9 @@ def test_one_wrong_energy_does_not_shift_the_others(tmp_path, frames):
     )
     ase.io.write(tmp_path / "test.xyz", frames[1:])
     outcome = forcefield.train(
-        tiny_config(tmp_path, [wrong, *frames[1:]], data={"test": "test.xyz", "validation": 0})
+        tiny_config(
+            tmp_path, [wrong, *frames[1:]], data={"test": "test.xyz", "validation": 0, "on_error": "ignore"}
+        )
     )
     assert outcome.errors["test"]["energy"]["mae"] < 300  # least squares would give 4000
 
@@ -222,7 +224,7 @@ def test_a_stated_spin_belongs_to_its_formula(tmp_path, frames):
     ("overrides", "message"),
     [
         ({"model.cutoff": 1.05}, "Raise model.cutoff"),
-        ({"data.validation": "frames.xyz"}, "listed again"),
+        ({"data.validation": "frames.xyz"}, "shared by training and test"),
         ({"model.preset": "fast"}, "the file's model.channels still apply"),
         ({"training.minutes": 0.001}, "Raise training.minutes"),
     ],
@@ -314,7 +316,7 @@ def in_kcal(frames):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (coincide, r"frames.xyz, frame 2: atoms 0 and 1 are at the same point"),
+        (coincide, r"frames.xyz, frame 2, atom 0: atoms 0 and 1 are at the same point"),
         (in_kcal, "--energy-unit kcal/mol"),
         (lambda frames: frames[4].info.update(charge=1), "frame 4 has charge 1, but .* one model per charge"),
         (lambda frames: [frames[k].info.update(spin=k) for k in (1, 3)], "one model per state"),

@@ -3,22 +3,37 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from forcefield.data.compression import format_suffix
-from forcefield.data.formats import extxyz, npz
+from forcefield.compression import format_suffix, open_file
+from forcefield.data.formats import deepmd, extxyz, hdf5, mtp, n2p2, npz, text
 from forcefield.data.options import ReadOptions
 from forcefield.data.record import Record
 
 
 def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
+    if path.is_dir():
+        return deepmd.iter_records(path, options)
     suffix = format_suffix(path)
     if suffix in extxyz.SUFFIXES:
         return extxyz.iter_records(path)
     if suffix == ".npz":
         return npz.iter_records(path, options)
+    with open_file(path, "rb") as stream:
+        if stream.read(len(hdf5.SIGNATURE)) == hdf5.SIGNATURE:
+            return hdf5.iter_records(path)
+    with text.open_text(path) as stream:
+        start = stream.read(4096)
+    if mtp.START.match(start):
+        return mtp.iter_records(path, options)
+    if n2p2.START.match(start):
+        return n2p2.iter_records(path, options)
+    if extxyz.START.match(start):
+        return extxyz.iter_records(path)
 
     from forcefield.data.formats import ase_io  # slow to import
 
     name = ase_io.format_name(path)
     if name in ("extxyz", "xyz"):
         return extxyz.iter_records(path)
+    if name == "runnerdata":
+        return n2p2.iter_records(path, options)
     return ase_io.iter_records(path, name, options)

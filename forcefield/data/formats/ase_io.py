@@ -1,9 +1,11 @@
 """Every other format that ASE reads."""
 
+import dataclasses
 import re
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 import ase.io
@@ -12,17 +14,14 @@ from ase import Atoms
 from ase.constraints import FixAtoms, FixCartesian
 from ase.io.formats import UnknownFileTypeError, filetype, ioformats
 
-from forcefield.data.compression import open_file
+from forcefield.compression import open_file, uncompressed
+from forcefield.data.formats import ase_db
 from forcefield.data.options import ReadOptions
-from forcefield.data.record import NO_OPTIONS, Record
+from forcefield.data.record import Record
 from forcefield.errors import InputError
 
-_REFUSED = {
-    "gpw": "is a GPAW restart file, which may hold pickles",
-    "runnerdata": "is RuNNer or n2p2 data, which has no fixed units",
-}
 # ASE converts the output of other programs to eV and Å. These hold whatever numbers were put in.
-_ANY_UNITS = ("traj", "db", "json", "lammps-data", "lammps-dump-text", "lammps-dump-binary")
+_ANY_UNITS = ("traj", "lammps-data", "lammps-dump-text", "lammps-dump-binary")
 _CONVERTED = ReadOptions(energy_unit="eV", length_unit="Angstrom", stress_unit="eV/Angstrom^3")
 # VASP's forces are the gradient of the free energy, not of the energy at zero smearing.
 _VASP = ReadOptions(energy_key="free_energy")
@@ -35,42 +34,52 @@ def format_name(path: Path) -> str:
         raise InputError(f"{path} is a pickle. Pickles can run code, and are never read.")
     if re.search(rb"(?m)^\s*\d+\s+atom types\b", start):
         return "lammps-data"
-    if re.match(rb"\s*\d+\s*\n.*(?i:properties|lattice)\s*=", start):
-        return "extxyz"
     try:
         # A relative path that starts with "mysql" or "postgres" would be taken for a server.
         name = filetype(str(path.absolute()))
     except UnknownFileTypeError:
         name = None
-    if name in _REFUSED:
-        raise InputError(f"{path} {_REFUSED[name]}. Write it as extended XYZ.")
+    if name == "gpw":
+        raise InputError(f"{path} is a GPAW restart file, which may hold pickles. Write it as extended XYZ.")
     if name not in ioformats or name in ("mysql", "postgresql") or not ioformats[name].can_read:
         fault = "is in no format that can be told from its name or contents" if start else "is empty"
-        raise InputError(f"{path} {fault}. Extended XYZ, npz and the formats of ASE are read.")
+        raise InputError(
+            f"{path} {fault}. Extended XYZ, npz, DeePMD, n2p2, MTP, HDF5 and the formats of ASE are read."
+        )
     return name
 
 
 def iter_records(path: Path, name: str, options: ReadOptions) -> Iterator[Record]:
     if name == "vasp-xml":
         _check_whole_xml(path)
-    images = ase.io.iread(str(path.absolute()), ":", name, parallel=False, do_not_split_by_at_sign=True)
+    images = ase_db.iter_images(path, name) if name in ("db", "json") else _images(path, name)
     for index in count():
         origin = f"{path}, frame {index}"
         try:
-            atoms = next(images, None)
+            atoms, units = next(images, (None, {}))
+        except InputError as error:
+            raise InputError(f"{origin}: {error}") from None
         except Exception as error:  # ASE's readers raise every kind
             raise InputError(f"{origin}: ASE cannot read this as {name}: {error!r}") from error
         if atoms is None:
             if name == "vasp-out" and _force_table_count(path) > index:
                 raise InputError(f"{origin}: the file is cut off before this frame's energy.")
             return
-        record = _record(atoms, origin)
-        record.stored_units = NO_OPTIONS if name in _ANY_UNITS else _CONVERTED
+        record = dataclasses.replace(_record(atoms, origin), **units)
         if name in ("vasp-out", "vasp-xml"):
             record.conventions = _VASP
         if name.startswith("lammps"):
             _undo_lammps_guesses(record, name, options)
         yield record
+
+
+def _images(path: Path, name: str) -> Iterator[tuple[Atoms, dict[str, Any]]]:
+    """Each frame, and a record's fields for its units."""
+    with uncompressed(path) as plain:
+        for atoms in ase.io.iread(
+            str(plain.absolute()), ":", name, parallel=False, do_not_split_by_at_sign=True
+        ):
+            yield atoms, {} if name in _ANY_UNITS else {"stored_units": _CONVERTED}
 
 
 def _check_whole_xml(path: Path) -> None:

@@ -10,7 +10,7 @@ from forcefield.errors import InputError
 
 BOOLEANS = {"t": True, "true": True, ".true.": True, "f": False, "false": False, ".false.": False}
 
-_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_QUOTED = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _ENTRY = re.compile(
     rf"""(?P<key>{_QUOTED}|[^\s=]+)
     (?:\s*=(?:\s+(?![\w.-]+=))?  # in "a= b=1", a is empty
@@ -22,6 +22,7 @@ _REAL = re.compile(
     r"[-+]?(?:(?:[0-9]+\.[0-9]*|\.[0-9]+)(?:[ed][-+]?[0-9]+)?|[0-9]+e[-+]?[0-9]{1,2}|nan|inf|infinity)",
     re.IGNORECASE,
 )
+_DECIMALS = re.compile(r"(?:-?[0-9]++\.[0-9]++(?:[eE][-+]?[0-9]++)?+(?: ++|$))+")  # the usual case of `_REAL`
 _PLAIN_WORD = re.compile(r"[\w.+/:-]+", re.ASCII)
 _JSON = "_JSON "
 
@@ -52,19 +53,24 @@ def parse(line: str, place: str) -> dict[str, Any]:
 def _unquoted(text: str) -> str:
     if len(text) < 2 or text[0] != text[-1] or text[0] not in "\"'":
         return text
-    return re.sub(r'\\(["\\])', r"\1", text[1:-1])
+    return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if "\\" in text else text[1:-1]
 
 
 def _value(text: str) -> Any:
     """A number, a truth value or an array of them, if the text is plainly one; otherwise the text."""
+    if _DECIMALS.fullmatch(text):
+        numbers = [*map(float, text.split())]
+        return numbers[0] if len(numbers) == 1 else np.array(numbers)
     if text.startswith(_JSON):
         return _json_value(text)
     if text[:1] + text[-1:] in ("[]", "{}"):
         words = re.findall(r"[^\s,\[\]{}]+", text)
-    elif " " not in text and text.count(",") > 1:
-        words = text.split(",")
     else:
-        words = f"{text} ".replace(", ", " ").split()
+        inside = (
+            text if " " in text else text.removesuffix(",")
+        )  # some files put commas between their entries
+        has_commas = ", " in inside or inside.count(",") > 1
+        words = [*map(str.strip, inside.split(","))] if has_commas else inside.split()
     values: list[Any]
     if not words:
         return text

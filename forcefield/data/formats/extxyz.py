@@ -4,95 +4,84 @@ ASE's reader is not used: it stops without a word at a blank line, drops a lower
 rejects a stress of six numbers and names no line in its errors.
 """
 
-import codecs
 import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import count, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ase.data import atomic_numbers
 
-from forcefield.data.compression import open_file
-from forcefield.data.formats import comment_line
+from forcefield.data.formats import comment_line, text
 from forcefield.data.options import ReadOptions
 from forcefield.data.record import NO_OPTIONS, Record
-from forcefield.data.structure import finite_numbers
+from forcefield.data.structure import as_numbers
 from forcefield.data.units import SIZES, unit_name
 from forcefield.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 SUFFIXES = (".xyz", ".extxyz")
-MAX_ATOMS = 10_000_000
+START = re.compile(r"\s*\d+\s*\n.*(?i:properties|lattice)\s*=")
 
 _PROPERTY = r"([^:]+):([RISL]):([1-9][0-9]{0,5})"
-_NUMBERS = {symbol.lower(): number for symbol, number in atomic_numbers.items() if number}
 _COLUMN_KINDS: dict[str, tuple[Callable[[str], Any], str]] = {
-    "R": (lambda word: float(word.lower().replace("d", "e")), "a number"),
+    "R": (text.real, "a number"),
     "I": (np.int64, "a whole number"),
     "L": (lambda word: {**comment_line.BOOLEANS, "1": True, "0": False}[word.lower()], "T or F"),
 }
 
 
 def iter_records(path: Path) -> Iterator[Record]:
-    with open_file(path, "rb") as stream:
-        encoding = "utf-16" if stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-    with open_file(path, "rt", encoding=encoding, errors="backslashreplace") as stream:
-        lines = enumerate(stream, start=1)
-        frame_indices = count()
-        for number, line in lines:
-            if line.isspace():
-                continue
-            origin = f"{path}, frame {next(frame_indices)}"
-            atom_count = _atom_count(line, f"{origin}, line {number}")
-            body = [text for _, text in islice(lines, atom_count + 1)]
-            if len(body) <= atom_count:
-                raise InputError(
-                    f"{origin}, line {number + len(body)}: the file is cut off after "
-                    f"{max(len(body) - 1, 0)} of the frame's {atom_count} atoms."
-                )
-            yield _Block(origin, number + 1, body).record()
-
-
-def _atom_count(line: str, place: str) -> int:
-    # Files joined end to end keep their byte-order marks.
-    text = line.strip().lstrip("\ufeff")
-    if not re.fullmatch(r"[0-9]{1,18}", text):
-        raise InputError(f"{place}: a frame must start with its number of atoms, not {text[:60]!r}.")
-    if int(text) == 0:
-        raise InputError(f"{place}: the frame has no atoms.")
-    if int(text) > MAX_ATOMS:
-        raise InputError(f"{place}: the frame claims {text} atoms, and the limit is {MAX_ATOMS:,}.")
-    return int(text)
+    lines, frame_indices = text.numbered_lines(path), count()
+    for number, line in lines:
+        # Files joined end to end keep their byte-order marks.
+        if not (first := line.lstrip("\ufeff").strip()):
+            continue
+        origin = f"{path}, frame {next(frame_indices)}"
+        atom_count = text.atom_count(first, f"{origin}, line {number}")
+        comment = [each for _, each in islice(lines, 1)]
+        rows: list[tuple[int, str]] = []
+        while more := list(islice(lines, atom_count - len(rows))):
+            rows += [each for each in more if not each[1].isspace()]
+        if len(rows) < atom_count:
+            raise InputError(
+                f"{origin}, line {rows[-1][0] if rows else number + len(comment)}: the file is cut off after "
+                f"{len(rows)} of the frame's {atom_count} atoms."
+            )
+        yield _Block(origin, number + 1, comment[0], rows).record()
 
 
 @lru_cache(maxsize=64)
-def _properties(text: str) -> tuple[tuple[str, str, int], ...] | None:
-    """Name, kind and width of each group of columns, or None if `text` is malformed."""
-    if not re.fullmatch(f"{_PROPERTY}(?::{_PROPERTY})*", text, re.IGNORECASE):
+def _properties(declared: str) -> tuple[tuple[str, str, int], ...] | None:
+    """Name, kind and width of each group of columns, or None if `declared` is malformed."""
+    if not re.fullmatch(f"{_PROPERTY}(?::{_PROPERTY})*", declared, re.IGNORECASE):
         return None
-    words = text.split(":")
+    words = declared.split(":")
     names, kinds, widths = words[::3], words[1::3], words[2::3]
     if len(set(names)) < len(names):
         return None
     return tuple(zip(names, map(str.upper, kinds), map(int, widths), strict=True))
 
 
+@lru_cache(maxsize=1024)
+def _keys_among(keys: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(key for key in keys if key.lower() in names)
+
+
 class _Block:
     """The comment line and the atom lines of one frame."""
 
-    def __init__(self, origin: str, first_line: int, lines: list[str]) -> None:
+    def __init__(self, origin: str, first_line: int, comment: str, lines: list[tuple[int, str]]) -> None:
         self._origin = origin
-        self._first_line = first_line
+        self._lines = lines
         self._header = f"{origin}, line {first_line}"
-        self._info = comment_line.parse(lines[0], self._header)
-        self._rows = [line.split() for line in lines[1:]]
-        self._ends_in_newline = lines[-1][-1].isspace()
+        self._info = comment_line.parse(comment, self._header)
+        self._rows = [line.split() for _, line in lines]
+        self._ends_in_newline = lines[-1][1][-1].isspace()
 
     def record(self) -> Record:
         arrays = self._arrays()
@@ -105,11 +94,11 @@ class _Block:
         return Record(self._origin, numbers, positions, cell, pbc, self._info, arrays, stored_units=units)
 
     def _place(self, atom: int) -> str:
-        return f"{self._origin}, atom {atom}, line {self._first_line + 1 + atom}"
+        return f"{self._origin}, atom {atom}, line {self._lines[atom][0]}"
 
     def _take(self, entries: dict[str, Any], *names: str) -> Any:
         """Remove and return the entry that has one of `names` in any letter case, or None."""
-        keys = [key for key in entries if key.lower() in names]
+        keys = _keys_among(tuple(entries), names)
         if len(keys) > 1:
             raise InputError(f"{self._header}: '{keys[0]}' and '{keys[1]}' mean the same. Keep one.")
         return entries.pop(keys[0]) if keys else None
@@ -118,20 +107,20 @@ class _Block:
         declared = self._take(self._info, "properties")
         extra = len(self._rows[0]) - 4
         default = "species:S:1:pos:R:3" + (f":unnamed:R:{extra}" if extra > 0 else "")
-        text = default if declared is None else str(declared)
-        properties = _properties(text)
+        layout = default if declared is None else str(declared)
+        properties = _properties(layout)
         if properties is None:
             raise InputError(
-                f"{self._header}: Properties={text:.200} must be a list of name:kind:width with distinct "
+                f"{self._header}: Properties={layout:.200} must be a list of name:kind:width with distinct "
                 "names, as in species:S:1:pos:R:3."
             )
         total = sum(width for _, _, width in properties)
-        for atom, row in enumerate(self._rows):
-            if len(row) != total:
-                raise InputError(
-                    f"{self._place(atom)}: expected {total} columns ({text:.200}), but found {len(row)}. "
-                    "The line is cut off or damaged, or the number of atoms is wrong."
-                )
+        if set(map(len, self._rows)) != {total}:
+            atom, row = next(each for each in enumerate(self._rows) if len(each[1]) != total)
+            raise InputError(
+                f"{self._place(atom)}: expected {total} columns ({layout:.200}), but found {len(row)}. "
+                "The line is cut off or damaged, or the number of atoms is wrong."
+            )
         if not self._ends_in_newline:
             self._check_last_number()
         columns = iter(zip(*self._rows, strict=True))
@@ -141,9 +130,11 @@ class _Block:
 
     def _array(self, name: str, kind: str, columns: list[tuple[str, ...]]) -> np.ndarray:
         array: np.ndarray | None = None
-        if kind != "L":
-            with suppress(ValueError, OverflowError):
-                array = np.array(columns, dtype={"R": np.float64, "I": np.int64, "S": str}[kind])
+        with suppress(ValueError, OverflowError):
+            if kind == "R":
+                array = np.fromiter(map(float, chain(*columns)), np.float64).reshape(len(columns), -1)
+            elif kind != "L":
+                array = np.array(columns, dtype=np.int64 if kind == "I" else str)
         if array is None:  # the slow way knows more spellings, and finds the line at fault
             array = np.array([self._column_by_word(name, kind, column) for column in columns])
         return array[0] if len(columns) == 1 else array.T
@@ -155,9 +146,8 @@ class _Block:
             try:
                 values.append(convert(word))
             except (ValueError, OverflowError, KeyError):
-                hint = " Write decimals with a point, and put spaces between columns." if "," in word else ""
                 raise InputError(
-                    f"{self._place(atom)}: {word[:60]!r} in '{name}' is not {wanted}.{hint}"
+                    f"{self._place(atom)}: {word[:60]!r} in '{name}' is not {wanted}.{text.comma_hint(word)}"
                 ) from None
         return values
 
@@ -189,15 +179,12 @@ class _Block:
             if numbers is None:
                 raise InputError(f"{self._header}: Properties must include species:S:1, Z:I:1 or type:I:1.")
             return np.asarray(numbers)
-        words = [str(symbol).lower() for symbol in symbols.tolist()]
+        words = symbols.astype(str, copy=False).tolist()
         if all(word.isdecimal() and len(word) < 10 for word in words):
             if numbers is None:
                 arrays["type"] = np.array(words, dtype=np.int64)
             return numbers
-        named = np.array([_NUMBERS.get(word, 0) for word in words])
-        if not named.all():
-            atom = int(named.argmin())
-            raise InputError(f"{self._place(atom)}: {str(symbols[atom])[:60]!r} is not an element symbol.")
+        named = text.numbers_of_symbols(words, self._place)
         if numbers is not None and (named != numbers).any():
             atom = int((named != numbers).argmax())
             raise InputError(f"{self._place(atom)}: {symbols[atom]} is not element {numbers[atom]}.")
@@ -214,7 +201,7 @@ class _Block:
                         'Give it as Lattice="ax ay az bx by bz cx cy cz", or add pbc="F F F".'
                     )
         else:
-            cell = finite_numbers(lattice, "Lattice", (9,), self._header).reshape(3, 3)
+            cell = as_numbers(lattice, "Lattice", (9,), self._header).reshape(3, 3)
         if flags is None:
             return cell, np.full(3, bool(cell.any()))
         pbc = np.asarray(flags if isinstance(flags, int | np.ndarray) else None)

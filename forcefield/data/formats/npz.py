@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from forcefield.compression import uncompressed
+from forcefield.data.formats.entries import decoded, split_entries
 from forcefield.data.options import ReadOptions, remedy
 from forcefield.data.record import NO_OPTIONS, Record
 from forcefield.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+MAX_BYTES = 16 * 10**9  # unpacked, as an archive is loaded whole
 _RMD17 = ReadOptions(energy_key="energies", forces_key="forces", energy_unit="kcal/mol")
 _SGDML = ReadOptions(energy_key="E", forces_key="F")
 
@@ -43,23 +46,19 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
         )
     cell = _cell(path, entries)
     _check_label_shapes(path, entries, positions.shape, options, conventions)
-    per_atom = {key: array for key, array in entries.items() if array.shape[:2] == positions.shape[:2]}
-    per_frame = {
-        key: a for key, a in entries.items() if a.shape[:1] == (len(positions),) and key not in per_atom
-    }
-    constants = {key: array.item() for key, array in entries.items() if array.ndim == 0}
-    energy_key = options.energy_key or conventions.energy_key
-    if energy_key in per_atom:  # [frames, 1] for a single atom
-        per_frame[energy_key] = per_atom.pop(energy_key)
+    columns = {key: array for key, array in entries.items() if array.shape[:1] == (len(positions),)}
+    constants = {key: array for key, array in entries.items() if array.ndim == 0}
     for index, geometry in enumerate(positions):
+        row = constants | {key: array[index] for key, array in columns.items()}
+        info, arrays = split_entries(row, len(numbers))
         yield Record(
             origin=f"{path}, frame {index}",
             numbers=numbers,
             positions=geometry,
             cell=cell,
             pbc=np.full(3, cell.any()),
-            info=constants | {key: _plain(array[index]) for key, array in per_frame.items()},
-            arrays={key: array[index] for key, array in per_atom.items()},
+            info=info,
+            arrays=arrays,
             conventions=conventions,
             stored_units=stored_units,
         )
@@ -68,19 +67,21 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
 def _load(path: Path) -> dict[str, np.ndarray]:
     entries = {}
     try:
-        with zipfile.ZipFile(path) as archive:
+        with uncompressed(path) as plain, zipfile.ZipFile(plain) as archive:
+            if (size := sum(member.file_size for member in archive.infolist())) > MAX_BYTES:
+                raise InputError(f"{path} unpacks to {size:,} bytes, and the limit is {MAX_BYTES:,}.")
             for name in archive.namelist():
                 key = name.removesuffix(".npy")
                 with archive.open(name) as member:
                     try:
                         array = np.lib.format.read_array(member, allow_pickle=False)
-                    except ValueError as error:
+                    except Exception as error:  # NumPy's parser of the header raises every kind
                         if "allow_pickle" not in str(error):
                             raise InputError(f"{path}: '{key}' is damaged: {error}") from error
                         logger.warning("%s: '%s' is a pickle, and is left unread.", path, key)
                         continue
-                entries[key] = np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array
-    except (zipfile.BadZipFile, MemoryError) as error:
+                entries[key] = decoded(array)
+    except (zipfile.BadZipFile, RuntimeError, UnicodeError) as error:
         raise InputError(f"{path} is not a readable npz archive: {error}") from error
     return entries
 
@@ -123,7 +124,3 @@ def _check_label_shapes(
                 f"{path}: '{key}' has the shape {list(entries[key].shape)}, "
                 f"but the positions call for {list(shapes[0])}."
             )
-
-
-def _plain(value: Any) -> Any:
-    return value.item() if value.size == 1 else value

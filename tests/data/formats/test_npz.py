@@ -3,9 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from forcefield.data import read
-from forcefield.data.options import ReadOptions
-from forcefield.data.reading import read_labelled
 from forcefield.errors import InputError
+from tests.support import read_labelled
 
 POSITIONS = np.arange(18.0).reshape(3, 2, 3)
 ENERGIES = np.array([-1.0, -2, -3])
@@ -70,4 +69,4 @@ def test_a_pickled_entry_is_never_loaded(npz, tmp_path, caplog):
 )
 def test_faults(npz, changes, message):
     with pytest.raises(InputError, match=message):
-        read_labelled(npz(SGDML, **changes), ReadOptions())
+        read_labelled(npz(SGDML, **changes))

@@ -1,6 +1,5 @@
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +9,9 @@ from ase.calculators.emt import EMT
 from ase.calculators.lj import LennardJones
 
 from forcefield.data import Frame, read
-from forcefield.data.audit import audit
+from forcefield.data.audit import audit as audit_file
+from tests.support import SAMPLES
 
-DATA = Path(__file__).resolve().parents[2] / "data"
 KCAL, KJ = units.kcal / units.mol, units.kJ / units.mol
 
 FAULTS = {
@@ -20,8 +19,19 @@ FAULTS = {
     "--energy-unit kJ/mol": {"energy": KJ},
     "--length-unit Bohr": {"length": units.Bohr},
     "--length-unit nm": {"length": units.nm},
+    "--length-unit Angstrom": {"length": 1 / units.Bohr},
+    "--energy-unit Hartree": {"energy": units.Hartree},
     "--gradients": {"force_sign": -1},
 }
+
+
+WHOLE_FILE = ("length_unit", "energy_unit", "forces_unit", "force_sign", "stress_unit", "stress_sign")
+
+
+def audit(frames):
+    """The errors, and the warnings of a wrong unit or sign."""
+    findings = audit_file("data", frames).findings
+    return [each for each in findings if each.severity == "error" or each.kind in WHOLE_FILE]
 
 
 @cache
@@ -87,7 +97,7 @@ def gas(formula, make_calculator, width):
 
 @pytest.mark.parametrize("name", ["ethanol_train", "ethanol_test", "crystal_train", "crystal_test"])
 def test_sample_data_is_clean_in_whole_and_in_handfuls(name):
-    frames = load(DATA / f"{name}.xyz")
+    frames = load(SAMPLES / f"{name}.xyz")
     assert audit(frames) == []
     for size in (0, 1, 3, 5, 10, 14):
         assert audit(frames[:size]) == []
@@ -98,19 +108,19 @@ def test_sample_data_is_clean_in_whole_and_in_handfuls(name):
 @pytest.mark.parametrize("remedy", FAULTS)
 @pytest.mark.parametrize("name", ["ethanol_test", "crystal_test"])
 def test_a_planted_fault_is_the_one_error(name, remedy):
-    assert only_finding(misread(load(DATA / f"{name}.xyz"), **FAULTS[remedy]), remedy).severity == "error"
+    assert only_finding(misread(load(SAMPLES / f"{name}.xyz"), **FAULTS[remedy]), remedy).severity == "error"
 
 
 @pytest.mark.parametrize(
     ("unit", "size"), [("GPa", units.GPa), ("kbar", -0.1 * units.GPa), ("bar", units.bar)]
 )
 def test_stress_in_another_unit_is_an_error(unit, size):
-    frames = misread(load(DATA / "crystal_test.xyz"), stress=size)
+    frames = misread(load(SAMPLES / "crystal_test.xyz"), stress=size)
     assert only_finding(frames, f"--stress-unit {unit}").severity == "error"
 
 
 def test_gradients_are_found_among_partly_labelled_frames_and_beside_a_wrong_unit():
-    frames = misread(load(DATA / "ethanol_test.xyz"), energy=KCAL, force_sign=-1)
+    frames = misread(load(SAMPLES / "ethanol_test.xyz"), energy=KCAL, force_sign=-1)
     frames[::4] = [replace(frame, forces=None) for frame in frames[::4]]
     frames[1::4] = [replace(frame, energy=None) for frame in frames[1::4]]
     unit, sign = audit(frames)
@@ -118,7 +128,7 @@ def test_gradients_are_found_among_partly_labelled_frames_and_beside_a_wrong_uni
 
 
 def test_energies_unrelated_to_the_forces_decide_nothing():
-    frames = load(DATA / "ethanol_test.xyz")
+    frames = load(SAMPLES / "ethanol_test.xyz")
     rng = np.random.default_rng(0)
     for size in (10, 12, 16, 24, 40) * 4:
         noisy = [replace(frame, energy=rng.normal()) for frame in frames[:size]]
@@ -126,7 +136,7 @@ def test_energies_unrelated_to_the_forces_decide_nothing():
 
 
 def test_a_huge_frame_is_judged_by_a_part():
-    frame = load(DATA / "crystal_test.xyz")[0]
+    frame = load(SAMPLES / "crystal_test.xyz")[0]
     atoms = frame.to_atoms().repeat(8)
     forces = np.tile(frame.forces, (8**3, 1))
     huge = Frame(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, None, forces, frame.stress)
@@ -136,9 +146,9 @@ def test_a_huge_frame_is_judged_by_a_part():
 
 
 def test_impossible_geometry_does_not_hide_a_fault():
-    frames = misread(load(DATA / "ethanol_test.xyz"), force_sign=-1)
+    frames = misread(load(SAMPLES / "ethanol_test.xyz"), force_sign=-1)
     frames[::2] = [replace(frame, positions=np.zeros((9, 3))) for frame in frames[::2]]
-    only_finding(frames, "--gradients")
+    assert [finding.kind for finding in audit(frames)] == ["force_sign", "geometry"]
 
 
 QUIET_TOYS = {
@@ -149,6 +159,11 @@ QUIET_TOYS = {
     "water by EMT": lambda: rattled(molecule("H2O"), EMT, 0.1),
     "solid argon": lambda: rattled(bulk("Ar", cubic=True), argon, 0.2),
     "argon in reduced units": lambda: rattled(bulk("Ar", "fcc", a=1.56, cubic=True), LennardJones, 0.05),
+    "copper stretched evenly": lambda: rattled(bulk("Cu", cubic=True) * (2, 2, 1), EMT, 0.05, (1.15, 1.15)),
+    "phonons": lambda: rattled(bulk("Al", cubic=True) * (2, 2, 1), EMT, 0.003),
+    "boxed dimers": lambda: [
+        replace(each, cell=12 * np.eye(3), pbc=np.ones(3, bool)) for each in scan("OH", EMT, 1.6, 2.1)
+    ],
     "nitrogen scan": lambda: scan("N2", EMT, 0.7, 4.0),
     "scan at 1.89 bond lengths": lambda: scan("OH", EMT, 1.6, 2.1),
     "argon scan": lambda: scan("Ar2", argon, 2.5, 8.0),
@@ -173,22 +188,88 @@ def test_toy_data_that_resembles_a_fault_gets_only_a_warning(name):
     assert [finding.severity for finding in audit(SUSPICIOUS_TOYS[name]())] == ["warning"]
 
 
+@pytest.mark.parametrize("name", ["crystal_test", "crystal_train"])
+def test_a_stress_of_the_wrong_sign_is_an_error(name):
+    frames = misread(load(SAMPLES / f"{name}.xyz"), stress=-1)
+    assert only_finding(frames, "--pressure").severity == "error"
+
+
+@pytest.mark.parametrize(("size", "remedy"), [(-1, "--pressure"), (units.GPa, "--stress-unit GPa")])
+def test_an_equation_of_state_shows_a_wrong_stress_without_any_force(size, remedy):
+    only_finding(misread(rattled(bulk("Cu"), EMT, 0.0, (0.99, 1.01)), stress=size), remedy)
+
+
+def test_forces_in_another_unit_than_the_energies_are_an_error():
+    frames = [replace(each, energy=each.energy / KCAL) for each in rattled(bulk("Cu", cubic=True), EMT, 0.03)]
+    assert only_finding(frames, "different units").severity == "error"
+
+
 @pytest.mark.parametrize(
-    "name",
+    ("label", "size", "remedy"),
     [
-        "acac/test_MD_600K.xyz",
-        "mlearn/Li_test.xyz.xz",
-        "mlearn/Si_test.xyz.xz",
-        "rmd17/rmd17_aspirin_train_01.npz",
-        "solvent/train_200.xyz.xz",
+        ("forces", units.Hartree / units.Bohr, "--forces-unit Hartree/Bohr"),
+        ("energy", KCAL, "--energy-unit kcal/mol"),
     ],
 )
+def test_one_label_in_another_unit_is_found_without_paths(label, size, remedy):
+    frames = [
+        replace(each, **{label: getattr(each, label) / size}) for each in load(SAMPLES / "ethanol_test.xyz")
+    ]
+    assert only_finding(frames, remedy).kind == "forces_unit"
+
+
+ATOMIC = {"energy_unit": "Hartree", "length_unit": "Bohr"}
+PUBLIC = {
+    **{f"acac/{name}.xyz": {} for name in ("train_300K", "test_MD_300K", "test_MD_600K")},
+    **{f"mlearn/{element}_{part}.xyz.xz": {} for element in ("Li", "Si") for part in ("train", "test")},
+    **{
+        f"rmd17/rmd17_{name}_{part}_01.npz": {}
+        for name in ("aspirin", "ethanol")
+        for part in ("train", "test")
+    },
+    **{name: {} for name in ("pbte/train.xyz.xz", "pbte/test.xyz.xz", "ag3/ag3.xyz.xz", "water")},
+    **{name: {} for name in ("solvent/train_200.xyz.xz", "solvent/test.xyz.xz")},
+    "carbon_chain/input.data": ATOMIC,
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
 def test_public_sets_are_clean_and_show_planted_faults(shared, name):
-    frames = read(shared / "data" / name, **({"energy_unit": "kcal/mol"} if "rmd17" in name else {}))
+    frames = read(shared / "data" / name, **PUBLIC[name])
     assert audit(frames) == []
-    spread = frames[:: 1 + len(frames) // 50]
-    for remedy in ("--energy-unit kcal/mol", "--length-unit Bohr", "--gradients"):
-        only_finding(misread(spread, **FAULTS[remedy]), remedy)
+    if "test" not in name:
+        spread = frames[:: 1 + sum(len(each.numbers) for each in frames) // 8000]
+        for remedy in (
+            "--energy-unit kcal/mol",
+            "--energy-unit Hartree",
+            "--length-unit Bohr",
+            "--gradients",
+        ):
+            assert only_finding(misread(spread, **FAULTS[remedy]), remedy).severity == "error"
+        if "mlearn" in name:
+            assert only_finding(misread(spread, stress=-1), "--pressure").severity == "error"
+
+
+@pytest.mark.parametrize("name", ["test_dihedral", "test_H_transfer", "isolated_atoms"])
+def test_public_scans_are_clean(shared, name):
+    assert audit(read(shared / f"data/acac/{name}.xyz")) == []
+
+
+def test_the_right_unit_leaves_the_wrong_sign_to_be_found(shared):
+    only_finding(read(shared / "formats/fitsnap_stress_in_bar.xyz", stress_unit="bar"), "--pressure")
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy", "mended"),
+    [
+        ("fitsnap_stress_in_bar.xyz", "--stress-unit bar", {"stress_unit": "bar", "pressure": True}),
+        ("ani_s66x8.h5", "--gradients", {"gradients": True}),
+        ("schnetpack_ethanol.db", "--energy-unit kcal/mol", {"energy_unit": "kcal/mol"}),
+    ],
+)
+def test_real_faults_are_found_and_their_remedies_mend_them(shared, name, remedy, mended):
+    assert only_finding(read(shared / "formats" / name), remedy).severity == "error"
+    assert audit(read(shared / "formats" / name, **mended)) == []
 
 
 def test_all_electron_energies_give_their_unit_away(shared):
@@ -196,9 +277,3 @@ def test_all_electron_energies_give_their_unit_away(shared):
     only_finding(misread(frames, energy=units.Hartree), "--energy-unit Hartree")
     without_forces = [replace(frame, forces=None) for frame in misread(frames, energy=KJ)]
     assert only_finding(without_forces, "--energy-unit kJ/mol").severity == "error"
-
-
-def test_charged_clusters_are_clean_and_show_gradients_within_one_isomer(shared):
-    frames = read(shared / "data/ag3/ag3.xyz.xz")
-    assert audit(frames) == []
-    only_finding(misread(frames[:50], force_sign=-1), "--gradients")

@@ -1,10 +1,11 @@
 """A share of a file's frames with their pairs, small enough to audit in a fraction of a second."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from forcefield.data.contacts import RADII
 from forcefield.data.frame import Frame
 from forcefield.errors import InputError
 from forcefield.neighbors import find_neighbors
@@ -32,22 +33,50 @@ class Sample:
     senders: np.ndarray  # [E]
     vectors: np.ndarray  # [E, 3] Å, sender minus receiver
     distances: np.ndarray  # [E] Å
+    contacts: np.ndarray  # [N] Å, to the nearest atom; infinite if none is within the cutoff
+    ratios: np.ndarray  # [N] the contact ratio: the least distance over the sum of the two radii
+
+    @property
+    def is_whole(self) -> np.ndarray:
+        """[frames] bool: not trimmed."""
+        return np.array([len(frame.numbers) for frame in self.frames]) == self.full_sizes
+
+    @property
+    def typical_ratio(self) -> float:
+        return float(np.quantile(self.ratios, 0.5, method="nearest"))
 
 
-def draw_sample(frames: Sequence[Frame]) -> Sample | None:
-    """The same sample on every call, or None if no frame has two atoms or a periodic image."""
-    order = np.random.default_rng(0).permutation(len(frames))[:MAX_FRAMES]
+class Lottery:
+    """Keeps a fair random choice of the frames that stream past, the same on every run."""
+
+    def __init__(self) -> None:
+        self._rng = np.random.default_rng(0)
+        self._kept: list[tuple[float, int, Frame]] = []  # by ticket, with the frame's number
+        self._last_ticket = 1.0
+
+    def add(self, frames: Mapping[int, Frame]) -> None:
+        tickets = zip(self._rng.random(len(frames)).tolist(), frames, frames.values(), strict=True)
+        self._kept = sorted([*self._kept, *(each for each in tickets if each[0] < self._last_ticket)])
+        atoms = np.cumsum([min(len(frame.numbers), MAX_ATOMS_PER_FRAME) for *_, frame in self._kept])
+        count = min(int(np.searchsorted(atoms, 2 * MAX_ATOMS)) + 1, MAX_FRAMES)
+        if count <= len(self._kept):
+            self._kept, self._last_ticket = self._kept[:count], self._kept[count - 1][0]
+
+    def sample(self, without: Collection[int]) -> Sample | None:
+        """None if no frame has two atoms or a periodic image."""
+        return _sample_of(frame for _, number, frame in self._kept if number not in without)
+
+
+def _sample_of(frames: Iterable[Frame]) -> Sample | None:
     chosen, full_sizes, pairs, offsets = [], [], [], [0]
     cutoff, pair_count = None, 0
-    for whole in (frames[index] for index in order.tolist()):
-        if whole.is_isolated_atom or whole.weight == 0:
-            continue
+    for whole in frames:
         frame = _trimmed(whole)
         try:
             cutoff = cutoff or _choose_cutoff(frame)
             found = find_neighbors(frame.positions, frame.cell, frame.pbc, cutoff)
         except InputError:
-            continue  # Training lists the pairs of every frame, and reports this with its place.
+            continue  # which is a finding of its own
         chosen.append(frame)
         full_sizes.append(len(whole.numbers))
         pairs.append((found.receivers + offsets[-1], found.senders + offsets[-1], found.vectors))
@@ -60,17 +89,23 @@ def draw_sample(frames: Sequence[Frame]) -> Sample | None:
 
     receivers, senders, vectors = (np.concatenate(column) for column in zip(*pairs, strict=True))
     forces = [np.full_like(f.positions, np.nan) if f.forces is None else f.forces for f in chosen]
+    numbers, distances = np.concatenate([frame.numbers for frame in chosen]), np.linalg.norm(vectors, axis=1)
+    contacts, ratios = np.full((2, len(numbers)), np.inf)
+    np.minimum.at(contacts, receivers, distances)
+    np.minimum.at(ratios, receivers, distances / (RADII[numbers[receivers]] + RADII[numbers[senders]]))
     return Sample(
         frames=chosen,
         full_sizes=full_sizes,
         cutoff=cutoff,
-        numbers=np.concatenate([frame.numbers for frame in chosen]),
+        numbers=numbers,
         owners=np.repeat(np.arange(len(chosen)), np.diff(offsets)),
         forces=np.concatenate(forces),
         receivers=receivers,
         senders=senders,
         vectors=vectors,
-        distances=np.linalg.norm(vectors, axis=1),
+        distances=distances,
+        contacts=contacts,
+        ratios=ratios,
     )
 
 

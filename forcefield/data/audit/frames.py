@@ -1,0 +1,207 @@
+"""Faults of single frames: broken values, overlapping atoms, outliers and unbalanced forces."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import numpy as np
+
+from forcefield.data.audit.finding import Finding
+from forcefield.data.audit.tally import Tally, compositions, spanning_frames, sums_by_frame
+from forcefield.data.audit.units import OVERLAP_RATIO, compression_discount
+from forcefield.data.contacts import ELEMENTS
+from forcefield.data.fitting import robust_fit
+from forcefield.data.units import SIZES
+
+_OVERLAP_RATIO, _OVERLAP, _COLLAPSE = 0.45, 0.4, 0.3  # of the radii; Å; Å
+_REPULSION, _SOFT_REPULSION = 50.0, 5.0  # eV/Å, which show that an overlap is meant
+_SOFT_OVERLAP = 0.7  # Å; large atoms that are further apart may repel softly
+_FORCE_OUTLIER, _LEAST_FORCE = 10.0, 20.0  # times the usual; eV/Å
+_STRESS_OUTLIER, _LEAST_STRESS = 20.0, 15.0  # times the usual; eV, stress times volume per atom
+_ENERGY_OUTLIER, _LEAST_ENERGY = 20.0, 5.0  # times the usual; eV
+_WIDE_OUTLIER = 3.0  # times the usual, plus the strange energy, suffices in a varied set
+_ODD_ENERGY, _STRANGE_ENERGY, _ABSURD_ENERGY = 0.3, 1.0, 20.0  # eV per atom
+_FITTED_FRAMES, _MIN_FREE_ENERGIES = 3000, 6
+_LEAST_IMBALANCE, _IMBALANCE = 0.02, 0.05  # eV/Å; of the typical force
+
+Rows = np.ndarray
+
+
+def fatal_findings(tally: Tally) -> Iterator[Finding]:
+    for kind, fault in tally.first_faults.items():
+        frames = np.array(tally.faulty[kind])
+        yield Finding("error", kind, fault.reason, frames=frames, atom=fault.atom, is_fatal=True)
+
+
+def frame_findings(tally: Tally, typical_ratio: float) -> Iterator[Finding]:
+    """`typical_ratio` is the median atom's contact ratio."""
+    rows = tally.rows
+    judged = rows["has_weight"] & ~rows["is_broken"] & ~rows["is_isolated"] & ~rows["is_boxed"]
+    yield from _marked("warning", "boxed_atom", rows["is_boxed"], lambda _: _BOXED_ATOM)
+    if not judged.any():
+        return
+    squeeze = min(typical_ratio, 1.0)  # so that data at extreme pressure or in reduced units may pass
+    overlapping = judged & (rows["ratio"] < 1)
+    overlapping &= (rows["ratio"] < _OVERLAP_RATIO * squeeze) | (rows["distance"] < _OVERLAP * squeeze)
+    yield from _overlaps(rows, overlapping, squeeze)
+    judged &= ~overlapping
+    if not judged.any():
+        return
+    discount = compression_discount(rows["ratio"] / np.float32(np.quantile(rows["ratio"][judged], 0.1)))
+    wild = judged & _stands_out(rows["largest_force"], discount, judged, _FORCE_OUTLIER, _LEAST_FORCE)
+    yield from _force_outliers(rows, wild, judged)
+    yield from _stress_outliers(rows, discount, judged)
+    yield from _energy_outliers(tally, discount, judged & np.isfinite(rows["energy"]))
+    yield from _imbalances(rows, judged & ~wild & rows["has_forces"])
+
+
+_BOXED_ATOM = (
+    "this is one atom in a roomy periodic box, so it counts as a crystal and sets no reference energy. "
+    "If it is a free atom, give it config_type=IsolatedAtom."
+)
+
+
+def _marked(
+    severity: Literal["error", "warning"],
+    kind: str,
+    marks: np.ndarray,
+    describe: Callable[[int], str],
+    atoms: np.ndarray | None = None,
+) -> Iterator[Finding]:
+    """One finding for the frames that `marks` [frames] selects, if any."""
+    frames = np.flatnonzero(marks)
+    if len(frames):
+        atom = None if atoms is None else int(atoms[frames[0]])
+        yield Finding(severity, kind, describe(frames[0]), frames=frames, atom=atom)
+
+
+def _usual(values: np.ndarray, among: np.ndarray) -> float:
+    """What nine in ten stay below, and never the largest of several. NaN if there are none."""
+    known = values[among & ~np.isnan(values)]
+    return float(np.quantile(known, 0.9, method="lower")) if len(known) else np.nan
+
+
+def _stands_out(
+    values: np.ndarray, discount: np.ndarray, among: np.ndarray, factor: float, least: float
+) -> np.ndarray:
+    return values * discount > np.maximum(factor * _usual(values, among), least)
+
+
+def _overlaps(rows: Rows, overlapping: np.ndarray, squeeze: float) -> Iterator[Finding]:
+    def describe(at: int) -> str:
+        first, second = rows["pair"][at]
+        pair = f"atoms {first} and {second}" if first != second else "the atom and its periodic image"
+        return f"{pair} overlap: they are {rows['distance'][at]:.3g} Å apart."
+
+    forces, distances = rows["largest_force"], rows["distance"]
+    is_meant = (forces > _REPULSION) | ((distances > _SOFT_OVERLAP) & ~(forces < _SOFT_REPULSION))
+    is_meant &= distances > _COLLAPSE * squeeze
+    yield from _marked("error", "overlap", overlapping & ~is_meant, describe, rows["pair"][:, 0])
+    yield from _marked("warning", "overlap", overlapping & is_meant, describe, rows["pair"][:, 0])
+
+
+def _force_outliers(rows: Rows, wild: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
+    def describe(at: int) -> str:
+        return (
+            f"the force of {rows['largest_force'][at]:.3g} eV/Å is an outlier that no close contact "
+            f"explains. Most frames stay below {_usual(rows['largest_force'], judged):.3g}."
+        )
+
+    return _marked("error", "force_outlier", wild, describe, rows["pulled_atom"])
+
+
+def _stress_outliers(rows: Rows, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
+    def describe(at: int) -> str:
+        stress, usual = rows["largest_stress"][at], _usual(rows["largest_stress"], judged)
+        return (
+            f"the stress of {stress / SIZES['stress_unit']['GPa']:.3g} GPa is an outlier that no close "
+            f"contact explains. Most frames stay below {usual / SIZES['stress_unit']['GPa']:.3g}."
+        )
+
+    virials = rows["largest_stress"] * rows["volume"]
+    marks = judged & _stands_out(virials, discount, judged, _STRESS_OUTLIER, _LEAST_STRESS)
+    return _marked("error", "stress_outlier", marks, describe)
+
+
+def _energy_outliers(tally: Tally, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
+    rows, misfits = tally.rows, _energy_misfits(tally, judged)
+    if misfits is None:
+        return
+    sizes = np.abs(misfits)
+    usual = _usual(sizes, judged)
+    limit = min(_ENERGY_OUTLIER * usual, _WIDE_OUTLIER * usual + _STRANGE_ENERGY)
+    stands_out = judged & (sizes > limit) & (sizes * rows["atoms"] > _LEAST_ENERGY)
+    # Another phase, a surface or a broken bond has a right to another energy.
+    is_ordinary = (discount > 0.5) & (rows["is_periodic"] == (rows["is_periodic"][judged].mean() > 0.5))
+    for name, slack in (("typical_force", 2.0), ("volume", 1.03)):
+        values = rows[name]
+        is_ordinary &= ~(
+            (values > slack * _usual(values, judged)) | (slack * values < -_usual(-values, judged))
+        )
+    # However many frames share an absurd energy, they cannot be right together with the rest.
+    is_absurd = (sizes * discount > _ABSURD_ENERGY) & (stands_out | judged & (rows["ratio"] > OVERLAP_RATIO))
+    is_gross = is_absurd | (stands_out & is_ordinary & (sizes > _ODD_ENERGY))
+
+    def describe(at: int) -> str:
+        return (
+            f"the energy of {rows['energy'][at]:z.8g} eV is an outlier: it lies {misfits[at]:+.3g} eV per "
+            f"atom from what its composition suggests, and half the frames are within "
+            f"{np.median(sizes[judged]):.2g}."
+        )
+
+    is_odd = is_ordinary | (sizes * discount > _STRANGE_ENERGY)
+    yield from _marked("error", "energy_outlier", is_gross, describe)
+    yield from _marked("warning", "energy_outlier", stands_out & is_odd & ~is_gross, describe)
+
+
+def _energy_misfits(tally: Tally, judged: np.ndarray) -> np.ndarray | None:
+    """[frames] eV per atom, from a fit to composition and charge. None if the frames are too few."""
+    rows, amounts = tally.rows, tally.amounts
+    drawn = np.random.default_rng(0).permutation(np.flatnonzero(judged))[:_FITTED_FRAMES].copy()
+    frames = np.union1d(drawn, spanning_frames(amounts, judged))
+    if len(frames) <= _MIN_FREE_ENERGIES:
+        return None
+    charges, sizes = rows["charge"][frames], rows["atoms"][frames]
+    matrix = np.column_stack([compositions(amounts, frames), charges, charges**2]) / sizes[:, None]
+    used, solution = matrix.any(axis=0), np.zeros(ELEMENTS + 2)
+    if len(frames) < np.linalg.matrix_rank(matrix[:, used]) + _MIN_FREE_ENERGIES:
+        return None
+    # An absurd energy is held back, as it would drown the others in rounding errors.
+    energies = (rows["energy"][frames] / sizes).clip(-1e8, 1e8)
+    solution[used] = robust_fit(matrix[:, used], energies, tolerance=0.5)
+    misfits = sums_by_frame(amounts, -solution[:ELEMENTS], len(rows))
+    misfits += rows["energy"]
+    misfits -= rows["charge"] * (float(solution[-2]) + float(solution[-1]) * rows["charge"])
+    misfits /= rows["atoms"].clip(min=1)
+    return misfits.astype(np.float32)
+
+
+def _imbalances(rows: Rows, judged: np.ndarray) -> Iterator[Finding]:
+    limit = np.maximum(_IMBALANCE * rows["typical_force"], _LEAST_IMBALANCE)
+    pushed = judged & (rows["net_force"] > limit)
+    yield from _marked(
+        "warning",
+        "net_force",
+        pushed,
+        lambda at: (
+            f"there is a net force of {float(rows['net_force'][at]) * rows['atoms'][at] ** 0.5:.2g} eV/Å, "
+            "which no model can learn. Look for zeroed forces on fixed atoms, an external field or a "
+            "coarse grid."
+        ),
+    )
+    yield from _marked(
+        "warning",
+        "net_torque",
+        judged & ~pushed & (rows["torque"] > limit),
+        lambda _: (
+            "the forces give a net torque, which no model can learn. Look for a missing cell, or for "
+            "positions that were rotated without their forces."
+        ),
+    )
+    # A perfect crystal may have none.
+    is_still = judged & (rows["largest_force"] == 0)
+    yield from _marked(
+        "warning",
+        "zero_forces",
+        is_still & ~rows["is_periodic"],
+        lambda _: "all forces are exactly zero. If they are placeholders, remove them: they will be learned.",
+    )

@@ -1,0 +1,92 @@
+"""Whether the work of forces and stress matches the change of energy from one frame to a similar next one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from forcefield.data.frame import Frame
+
+_MOST_STEPS = 2000  # that are tried
+_LONGEST_MOVE, _LARGEST_STRAIN = 0.5, 0.1  # Å; a share
+_MIN_STEPS, _MIN_AGREEING, _TOLERANCE = 8, 0.7, 0.25  # a count; a share of them; of their median
+
+
+@dataclass(frozen=True)
+class Factor:
+    """The stored label over the one that the energies call for."""
+
+    value: float
+    steps: int
+
+
+class Paths:
+    def __init__(self) -> None:
+        self._last: Frame | None = None
+        self._tried = 0
+        self._force_factors: list[float] = []
+        self._stress_factors: list[float] = []
+
+    def add(self, frames: Iterable[Frame]) -> None:
+        for frame in frames:
+            if self._tried == _MOST_STEPS:
+                return
+            if self._last is not None and _are_alike(self._last, frame):
+                self._tried += 1
+                with np.errstate(all="ignore"):  # absurd values only give a factor that agrees with no other
+                    self._add_step(self._last, frame)
+            self._last = frame
+
+    def force_factor(self) -> Factor | None:
+        return _consensus(self._force_factors)
+
+    def stress_factor(self) -> Factor | None:
+        """This takes the forces to be right."""
+        return _consensus(self._stress_factors)
+
+    def _add_step(self, start: Frame, end: Frame) -> None:
+        """By the trapezoid rule, which is exact for a harmonic energy."""
+        assert start.energy is not None and end.energy is not None
+        moves, strain = end.positions - start.positions, np.zeros((3, 3))
+        if start.pbc.any():
+            if not np.linalg.det(start.cell):
+                return
+            inverse = np.linalg.inv(start.cell)
+            strain = inverse @ (end.cell - start.cell)
+            moves -= start.positions @ strain
+            moves -= (np.round(moves @ inverse) * start.pbc) @ end.cell
+        change, longest = end.energy - start.energy, np.abs(moves).max()
+        if not (longest < _LONGEST_MOVE and np.abs(strain).max() < _LARGEST_STRAIN and abs(change) > 1e-6):
+            return
+        work = 0.0
+        if start.forces is not None and end.forces is not None:
+            work = -float(np.vdot(start.forces + end.forces, moves)) / 2
+        elif longest > 1e-5:
+            return
+        if not strain.any():
+            self._force_factors.append(work / change)
+        elif start.stress is not None and end.stress is not None and change != work:
+            virials = sum(
+                abs(np.linalg.det(cell)) * stress
+                for cell, stress in ((start.cell, start.stress), (end.cell, end.stress))
+            )
+            self._stress_factors.append(float(np.vdot(virials, strain)) / 2 / (change - work))
+
+
+def _are_alike(first: Frame, second: Frame) -> bool:
+    return (
+        first.energy is not None
+        and second.energy is not None
+        and (first.charge, first.spin) == (second.charge, second.spin)
+        and first.numbers.tobytes() == second.numbers.tobytes()
+        and first.pbc.tobytes() == second.pbc.tobytes()
+    )
+
+
+def _consensus(factors: list[float]) -> Factor | None:
+    values = np.array(factors)[np.isfinite(factors)]
+    if len(values) < _MIN_STEPS:
+        return None
+    median = float(np.median(values))
+    agreeing = int((np.abs(values - median) < _TOLERANCE * abs(median)).sum())
+    return Factor(median, agreeing) if agreeing >= max(_MIN_AGREEING * len(values), _MIN_STEPS) else None
