@@ -59,3 +59,14 @@ def test_the_scatter_benchmark_reports_every_case():
     )
     assert finished.returncode == 0, finished.stderr
     assert finished.stdout.count("| 3 | ") >= 4 and finished.stdout.count("times torch's speed") == 2
+
+
+def test_the_reading_benchmark_reports_both_tables(tmp_path):
+    (tmp_path / "acac").mkdir()
+    ase.io.write(tmp_path / "acac" / "train_300K.xyz", sample("ethanol_test", ":10"))
+    options = ["--sets", "acac", "--atoms", 180, "--rounds", 1, "--frames", 50, "--minutes", 0.01]
+    finished = python(
+        ROOT / "scripts/benchmarks/reading.py", "--data", tmp_path, "--output", tmp_path, *options
+    )
+    assert finished.returncode == 0, finished.stderr
+    assert "| acac | 20 | " in finished.stdout and finished.stdout.splitlines()[-1].startswith("| 50 | ")
