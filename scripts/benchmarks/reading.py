@@ -5,8 +5,6 @@ import dataclasses
 import io
 import itertools
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -20,12 +18,6 @@ from forcefield.compression import open_file
 from forcefield.data import Frame, read
 from forcefield.data.audit import audit
 from forcefield.data.writing import write_frames
-
-_TRAINING = """
-import resource, sys, forcefield
-forcefield.train(sys.argv[1], overwrite=True)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9)
-"""
 
 
 def seconds(job: Callable[[], object]) -> float:
@@ -61,8 +53,7 @@ def memory_row(frames: int, minutes: float, folder: Path) -> list[str]:
     store, config = folder / "frames.store", folder / "train.yaml"
     write_frames(store, jiggled(frames))
     config.write_text(f"{{data: {{train: frames.store}}, training: {{minutes: {minutes}}}, output: run}}")
-    command = [sys.executable, "-c", _TRAINING, str(config)]
-    peak = float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    _, peak = sets.with_peak_memory("-m", "forcefield", "train", "--config", config, "--overwrite")
     steps = (folder / "run" / "log.csv").read_text().splitlines()[-1].split(",")[1]
     return [str(frames), f"{store.stat().st_size / 1e9:.2f}", steps, f"{peak:.3f}"]
 

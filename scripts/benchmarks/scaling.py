@@ -5,8 +5,6 @@ import csv
 import functools
 import logging
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -25,13 +23,13 @@ import forcefield
 Timer = Callable[[], float]
 
 _FRESH_PROCESS = """
-import resource, sys, time, ase.io, torch
+import sys, time, ase.io, torch
 atoms = ase.io.read(sys.argv[2])
 began = time.perf_counter()
 import forcefield
 atoms.calc = forcefield.Calculator(sys.argv[1])
 atoms.get_forces()
-print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(time.perf_counter() - began)
 """
 
 
@@ -86,9 +84,8 @@ def _with_zero_forces(atoms: Atoms) -> Atoms:
 def fresh_process(model: Path, atoms: Atoms) -> tuple[float, float]:
     """Seconds from having imported torch and ASE to the first forces, and the peak memory in GB."""
     ase.io.write(path := model.parent / "atoms.traj", atoms)
-    command = [sys.executable, "-c", _FRESH_PROCESS, str(model), str(path)]
-    seconds, peak = map(float, subprocess.run(command, capture_output=True, check=True).stdout.split())
-    return seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+    seconds, peak = sets.with_peak_memory("-c", _FRESH_PROCESS, model, path)
+    return float(seconds), peak
 
 
 def compared(title: str, unit: float, first: Timer, second: Timer, rounds: int) -> list[str]:

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import psutil
 import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -37,20 +36,21 @@ def files_of(name: str, data: Path) -> tuple[str, dict[str, str]]:
 
 def train(name: str, folder: Path, settings: Mapping[str, Any], overrides: list[str]) -> tuple[float, float]:
     """Run `forcefield train`; return its seconds and its peak resident memory in GB."""
-    command = [sys.executable, "-m", "forcefield", "train", "--config", str(CONFIGS[name]), "--overwrite"]
+    command = ["-m", "forcefield", "train", "--config", str(CONFIGS[name]), "--overwrite"]
     command += [f"{key}={json.dumps(value)}" for key, value in settings.items()]
-    began, peak = time.monotonic(), 0
-    process = psutil.Popen([*command, f"output={folder}", *overrides], stdout=subprocess.DEVNULL)
-    while True:
-        peak = max(peak, process.memory_info().rss)
-        try:
-            status = process.wait(timeout=0.5)
-            break
-        except psutil.TimeoutExpired:
-            continue
-    if status:
-        raise SystemExit(status)
-    return time.monotonic() - began, peak / 1e9
+    began = time.monotonic()
+    _, peak = with_peak_memory(*command, f"output={folder}", *overrides)
+    return time.monotonic() - began, peak
+
+
+def with_peak_memory(*arguments: object) -> tuple[str, float]:
+    """Run Python with these arguments; return its output and its peak resident memory in GB."""
+    command = [sys.executable, Path(__file__).with_name("peak_memory.py"), sys.executable, *arguments]
+    finished = subprocess.run([*map(str, command)], stdout=subprocess.PIPE, text=True, check=False)
+    if finished.returncode:
+        raise SystemExit(finished.returncode)
+    output, _, peak = finished.stdout.rstrip().rpartition("\n")
+    return output, float(peak)
 
 
 def title(name: str, label: str) -> str:

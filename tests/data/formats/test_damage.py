@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import sys
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from forcefield.data.writing import write_frames
 from forcefield.errors import InputError
 from tests.data.writers import FORMATS, TEXT_FORMATS, assert_same, files_of, waters
-from tests.support import python, read_labelled
+from tests.support import ROOT, python, read_labelled
 
 TRIALS = 250
 
@@ -98,13 +99,6 @@ def test_damage_is_never_silent(tmp_path, caplog, name, damage):
     assert refusals > TRIALS / 10
 
 
-_UNDER_A_GIGABYTE = """
-import resource, sys
-from forcefield.cli import main
-status = main(sys.argv[1:])
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-print(status, peak < 1e9)
-"""
 TINY_CELL = '2\nLattice="0.01 0 0 0 0.01 0 0 0 0.01" energy=-1.0\nH 0 0 0\nH 0 0 0.005\n'
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 
@@ -121,5 +115,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
 )
 def test_absurd_sizes_are_refused_in_little_memory(tmp_path, command, name, text, status, message):
     (tmp_path / name).write_text(text)
-    finished = python("-c", _UNDER_A_GIGABYTE, *command.split(), tmp_path / name)
-    assert finished.stdout.endswith(f"{status} True\n") and message in finished.stdout + finished.stderr
+    measured = [ROOT / "scripts/benchmarks/peak_memory.py", sys.executable, "-m", "forcefield"]
+    finished = python(*measured, *command.split(), tmp_path / name)
+    assert finished.returncode == status and message in finished.stdout + finished.stderr
+    assert float(finished.stdout.split()[-1]) < 1
