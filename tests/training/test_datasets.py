@@ -12,7 +12,7 @@ from forcefield.data import Frame, read
 from forcefield.data.writing import write_frames
 from forcefield.errors import InputError
 from forcefield.modelfile import describe
-from forcefield.training import loop, run
+from forcefield.training import loop, preparation
 from tests.support import SAMPLES, sample, tiny_config
 
 
@@ -40,7 +40,7 @@ def test_training_holds_only_a_sample_of_a_store(tmp_path, monkeypatch):
 
     write_frames(tmp_path / "a.store", read(SAMPLES / "ethanol_train.xyz"))
     counts, finish = [], loop.Trainer._validate
-    monkeypatch.setattr(run, "_SAMPLE_FRAMES", 15)
+    monkeypatch.setattr(preparation, "_SAMPLE_FRAMES", 15)
     monkeypatch.setattr(
         loop.Trainer, "_validate", lambda *given: (finish(*given), counts.append(frames_alive()))
     )
@@ -57,7 +57,7 @@ def test_a_sample_that_misses_a_composition_still_fits_its_energy(tmp_path, monk
             atoms.numbers,
             atoms.calc.results["energy"] + 500,
         )
-    monkeypatch.setattr(run, "_SAMPLE_FRAMES", 3)
+    monkeypatch.setattr(preparation, "_SAMPLE_FRAMES", 3)
     model = forcefield.train(tiny_config(tmp_path, frames, data={"validation": 0})).model_path
     references = describe(model)["reference_energies"]
     assert references["N"] - references["O"] == pytest.approx(500, abs=3)

@@ -6,13 +6,14 @@ from typing import Literal
 import numpy as np
 
 from forcefield.data.audit.finding import Finding
+from forcefield.data.audit.sample import OVERLAP_RATIO
 from forcefield.data.audit.tally import Tally, compositions, spanning_frames, sums_by_frame
-from forcefield.data.audit.units import OVERLAP_RATIO, compression_discount
+from forcefield.data.audit.units import compression_discount
 from forcefield.data.contacts import ELEMENTS
 from forcefield.data.fitting import robust_fit
 from forcefield.data.units import SIZES
 
-_OVERLAP_RATIO, _OVERLAP, _COLLAPSE = 0.45, 0.4, 0.3  # of the radii; Å; Å
+_OVERLAPPING_RATIO, _OVERLAP, _COLLAPSE = 0.45, 0.4, 0.3  # of the radii; Å; Å
 _REPULSION, _SOFT_REPULSION = 50.0, 5.0  # eV/Å, which show that an overlap is meant
 _SOFT_OVERLAP = 0.7  # Å; large atoms that are further apart may repel softly
 _FORCE_OUTLIER, _LEAST_FORCE = 10.0, 20.0  # times the usual; eV/Å
@@ -41,7 +42,7 @@ def frame_findings(tally: Tally, typical_ratio: float) -> Iterator[Finding]:
         return
     squeeze = min(typical_ratio, 1.0)  # so that data at extreme pressure or in reduced units may pass
     overlapping = judged & (rows["ratio"] < 1)
-    overlapping &= (rows["ratio"] < _OVERLAP_RATIO * squeeze) | (rows["distance"] < _OVERLAP * squeeze)
+    overlapping &= (rows["ratio"] < _OVERLAPPING_RATIO * squeeze) | (rows["distance"] < _OVERLAP * squeeze)
     yield from _overlaps(rows, overlapping, squeeze)
     judged &= ~overlapping
     if not judged.any():

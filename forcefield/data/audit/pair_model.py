@@ -43,6 +43,11 @@ class ForceFit:
     def is_good(self) -> bool:
         return self.explained > 0.5
 
+    @property
+    def is_exact(self) -> bool:
+        """As for a model system, which may have any stiffness."""
+        return self.explained >= 0.999
+
 
 class PairModel:
     """One function for each pair of elements: a quadratic B-spline in ln r."""

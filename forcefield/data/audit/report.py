@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from forcefield.data import store
-from forcefield.data.audit import signs, units
+from forcefield.data.audit import consistency, units
 from forcefield.data.audit.finding import Finding
 from forcefield.data.audit.frames import fatal_findings, frame_findings
 from forcefield.data.audit.pair_model import PairModel
@@ -103,13 +103,13 @@ class Auditor:
         model = PairModel(sample)
         fit = model.fit_forces()
         length = units.check_lengths(sample, fit)
-        forces = signs.check_forces(self._paths.force_factor(), model.misfits())
+        forces = consistency.check_forces(self._paths.force_factor(), model.misfits())
         sign = -1 if forces and forces.kind == "force_sign" else 1
         energy, stress = None if length else units.check_energies(sample, fit, sign), None
         if forces and forces.kind == "forces_unit" and energy:
             # Two doubts make an error, and only the mismatch knows that one label may be right.
             forces, energy = dataclasses.replace(forces, severity="error"), None
         if not (length or (energy and energy.severity == "error")):
-            stress = None if forces else signs.check_stress(self._paths.stress_factor(), sample, fit)
+            stress = None if forces else consistency.check_stress(self._paths.stress_factor(), sample, fit)
             stress = stress or units.check_stress_size(sample)
         return [each for each in (length, energy, forces, stress) if each]

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from forcefield.data.contacts import RADII
-from forcefield.data.frame import Frame
+from forcefield.data.frame import ISOLATING_WIDTH, Frame
 from forcefield.errors import InputError
 from forcefield.neighbors import find_neighbors
 
+OVERLAP_RATIO = 0.7  # a contact ratio below which forces may have any size
 MAX_FRAMES = 150
 MAX_ATOMS = 6000
 MAX_ATOMS_PER_FRAME = 1000
@@ -40,6 +41,17 @@ class Sample:
     def is_whole(self) -> np.ndarray:
         """[frames] bool: not trimmed."""
         return np.array([len(frame.numbers) for frame in self.frames]) == self.full_sizes
+
+    @property
+    def is_dimer_scan(self) -> bool:
+        """A scan may dwell on any stretch of a bond, so its typical distance or force proves little."""
+        return all(len(each.numbers) <= 2 and each.narrowest_width >= ISOLATING_WIDTH for each in self.frames)
+
+    @property
+    def median_force(self) -> float:
+        """eV/Å; zero without forces."""
+        sizes = np.linalg.norm(self.forces, axis=1)
+        return 0.0 if np.isnan(sizes).all() else float(np.nanmedian(sizes))
 
     @property
     def typical_ratio(self) -> float:

@@ -4,25 +4,18 @@ import numpy as np
 
 from forcefield.data.audit.finding import Finding
 from forcefield.data.audit.pair_model import ForceFit
-from forcefield.data.audit.sample import Sample
-from forcefield.data.contacts import ELEMENTS, NOBLE_GASES
-from forcefield.data.frame import ISOLATING_WIDTH
+from forcefield.data.audit.sample import OVERLAP_RATIO, Sample
+from forcefield.data.audit.stiffness import SOFT_METALS, relative_stiffness
+from forcefield.data.contacts import NOBLE_GASES
 from forcefield.data.options import remedy
 from forcefield.data.units import SIZES
 
 MIN_ATOMS = 20  # for an error on lengths or forces
-OVERLAP_RATIO, BONDED_RATIO = 0.7, 1.3  # of a distance to the sum of two radii
+BONDED_RATIO = 1.3  # the largest contact ratio of a bond
 FORCE_WARNING, FORCE_ERROR = 12.0, 20.0  # eV, force times nearest distance
 LARGEST_BINDING_ENERGY = 20.0  # eV per atom; tungsten has 9
 STRESS_WARNING, STRESS_ERROR = 15.0, 50.0  # eV, stress times volume per atom
-# The stiffness of a bond of length r is about this over r³, within a factor of four.
-BOND_STIFFNESS = 50.0  # eV Å
-SOFT_METALS, SOFTNESS = [3, 11, 19, 37, 55, 4, 12, 20, 38, 56, 30, 48, 80], 0.3
-TOO_SOFT, SOFT, TOO_STIFF = 0.008, (0.13, 0.25), (8.0, 500.0)  # over that estimate
-MIN_BONDS = 100
-STRETCHED_RATIO, METAL_HYDRIDE = 1.15, 1.55  # a contact ratio; Å, the shortest such bond
-LEAST_STRETCHING = 0.05  # of the median force
-EXACT = 0.999  # of the forces' variance, by a pair potential
+TOO_SOFT, SOFT, TOO_STIFF = 0.008, (0.13, 0.25), (8.0, 500.0)  # of `relative_stiffness`
 
 
 def compression_discount(ratios: np.ndarray) -> np.ndarray:
@@ -30,22 +23,8 @@ def compression_discount(ratios: np.ndarray) -> np.ndarray:
     return np.minimum(1.0, ratios / 0.95) ** 8
 
 
-def _is_dimer_scan(sample: Sample) -> bool:
-    """A scan may dwell on any stretch of a bond, so its typical distance or force proves little."""
-    return all(
-        len(frame.numbers) <= 2 and frame.narrowest_width >= ISOLATING_WIDTH for frame in sample.frames
-    )
-
-
-def _median_force(sample: Sample) -> float:
-    """eV/Å; zero without forces."""
-    sizes = np.linalg.norm(sample.forces, axis=1)
-    return 0.0 if np.isnan(sizes).all() else float(np.nanmedian(sizes))
-
-
 def _is_real(fit: ForceFit | None) -> bool:
-    """Not a model system, which may have any stiffness."""
-    return fit is not None and fit.explained < EXACT
+    return fit is not None and not fit.is_exact
 
 
 def check_lengths(sample: Sample, fit: ForceFit | None) -> Finding | None:
@@ -54,9 +33,7 @@ def check_lengths(sample: Sample, fit: ForceFit | None) -> Finding | None:
     hydride = sample.numbers.min() == 1 and sample.numbers.max() > 1
     if 0.07 < median < 0.13:
         unit, strong = "nm", True
-    elif (
-        low / bohr > 0.7 and 0.8 < median / bohr < 1.17 and high / bohr < 1.35 and not _is_dimer_scan(sample)
-    ):
+    elif low / bohr > 0.7 and 0.8 < median / bohr < 1.17 and high / bohr < 1.35 and not sample.is_dimer_scan:
         # Soft metals and noble gases do shrink this much under extreme pressure.
         strong = (
             len(sample.numbers) >= MIN_ATOMS and not np.isin(sample.numbers, SOFT_METALS + NOBLE_GASES).any()
@@ -69,11 +46,11 @@ def check_lengths(sample: Sample, fit: ForceFit | None) -> Finding | None:
             f"{remedy('length_unit', 'Angstrom')}.",
         )
     elif low * bohr > 0.7 and 0.8 < median * bohr < 1.25 and high * bohr < 1.35:
-        if _is_dimer_scan(sample):
+        if sample.is_dimer_scan:
             return None
         # A stretched crystal looks the same, but is no hydride, and its bonds are past their stiff part.
-        is_bonded = _is_real(fit) and SOFT[1] < abs(_stiffness(sample, fit, bohr) or 0) < TOO_STIFF[0]
-        is_pushed = sample.numbers.max() > 10 and median * bohr > 0.9 and _median_force(sample) > 0.3
+        is_bonded = _is_real(fit) and SOFT[1] < abs(relative_stiffness(sample, fit, bohr) or 0) < TOO_STIFF[0]
+        is_pushed = sample.numbers.max() > 10 and median * bohr > 0.9 and sample.median_force > 0.3
         unit, strong = "Bohr", hydride or is_bonded or is_pushed
     else:
         return None
@@ -113,7 +90,7 @@ def _check_total_energies(sample: Sample, is_suspect: bool) -> Finding | None:
         if np.abs(ratios * size - 1).max() < 0.03:
             # No energy in eV lies below the all-electron one, but a valence-only one may lie anywhere above.
             # Tight-binding energies of organic molecules happen to look like Ry.
-            force = _median_force(sample)
+            force = sample.median_force
             if size > 1 and (force > 0.2 or (unit == "Ry" and not force)):
                 return None
             return Finding(
@@ -143,7 +120,7 @@ def _check_force_size(sample: Sample) -> Finding | None:
     # A toy potential may be this steep, but its energies stay small.
     energies = [abs(frame.energy) / len(frame.numbers) for frame in sample.frames if frame.energy is not None]
     deep = bool(energies) and np.median(energies) > LARGEST_BINDING_ENERGY
-    strong = work > FORCE_ERROR and deep and bonded.sum() >= MIN_ATOMS and not _is_dimer_scan(sample)
+    strong = work > FORCE_ERROR and deep and bonded.sum() >= MIN_ATOMS and not sample.is_dimer_scan
     return Finding(
         "error" if strong else "warning",
         "energy_unit",
@@ -154,38 +131,9 @@ def _check_force_size(sample: Sample) -> Finding | None:
     )
 
 
-def _stiffness(sample: Sample, fit: ForceFit | None, length_unit: float = 1.0) -> float | None:
-    """That of the median atom's shortest bond over the usual one for its length. None if the fit cannot tell.
-
-    `length_unit` is the size in Å that the sample's unit of length is taken to have.
-    """
-    if fit is None or not fit.is_good or _is_dimer_scan(sample):
-        return None
-    ends, ratios = (
-        sample.numbers[np.array([sample.receivers, sample.senders])],
-        sample.ratios[sample.receivers] * length_unit,
-    )
-    is_bond = (sample.distances == sample.contacts[sample.receivers]) & ~np.isin(ends, NOBLE_GASES).any(
-        axis=0
-    )
-    is_bond &= (ratios > OVERLAP_RATIO) & (ratios < STRETCHED_RATIO)
-    if is_bond.sum() < max(MIN_BONDS, len(sample.numbers) / 2):
-        return None
-    ends, lengths, curvatures = ends[:, is_bond], sample.distances[is_bond], fit.curvatures[is_bond]
-    # Rigid bonds do not show their stiffness, so stretching must account for a good part of the forces.
-    kinds, stretches = ends.min(axis=0) * ELEMENTS + ends.max(axis=0), lengths.copy()
-    for kind in np.unique(kinds):
-        stretches[kinds == kind] -= np.median(lengths[kinds == kind])
-    if np.median(np.abs(curvatures * stretches)) < LEAST_STRETCHING * _median_force(sample):
-        return None
-    lengths, curvatures = lengths * length_unit, curvatures / length_unit**2
-    is_soft = np.isin(ends, SOFT_METALS).all(axis=0) | ((ends == 1).any(axis=0) & (lengths > METAL_HYDRIDE))
-    return float(np.median(curvatures * lengths**3 / np.where(is_soft, SOFTNESS, 1))) / BOND_STIFFNESS
-
-
 def _check_stiffness(sample: Sample, fit: ForceFit | None, force_sign: int) -> Finding | None:
     """Small forces may mean a cold system or a large unit. How fast they grow with distance tells which."""
-    ratio = force_sign * (_stiffness(sample, fit) or 0.0)
+    ratio = force_sign * (relative_stiffness(sample, fit) or 0.0)
     if TOO_SOFT < ratio < SOFT[1]:
         likely, other = "Hartree", "Ry"
     elif TOO_STIFF[0] < ratio < TOO_STIFF[1]:
