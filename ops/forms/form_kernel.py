@@ -3,6 +3,7 @@
 A first loop checks every index, so a kernel that fails has touched no operand.
 """
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,7 @@ from collections.abc import Iterable, Sequence
 import torch
 
 from ops.forms.expression import ZERO, Expression, Kind, evaluation_order
+from ops.forms.fission import loops
 from ops.forms.program import Program
 from ops.kernels.compiler import Target
 from ops.kernels.writer import Integer, Lanes, Writer
@@ -22,12 +24,19 @@ def form_source(
 
     The indices marked in `computed` are floating-point numbers.
     """
-    return _FormWriter(program, overwrite, computed, Lanes.widest(dtype, target)).source()
+    return _FormWriter(
+        program, overwrite, computed, Lanes.widest(dtype, target), target.vector_registers
+    ).source()
 
 
 class _FormWriter(Writer):
     def __init__(
-        self, program: Program, overwrite: Sequence[bool], computed: Sequence[bool], widest: Lanes
+        self,
+        program: Program,
+        overwrite: Sequence[bool],
+        computed: Sequence[bool],
+        widest: Lanes,
+        registers: int,
     ) -> None:
         super().__init__()
         self.program = program
@@ -41,6 +50,10 @@ class _FormWriter(Writer):
             for segment, formula in enumerate(formulas):
                 if formula is not ZERO or self.overwrite[position]:
                     self.destinations[formula].append((position, segment))
+        self.loops = [
+            [len(program.inputs) + output for output in outputs]
+            for outputs in loops(program.formulas, self.varying, registers)
+        ]
 
         items = self.argument()
         addresses, self.first_rows, counts = zip(
@@ -106,24 +119,27 @@ class _FormWriter(Writer):
         scalars = self._scalars(node for node in self.order if node not in self.varying)
         channels = self.program.channels
         whole = channels - channels % widest.count
-        sums: dict[Expression, str] = {}
-        for start, stop in [(0, whole), (whole, channels)]:
-            if start < stop:
-                lanes = Lanes(widest.dtype, min(widest.count, stop - start))
-                for node, part in self._channels(lanes, start, stop, scalars).items():
-                    sums[node] = self.add(self.scalar, sums[node], part) if node in sums else part
-
-        for node in self._with_destination(self.order, channelled=False):
-            if node not in sums:
-                sums[node] = self.multiply(self.scalar, scalars[node], self.scalar.constant(channels))
-            self._write(node, self.scalar, sums[node], self.rows, channelled=False)
+        for outputs in self.loops:
+            sums: dict[Expression, str] = {}
+            for start, stop in [(0, whole), (whole, channels)]:
+                if start < stop:
+                    lanes = Lanes(widest.dtype, min(widest.count, stop - start))
+                    for node, part in self._channels(outputs, lanes, start, stop, scalars).items():
+                        sums[node] = self.add(self.scalar, sums[node], part) if node in sums else part
+            plain = self._having(outputs, channelled=False)
+            for node in self._with_destination(self.order, plain):
+                if node not in sums:
+                    sums[node] = self.multiply(self.scalar, scalars[node], self.scalar.constant(channels))
+                self._write(node, self.scalar, sums[node], self.rows, plain)
 
     def _channels(
-        self, lanes: Lanes, start: int, stop: int, scalars: dict[Expression, str]
+        self, outputs: Sequence[int], lanes: Lanes, start: int, stop: int, scalars: dict[Expression, str]
     ) -> dict[Expression, str]:
-        """Write the channelled outputs over [start, stop); return the sums that the other outputs need."""
-        varying = [node for node in self.order if node in self.varying]
-        written = self._with_destination(scalars, channelled=True)
+        """Write the channelled `outputs` over [start, stop); return the sums that the others need."""
+        formulas = (self.program.formulas[position - len(self.program.inputs)] for position in outputs)
+        varying = [node for node in evaluation_order(itertools.chain(*formulas)) if node in self.varying]
+        channelled, plain = (self._having(outputs, each) for each in (True, False))
+        written = self._with_destination(scalars, channelled)
         values = {
             node: lanes.constant(*node.data)
             if node.kind == Kind.CONSTANT
@@ -133,7 +149,7 @@ class _FormWriter(Writer):
             )
             if node in scalars
         }
-        sums = {node: self.variable(lanes) for node in self._with_destination(varying, channelled=False)}
+        sums = {node: self.variable(lanes) for node in self._with_destination(varying, plain)}
         for address in sums.values():
             self.store(lanes, lanes.constant(0), address)
         with self.loop(start, stop, lanes.count) as channel:
@@ -141,20 +157,19 @@ class _FormWriter(Writer):
             for node in [*written, *varying]:
                 if node not in values:
                     values[node] = self._compute(node, lanes, values, rows)
-                self._write(node, lanes, values[node], rows, channelled=True)
+                self._write(node, lanes, values[node], rows, channelled)
                 if node in sums:
                     self.accumulate(lanes, values[node], sums[node])
         return {node: self.sum_lanes(lanes, self.load(lanes, address)) for node, address in sums.items()}
 
-    def _with_destination(self, nodes: Iterable[Expression], channelled: bool) -> list[Expression]:
-        return [node for node in nodes if self._destinations(node, channelled)]
+    def _having(self, outputs: Sequence[int], channelled: bool) -> list[int]:
+        return [position for position in outputs if self.operands[position].channelled == channelled]
 
-    def _destinations(self, node: Expression, channelled: bool) -> list[tuple[int, int]]:
-        return [
-            place
-            for place in self.destinations.get(node, ())
-            if self.operands[place[0]].channelled == channelled
-        ]
+    def _with_destination(self, nodes: Iterable[Expression], outputs: Sequence[int]) -> list[Expression]:
+        return [node for node in nodes if self._destinations(node, outputs)]
+
+    def _destinations(self, node: Expression, outputs: Sequence[int]) -> list[tuple[int, int]]:
+        return [place for place in self.destinations.get(node, ()) if place[0] in outputs]
 
     def _at_channel(self, channel: Integer) -> list[str]:
         return [
@@ -186,7 +201,9 @@ class _FormWriter(Writer):
             case Kind.STEP:
                 return self.step(lanes, *arguments)
 
-    def _write(self, node: Expression, lanes: Lanes, value: str, rows: list[str], channelled: bool) -> None:
-        for position, segment in self._destinations(node, channelled):
+    def _write(
+        self, node: Expression, lanes: Lanes, value: str, rows: list[str], outputs: Sequence[int]
+    ) -> None:
+        for position, segment in self._destinations(node, outputs):
             write = self.store if self.overwrite[position] else self.accumulate
             write(lanes, value, self._address(rows, position, segment))
