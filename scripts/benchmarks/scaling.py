@@ -8,6 +8,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import ase.io
@@ -59,6 +60,14 @@ def call_seconds(calculator: forcefield.Calculator, atoms: Atoms, threads: int) 
     return statistics.median(durations)
 
 
+def crowded_call_seconds(
+    calculator: forcefield.Calculator, twin: forcefield.Calculator, atoms: Atoms
+) -> float:
+    """On one thread, while `twin` does the same on another. Cores that share hardware slow each other."""
+    with ThreadPoolExecutor(2) as pool:
+        return statistics.mean(pool.map(lambda each: call_seconds(each, atoms.copy(), 1), (calculator, twin)))
+
+
 def step_seconds(frames: list[Atoms], folder: Path, settings: dict[str, object]) -> float:
     """From the log of a short run, leaving out its first third. It validates on one frame."""
     batch_size = settings["training.batch_size"]
@@ -106,7 +115,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name:
         model = barely_trained([silicon(128)], Path(name, "silicon"), preset)
-        call = functools.partial(call_seconds, forcefield.Calculator(model))
+        calculator, twin = forcefield.Calculator(model), forcefield.Calculator(model)
+        call = functools.partial(call_seconds, calculator)
         call(medium, 2)
 
         def step(elements: int, batch_size: int, threads: int) -> Timer:
@@ -122,6 +132,12 @@ def main() -> None:
                 1e-6,
                 per_atom(medium, 1),
                 per_atom(medium, 2),
+            ),
+            (
+                "The same on one core: beside another such call, alone",
+                1e-6,
+                lambda: crowded_call_seconds(calculator, twin, medium) / len(medium),
+                per_atom(medium, 1),
             ),
             (f"Call, µs per atom: {len(large)} atoms, 2000", 1e-6, per_atom(large, 2), per_atom(medium, 2)),
             ("Step of 32 frames, ms: one core, two", 1e-3, step(3, 32, 1), step(3, 32, 2)),
