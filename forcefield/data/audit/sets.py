@@ -7,7 +7,7 @@ from ase.data import chemical_symbols
 
 from forcefield.data.audit.finding import Finding
 from forcefield.data.audit.report import Report
-from forcefield.data.audit.tally import REACH, atoms_by_element, compositions, spanning_frames
+from forcefield.data.audit.tally import REACH, atoms_by_element, compositions
 from forcefield.data.contacts import ELEMENTS, ENOUGH_CONTACTS
 from forcefield.data.fitting import outside_row_space, robust_fit, row_space
 
@@ -100,8 +100,7 @@ def coverage_findings(reports: Sequence[Report], known_references: Collection[st
         atoms += atoms_by_element(amounts, is_bound)
         is_free = counted & rows["is_isolated"] & has_energy & (rows["charge"] == 0)
         is_known |= atoms_by_element(amounts, is_free) > 0
-        frames = spanning_frames(amounts, is_bound & has_energy & ~rows["is_boxed"])
-        labelled.append(np.unique(compositions(amounts, frames), axis=0))
+        labelled.append(np.unique(compositions(amounts, report.spanning_frames(is_bound)), axis=0))
     is_rare = (atoms > 0) & (atoms < _ENOUGH_ATOMS)
     if rare := [f"{chemical_symbols[at]} ({atoms[at]:.0f})" for at in np.flatnonzero(is_rare)]:
         message = f"These elements have too few atoms to be learned well: {', '.join(rare)}."
