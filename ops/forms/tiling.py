@@ -13,7 +13,7 @@ from ops.kernels.threads import available_threads
 # Of all that a chain computes for a tile. A stage touches about a third, which fits a second-level cache.
 TILE_BYTES = 1 << 20
 THREAD_BYTES = 3 << 17  # less work than this takes about as long as waking a thread
-_SHARES_PER_THREAD = 3  # with several, a thread on a faster core takes more
+_SHARES_PER_THREAD = 2  # with several, a thread on a faster core takes more
 _COPIED_BYTES = 1 << 26  # the most that those further shares may add
 
 

@@ -9,21 +9,21 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import NamedTuple
 
 import torch
 
 from ops.kernels.compiler import Kernel
 from ops.kernels.writer import Writer
 
-_HEADER = 5  # words: the next call to take, the number of calls, words per call, the kernel, any failure
-
+_HEADER = 6  # words: those that `_worker` takes as arguments, and any failure
 
 _shares: ContextVar[int | None] = ContextVar("shares", default=None)
 
 
 def available_threads() -> int:
     """How many shares work is divided into. One where torch has no runtime that we can reach."""
-    return (_shares.get() or torch.get_num_threads()) if _fork() else 1
+    return (_shares.get() or torch.get_num_threads()) if _runtime() else 1
 
 
 @contextmanager
@@ -40,38 +40,59 @@ def run_together(kernel: Kernel, calls: Sequence[Sequence[int]]) -> bool:
     """Call `kernel` with each list of arguments, side by side. Returns whether all returned zero."""
     if len(calls) == 1:
         return not kernel(*calls[0])
-    fork = _fork()
-    assert fork is not None
-    words = array.array("q", (0, len(calls), len(calls[0]), kernel.address, 0))
+    runtime, threads = _runtime(), torch.get_num_threads()
+    assert runtime is not None
+    header = (len(calls), 1 + len(calls[0]), threads, runtime.thread_number, kernel.address, 0)
+    words = array.array("q", header)
     for call in calls:
+        words.append(0)  # becomes one when a thread takes the call
         words.extend(call)
     worker = _worker()  # held, as another thread may replace it in the cache
     # Always the whole team: GNU's runtime ends the threads that a smaller one leaves out.
-    fork(worker.address, words.buffer_info()[0], torch.get_num_threads(), 0)
+    runtime.fork(worker.address, words.buffer_info()[0], threads, 0)
     return not words[_HEADER - 1]
 
 
+class _Runtime(NamedTuple):
+    fork: Callable[[int, int, int, int], None]
+    thread_number: int  # the address of `omp_get_thread_num`
+
+
 @functools.cache
-def _fork() -> Callable[[int, int, int, int], None] | None:
-    """`GOMP_parallel` of the runtime that torch links to. GNU's, LLVM's and Intel's all have it."""
-    function = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    if function is not None:
-        function.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
-        function.restype = None
-    return function
+def _runtime() -> _Runtime | None:
+    """The one that torch links to. GNU's, LLVM's and Intel's all have `GOMP_parallel`."""
+    library = ctypes.CDLL(torch._C.__file__)
+    fork = getattr(library, "GOMP_parallel", None)
+    if fork is None:
+        return None
+    fork.argtypes, fork.restype = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint), None
+    return _Runtime(fork, ctypes.cast(library.omp_get_thread_num, ctypes.c_void_p).value or 0)
 
 
 @functools.cache
 def _worker() -> Kernel:
-    """Takes calls until none is left, so the work is done however many threads the runtime grants."""
+    """Takes calls until none is left, so the work is done however many threads the runtime grants.
+
+    A thread begins with its own run of calls, whose data the last stage left in its cache. Then it helps the
+    others, from the far end of theirs.
+    """
     writer = Writer()
-    _, count, length, kernel = writer.argument(), writer.argument(), writer.argument(), writer.argument("ptr")
-    with writer.loop(0, count):
-        number = writer.value("atomicrmw add ptr %arguments, i64 1 monotonic")
-        writer.fail_if(writer.integer("icmp sge", number, count), 0)
-        start = writer.integer("add", writer.integer("mul", number, length), _HEADER)
-        status = writer.value(f"call i64 {kernel}(ptr {writer.offset('i64', '%arguments', start)})")
-        writer.value(
-            f"atomicrmw or ptr {writer.offset('i64', '%arguments', _HEADER - 1)}, i64 {status} monotonic"
-        )
+    count, length, threads = (writer.argument() for _ in range(3))
+    thread_number, kernel = writer.argument("ptr"), writer.argument("ptr")
+    thread = writer.value(f"zext i32 {writer.value(f'call i32 {thread_number}()')} to i64")
+    first, stop = (
+        writer.integer("udiv", writer.integer("mul", writer.integer("add", thread, each), count), threads)
+        for each in (0, 1)
+    )
+    with writer.loop(0, count) as turn:
+        own = writer.integer("add", first, turn)
+        other = writer.integer("sub", writer.integer("add", stop, count), writer.integer("add", turn, 1))
+        number = writer.value(f"select i1 {writer.integer('icmp slt', own, stop)}, i64 {own}, i64 {other}")
+        start = writer.integer("mul", writer.integer("urem", number, count), length)
+        call = writer.offset("i64", "%arguments", writer.integer("add", start, _HEADER))
+        was_taken = writer.value(f"atomicrmw xchg ptr {call}, i64 1 monotonic")
+        with writer.loop(was_taken, 1):  # once or not at all
+            status = writer.value(f"call i64 {kernel}(ptr {writer.offset('i64', call, 1)})")
+            failure = writer.offset("i64", "%arguments", _HEADER - 1)
+            writer.value(f"atomicrmw or ptr {failure}, i64 {status} monotonic")
     return Kernel(writer.source())
