@@ -6,6 +6,7 @@ data:
   train: ../data/ethanol_train.xyz
   validation: 0.05        # a share of train, or sources as above
   test: {}                # sources, or named sets such as {hot: test_600K.xyz}; only for the closing table
+  replay: null            # sources of earlier data to mix into fine-tuning; see docs/fine-tuning.md
   reference_energies: {}  # of free atoms in eV, such as {H: -13.6}; else from isolated atoms, else fitted
   on_error: stop          # what an error in the checks before training does: stop | drop | ignore
 
@@ -38,12 +39,14 @@ training:
   batch_size: null        # frames per step; null: as many as have about 64 atoms
   seed: 0
   optimizer: soap         # soap | adamw
-  learning_rate: null     # at its peak; null: 0.1 for soap, 0.02 for adamw
-  weight_decay: null      # null: 0.4% per epoch at the peak rate
+  learning_rate: null     # at its peak; null: 0.1 for soap, 0.02 for adamw; a tenth in fine-tuning
+  weight_decay: null      # null: 0.4% per epoch at the peak rate; none in fine-tuning
   energy_weight: 1.0      # of the three terms of the loss; see docs/training.md
   forces_weight: 1.0
   stress_weight: 0.05
   threads: null           # null: one per core, up to 8
+  start_from: null        # a model file to fine-tune; then leave out the keys of the model's shape
+  tensorboard: false      # also log to tensorboard/ in the run's folder
 
 device: auto              # auto | cpu; both mean the CPU
 output: ../runs/all_keys  # the run's folder

@@ -1,11 +1,17 @@
 """Small builders that several test modules use."""
 
+import csv
+import os
+import signal
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import ase.io
 import yaml
+from ase.calculators.singlepoint import SinglePointCalculator
 
 from forcefield.data.options import ReadOptions
 from forcefield.data.reading import iter_labelled, usable
@@ -45,6 +51,59 @@ def tiny_config(folder, frames, data=(), model=(), training=()):
 def python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=200, check=False, **options)
+
+
+@contextmanager
+def started(*arguments, **environment):
+    """A Python process that is killed at the end of the block. Its messages are in `stderr`."""
+    with subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | environment,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def relabelled(atoms, **labels):
+    atoms = atoms.copy()
+    atoms.calc = SinglePointCalculator(atoms, **labels)
+    return atoms
+
+
+def log_of(folder):
+    if not (folder / "log.csv").exists():
+        return []
+    with (folder / "log.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def weights_of(outcome):
+    import torch
+
+    import forcefield
+
+    return torch.nn.utils.parameters_to_vector(forcefield.load(outcome.model_path).parameters())
+
+
+def progress_in(folder):
+    """That of the saved state."""
+    from forcefield.training import state
+
+    return state.FORMAT.read(folder / "state.safetensors").header["progress"]
 
 
 def random_potential(frames, backend="auto", **architecture):

@@ -18,7 +18,7 @@ LAYERS = [
     ["forcefield.model"],
     ["forcefield.graph", "forcefield.result"],
     ["forcefield.data"],
-    ["forcefield.neighbors", "forcefield.schema", "forcefield.yamlfile"],
+    ["forcefield.neighbors", "forcefield.schema", "forcefield.tensorfile", "forcefield.yamlfile"],
     ["forcefield.compression", "forcefield.errors", "forcefield.files", "forcefield.version"],
     ["ops.forms"],
     ["ops"],

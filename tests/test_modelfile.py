@@ -9,6 +9,7 @@ from ase import Atoms
 
 import forcefield
 from forcefield import modelfile
+from forcefield.tensorfile import checksum
 from tests.support import ROOT, sample
 
 FILES = ROOT / "tests" / "files"
@@ -19,13 +20,11 @@ def rewritten(source, path, header_changes=(), array_changes=()):
     with safetensors.safe_open(source, framework="np") as file:
         header = json.dumps(json.loads(file.metadata()["forcefield"]) | dict(header_changes))
     arrays = safetensors.numpy.load_file(source) | dict(array_changes)
-    safetensors.numpy.save_file(
-        arrays, path, {"forcefield": header, "sha256": modelfile._checksum(header, arrays)}
-    )
+    safetensors.numpy.save_file(arrays, path, {"forcefield": header, "sha256": checksum(header, arrays)})
     return path
 
 
-@pytest.mark.parametrize("version", range(1, modelfile.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, modelfile.FORMAT.version + 1))
 def test_a_file_of_each_format_version_gives_its_recorded_numbers(version):
     calculator = forcefield.Calculator(FILES / f"model_v{version}.safetensors", dtype="float64")
     for case in json.loads((FILES / f"model_v{version}.json").read_text()):
@@ -116,6 +115,6 @@ def test_another_models_weights_are_refused(molecule_model):
 
 def test_other_files_are_refused(tmp_path):
     safetensors.numpy.save_file({"a": np.zeros(1)}, tmp_path / "foreign")
-    for name, message in [("foreign", "not written by"), ("absent", "No such file"), (".", "folder")]:
+    for name, message in [("foreign", "no model written by"), ("absent", "No such file"), (".", "folder")]:
         with pytest.raises(ValueError, match=message):
             forcefield.load(tmp_path / name)

@@ -1,7 +1,6 @@
 """Errors of predictions against labels, as numbers and as a table."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,50 +9,61 @@ from forcefield.data.frame import Frame
 from forcefield.result import Result
 
 UNITS = {"energy": "meV", "energy_per_atom": "meV/atom", "forces": "meV/Å", "stress": "meV/Å³"}
-_TITLES = {"energy": "energy", "energy_per_atom": "energy", "forces": "forces", "stress": "stress"}
-_MILLI = 1000
+TITLES = {"energy": "energy", "energy_per_atom": "energy", "forces": "forces", "stress": "stress"}
+MILLI = 1000
+_DISTINCT = np.triu_indices(3)
 
 Errors = dict[str, Any]
 """`frames`, and for each quantity that has labels its `mae`, `rmse`, `unit` and labelled `frames`."""
 
 
-@dataclass
-class _Tally:
-    frames: int = 0
-    count: int = 0
-    absolute: float = 0.0
-    square: float = 0.0
+def pairs(frame: Frame, result: Result) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each quantity that the frame has, with its labels and their predictions [components], in eV and Å."""
+    if frame.energy is not None:
+        label, predicted = np.array([frame.energy]), np.array([result.energy])
+        yield "energy", label, predicted
+        yield "energy_per_atom", label / len(frame.numbers), predicted / len(frame.numbers)
+    if frame.forces is not None:
+        yield "forces", frame.forces.ravel(), result.forces.ravel()
+    if frame.stress is not None and result.stress is not None:
+        yield "stress", frame.stress[_DISTINCT], result.stress[_DISTINCT]
 
-    def add(self, difference: np.ndarray | float) -> None:
-        self.frames += 1
-        self.count += np.size(difference)
-        self.absolute += float(np.abs(difference).sum())
-        self.square += float(np.square(difference).sum())
+
+class Tally:
+    """Unweighted errors over force components, the six stress components, and frames for energies.
+
+    The `sums` of several tallies add up to those of all their frames.
+    """
+
+    def __init__(self) -> None:
+        self.sums = np.zeros(1 + 4 * len(UNITS))
+        # Frames, components, absolute errors and squared errors.
+        self._rows = dict(zip(UNITS, self.sums[1:].reshape(-1, 4), strict=True))
+
+    def add(self, frame: Frame, result: Result) -> None:
+        self.sums[0] += 1
+        for quantity, label, predicted in pairs(frame, result):
+            sizes = np.abs(predicted - label)
+            self._rows[quantity] += (1, len(sizes), sizes.sum(), np.square(sizes).sum())
+
+    def errors(self) -> Errors:
+        errors: Errors = {"frames": int(self.sums[0])}
+        for quantity, (frames, count, absolute, square) in self._rows.items():
+            if frames:
+                errors[quantity] = {
+                    "mae": float(MILLI * absolute / count),
+                    "rmse": float(MILLI * (square / count) ** 0.5),
+                    "unit": UNITS[quantity],
+                    "frames": int(frames),
+                }
+        return errors
 
 
 def measure_errors(predictions: Iterable[tuple[Frame, Result]]) -> Errors:
-    """Unweighted errors over force components, the six stress components, and frames for energies."""
-    tallies = {quantity: _Tally() for quantity in UNITS}
-    frames = 0
+    tally = Tally()
     for frame, result in predictions:
-        frames += 1
-        if frame.energy is not None:
-            tallies["energy"].add(result.energy - frame.energy)
-            tallies["energy_per_atom"].add((result.energy - frame.energy) / len(frame.numbers))
-        if frame.forces is not None:
-            tallies["forces"].add(result.forces - frame.forces)
-        if frame.stress is not None and result.stress is not None:
-            tallies["stress"].add((result.stress - frame.stress)[np.triu_indices(3)])
-    errors: Errors = {"frames": frames}
-    for quantity, tally in tallies.items():
-        if tally.frames:
-            errors[quantity] = {
-                "mae": _MILLI * tally.absolute / tally.count,
-                "rmse": _MILLI * (tally.square / tally.count) ** 0.5,
-                "unit": UNITS[quantity],
-                "frames": tally.frames,
-            }
-    return errors
+        tally.add(frame, result)
+    return tally.errors()
 
 
 def format_table(errors_by_set: Mapping[str, Errors]) -> str:
@@ -61,7 +71,7 @@ def format_table(errors_by_set: Mapping[str, Errors]) -> str:
     quantities = [name for name in UNITS if any(name in errors for errors in errors_by_set.values())]
     width = max(map(len, errors_by_set))
     lines = [
-        " " * (width + 8) + "".join(f"{f'{_TITLES[name]}, {UNITS[name]}':>20}" for name in quantities),
+        " " * (width + 8) + "".join(f"{f'{TITLES[name]}, {UNITS[name]}':>20}" for name in quantities),
         " " * width + f"{'frames':>8}" + f"{'MAE':>11}{'RMSE':>9}" * len(quantities),
     ]
     for label, errors in errors_by_set.items():

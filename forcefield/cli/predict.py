@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     options, output = ReadOptions(**reader_flags(arguments)), arguments.output
     if output:
-        refuse_overwriting(output, arguments.inputs)
+        refuse_overwriting(output, [*arguments.inputs, arguments.model])
 
     from forcefield.modelfile import load
 

@@ -15,7 +15,7 @@ from forcefield.errors import InputError, located, suggest
 from forcefield.schema import convert, field_names, section
 
 OnError = Literal["stop", "drop", "ignore"]
-SOURCE_KEYS = ("train", "validation", "test")
+SOURCE_KEYS = ("train", "validation", "test", "replay")
 DATA_KEYS = (*SOURCE_KEYS, "reference_energies", "on_error", *field_names(ReadOptions))
 DEFAULT_VALIDATION_SHARE = 0.05
 
@@ -41,6 +41,7 @@ class DataSettings:
     train: list[Source]
     validation: float | list[Source]  # a share of `train`, or files of its own
     test: dict[str, list[Source]]
+    replay: list[Source]  # earlier data, to mix into fine-tuning
     reference_energies: dict[str, float]  # eV, by element symbol
     on_error: OnError
     options: ReadOptions  # for sources that do not say otherwise
@@ -53,6 +54,7 @@ class DataSettings:
             "train": listed(self.train),
             "validation": listed(self.validation) if isinstance(self.validation, list) else self.validation,
             "test": {name: listed(sources) for name, sources in self.test.items()},
+            "replay": listed(self.replay) or None,
             "reference_energies": self.reference_energies,
             "on_error": self.on_error,
             **dataclasses.asdict(self.options),
@@ -75,15 +77,16 @@ def data_settings(value: Any, folder: Path) -> DataSettings:
     defaults = _options(given, ReadOptions(), "data")
 
     validation = given.get("validation", DEFAULT_VALIDATION_SHARE)
-    share = validation.value if isinstance(validation, Anchored) else validation
-    if isinstance(share, int | float):
+    if isinstance(share := _plain(validation), int | float):
         validation = convert(share, float, "data.validation", (0, 0.9))
     else:
         validation = _sources(validation, folder, defaults, "data.validation")
+    replay = given.get("replay")
     return DataSettings(
         train=_sources(given["train"], folder, defaults, "data.train"),
         validation=validation,
         test=_test_sets(given.get("test"), folder, defaults),
+        replay=[] if _plain(replay) is None else _sources(replay, folder, defaults, "data.replay"),
         reference_energies=_reference_energies(given.get("reference_energies")),
         on_error=convert(given.get("on_error", "stop"), OnError, "data.on_error"),
         options=defaults,
@@ -102,9 +105,12 @@ def resolve_path(value: Any, folder: Path, place: str) -> Path:
     return (folder / os.path.expanduser(value)).resolve()  # noqa: PTH111 - Path's raises on an unknown ~name
 
 
+def _plain(value: Any) -> Any:
+    return value.value if isinstance(value, Anchored) else value
+
+
 def _options(given: Mapping[str, Any], defaults: ReadOptions, place: str) -> ReadOptions:
-    values = {key: given[key] for key in field_names(ReadOptions) if key in given}
-    plain = {key: value.value if isinstance(value, Anchored) else value for key, value in values.items()}
+    plain = {key: _plain(given[key]) for key in field_names(ReadOptions) if key in given}
     with located(place):
         return dataclasses.replace(defaults, **plain)
 
@@ -138,7 +144,7 @@ def _test_sets(value: Any, folder: Path, options: ReadOptions) -> dict[str, list
         return {}
     if not isinstance(value, Mapping) or "path" in map(str.lower, map(str, value)):
         return {"test": _sources(value, folder, options, "data.test")}
-    for name in ("train", "validation"):
+    for name in ("train", "validation", "replay"):
         if name in value:
             raise InputError(
                 f"data.test.{name}: the name '{name}' is taken in the error table. Choose another."

@@ -25,7 +25,7 @@ _XYZ_NAMES = "End the name in .xyz or .extxyz, and add .gz, .xz or .bz2 to compr
 
 def refuse_overwriting(output: Path, inputs: Sequence[Path]) -> None:
     if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise InputError(f"--output {output} is also an input. Name another file.")
+        raise InputError(f"The output {output} is also an input. Name another file.")
 
 
 def write_predictions(path: Path | None, frames_and_results: Iterable[Prediction]) -> None:

@@ -1,10 +1,12 @@
 """The bookkeeping for describing a network: its inputs and its named weights, all as symbols."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from ops.forms import Buffer, Expression, Index, Operand, block_linear, inverse_root
 
 Symbols = list[Expression]
+Rows = int | Literal["elements", "pairs of groups"]
 
 
 def plain(width: int, index: int | None = None) -> Operand:
@@ -21,6 +23,7 @@ def activation(x: Expression) -> Expression:
 class Weight:
     buffer: Buffer
     spread: float  # the standard deviation of its random start
+    rows: Rows
 
 
 class Blueprint:
@@ -36,8 +39,10 @@ class Blueprint:
         self.receivers, self.senders = Index("edges", sorted_into="atoms"), Index("edges")
         self.vectors = Buffer("edges", (3,))
 
-    def weight(self, name: str, rows: int, *row_shape: int, spread: float = 1.0) -> Buffer:
-        self.weights[name] = Weight(Buffer(rows, row_shape), spread)
+    def weight(self, name: str, rows: Rows, *row_shape: int, spread: float = 1.0) -> Buffer:
+        counts = {"elements": self.elements, "pairs of groups": self.groups**2}
+        count = rows if isinstance(rows, int) else counts[rows]
+        self.weights[name] = Weight(Buffer(count, row_shape), spread, rows)
         return self.weights[name].buffer
 
     def linear(self, name: str, x: Buffer, outputs: int, pace: float = 1.0) -> Buffer:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from ase.data import chemical_symbols
+from ase.data import chemical_symbols, covalent_radii
 from ase.symbols import Symbols
 
 from forcefield.data.frame import Frame
@@ -35,6 +35,11 @@ class Domain:
     @property
     def group_count(self) -> int:
         return int(self.groups.max()) + 1
+
+    def most_alike(self, numbers: np.ndarray) -> np.ndarray:
+        """For each atomic number, the position of that element here, or else of the nearest in size."""
+        gaps = np.abs(np.log(covalent_radii[numbers, None] / covalent_radii[self.numbers]))
+        return (gaps - (numbers[:, None] == self.numbers)).argmin(axis=1)
 
     def species(self, frame: Frame) -> np.ndarray:
         """Each atom's position [atoms] in `numbers`. Refuses a frame that the model cannot describe."""

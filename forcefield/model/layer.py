@@ -104,7 +104,7 @@ def many_body_product(
     mixed = blueprint.linear(f"{name}_mix", gathered, _COPIES * blueprint.channels)
     paths = len(first) + len(second)
     weights = blueprint.weight(
-        f"{name}_product", blueprint.elements, paths, blueprint.channels, spread=_PRODUCT_SIZE / _PRODUCT_PACE
+        f"{name}_product", "elements", paths, blueprint.channels, spread=_PRODUCT_SIZE / _PRODUCT_PACE
     )
     inputs = {mixed: Operand(_COPIES * component_count(degrees.gathered)), weights: Operand(paths, index=0)}
     if own is not None:

@@ -39,7 +39,7 @@ def hidden_features(blueprint: Blueprint, knots: Buffer, knot_splines: Index, kn
         return [[activation(hidden[0]) * inputs[-1]]]
 
     shared = blueprint.weight("radial_shared", 1, BASIS_FUNCTIONS, _WIDTH, spread=1 / _PACE)
-    own = blueprint.weight("radial_pair", blueprint.groups**2, BASIS_FUNCTIONS, _WIDTH, spread=0.3 / _PACE)
+    own = blueprint.weight("radial_pair", "pairs of groups", BASIS_FUNCTIONS, _WIDTH, spread=0.3 / _PACE)
     inputs, single = plain(BASIS_FUNCTIONS + 1), Operand(1)
     weights = [Operand(BASIS_FUNCTIONS, index) for index in range(2)]
     (hidden,) = Form([inputs, *weights], [single], first, _WIDTH)(

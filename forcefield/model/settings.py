@@ -46,11 +46,23 @@ class ModelSettings:
     architecture: Architecture
     backend: Backend
     cutoff_is_open: bool  # left to the data, which may raise the architecture's
+    stated: frozenset[str] = dataclasses.field(compare=False)  # the architecture's keys that the config fixes
 
     def with_cutoff(self, cutoff: float) -> "ModelSettings":
-        return ModelSettings(
-            self.preset, dataclasses.replace(self.architecture, cutoff=cutoff), self.backend, False
-        )
+        architecture = dataclasses.replace(self.architecture, cutoff=cutoff)
+        return dataclasses.replace(self, architecture=architecture, cutoff_is_open=False)
+
+    def adopting(self, architecture: Architecture) -> "ModelSettings":
+        """These settings for a network that exists, which they must not contradict."""
+        for key in sorted(self.stated):
+            if (own := getattr(self.architecture, key)) != (found := getattr(architecture, key)):
+                raise InputError(
+                    f"the model has {key} {found:g}, but the config asks for {own:g}. Fine-tuning keeps the "
+                    f"network's shape, so leave out model.preset and model.{key}."
+                )
+        shape = dataclasses.replace(architecture, cutoff=Architecture.cutoff)
+        preset = next((name for name, each in PRESETS.items() if Architecture(**each.shape) == shape), None)
+        return ModelSettings(preset or self.preset, architecture, self.backend, False, self.stated)
 
     def as_mapping(self) -> dict[str, Any]:
         cutoff = {"cutoff": None} if self.cutoff_is_open else {}
@@ -64,12 +76,13 @@ class ModelSettings:
 
 def model_settings(value: Any) -> ModelSettings:
     given = section(value, "model", MODEL_KEYS)
+    shaped = set(field_names(Architecture)) - {"cutoff"} if "preset" in given else set()
     preset = convert(given.pop("preset", "default"), Preset, "model.preset")
     backend = convert(given.pop("backend", "auto"), Backend, "model.backend")
     if given.get("cutoff") is None:
         given.pop("cutoff", None)
     architecture = checked_architecture(PRESETS[preset].shape | given)
-    return ModelSettings(preset, architecture, backend, cutoff_is_open="cutoff" not in given)
+    return ModelSettings(preset, architecture, backend, "cutoff" not in given, frozenset({*given, *shaped}))
 
 
 def checked_architecture(value: Any) -> Architecture:

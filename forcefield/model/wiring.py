@@ -52,7 +52,7 @@ class Wiring(Blueprint):
                 sent = self.linear(f"{name}_send", states[-1], self.channels)
                 own = self.linear(f"{name}_own", states[-1], self.channels)
             else:
-                sent, own = self.weight("embedding", self.elements, self.channels), None
+                sent, own = self.weight("embedding", "elements", self.channels), None
             functions = radial.scaled(hidden, gain, self.knot_zeros)
             self.gathered.append(convolution(self, name, degrees, sent, edges, functions))
             features = damped(self.gathered[-1], states[-1] if states else None)
@@ -70,7 +70,7 @@ class Wiring(Blueprint):
             return [[energy * (_READOUT_GAIN * self.channels**-0.5)]]
 
         parts = [self.linear("readout_hidden", states[-1], self.channels), *states]
-        weights = self.weight("readout", self.elements, len(parts) * self.channels, spread=0.0)
+        weights = self.weight("readout", "elements", len(parts) * self.channels, spread=0.0)
         inputs = [Operand(len(parts), index=0), *(Operand(part.row_shape[0]) for part in parts)]
         return Form(inputs, [plain(1)], rule, self.channels)(weights, *parts, indices=[self.species])[0]
 

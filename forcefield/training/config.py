@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import importlib.util
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 SECTIONS = {"data": DATA_KEYS, "model": MODEL_KEYS, "training": tuple(field_names(TrainingSettings))}
 _TOP_LEVEL = (*SECTIONS, "device", "output")
 _ALL_KEYS = [*_TOP_LEVEL, *(f"{name}.{key}" for name, keys in SECTIONS.items() for key in keys)]
+_PATH_KEYS = ("output", "training.start_from")
 _OTHER_BUDGET = {"training.minutes": "epochs", "training.epochs": "minutes"}
 _DEFAULTS_SET_BY = {"model.preset": PRESET_KEYS, "training.optimizer": ("learning_rate",)}
 
@@ -76,13 +78,29 @@ def _build(tree: dict[str, Any], folder: Path) -> Config:
     _check_keys(tree)
     if tree.get("output") is None:
         raise InputError("output is missing. Name the folder for the model, such as runs/first.")
-    return Config(
+    config = Config(
         model=model_settings(tree.get("model")),
-        training=training_settings(tree.get("training")),
+        training=training_settings(_with_model_path(tree.get("training"), folder)),
         device=convert(tree.get("device", "auto"), Device, "device"),
         output=resolve_path(tree["output"], folder, "output"),
         data=data_settings(tree.get("data"), folder),
     )
+    if config.data.replay and not config.training.start_from:
+        raise InputError(
+            "data.replay is for fine-tuning. Set training.start_from, or list these files under data.train."
+        )
+    if config.training.tensorboard and not importlib.util.find_spec("tensorboard"):
+        raise InputError("training.tensorboard needs an extra: pip install 'forcefield-kit[tensorboard]'")
+    return config
+
+
+def _with_model_path(training: Any, folder: Path) -> Any:
+    if not isinstance(training, Mapping) or training.get("start_from") is None:
+        return training
+    return {
+        **training,
+        "start_from": str(resolve_path(training["start_from"], folder, "training.start_from")),
+    }
 
 
 def _check_keys(tree: dict[str, Any]) -> None:
@@ -122,7 +140,7 @@ def _overridden(tree: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str,
             if (
                 parts[0] == "data"
                 and depth == 2
-                and parent in ("train", "validation")
+                and parent in ("train", "validation", "replay")
                 and isinstance(child, str)
             ):
                 child = {"path": child}
@@ -133,8 +151,8 @@ def _overridden(tree: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str,
         kept = [each for each in _DEFAULTS_SET_BY.get(key, ()) if branch.get(each) is not None]
         if kept := [f"{parts[0]}.{each}" for each in kept if f"{parts[0]}.{each}" not in overrides]:
             logger.warning("%s changes only defaults, and the file's %s still apply.", key, ", ".join(kept))
-        names_files = key == "output" or (parts[0] == "data" and parts[1] in SOURCE_KEYS)
-        branch[leaf] = Anchored(value, Path.cwd()) if names_files else value
+        names_files = key in _PATH_KEYS or (parts[0] == "data" and parts[1] in SOURCE_KEYS)
+        branch[leaf] = Anchored(value, Path.cwd()) if names_files and value is not None else value
         if key in _OTHER_BUDGET and value is not None and f"training.{_OTHER_BUDGET[key]}" not in overrides:
             branch.pop(_OTHER_BUDGET[key], None)
     return tree

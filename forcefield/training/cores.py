@@ -19,14 +19,15 @@ from ops.kernels.threads import fixed_shares
 
 logger = logging.getLogger(__name__)
 
+_MOST_THREADS = 8  # a batch of the usual size has no work for more
 _WINDOW = 0.5  # seconds over which waiting is measured
 _MOST_WAITING = 0.3  # threads that may, on average, be without a core
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0  # seconds before all threads are tried again
 
 
-def available_cores() -> int:
+def default_threads() -> int:
     """torch's count obeys OMP_NUM_THREADS."""
-    return min(torch.get_num_threads(), _allotted_cores())
+    return min(torch.get_num_threads(), _allotted_cores(), _MOST_THREADS)
 
 
 def _allotted_cores() -> int:

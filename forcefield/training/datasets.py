@@ -14,6 +14,7 @@ from forcefield.data.selection import Selection
 from forcefield.data.settings import DataSettings, OnError, Source
 from forcefield.data.store import Store, is_store
 from forcefield.errors import InputError
+from forcefield.training.fingerprints import DataRecord, Fingerprinter
 
 logger = logging.getLogger(__name__)
 
@@ -26,13 +27,22 @@ class Datasets:
     isolated_atoms: list[Frame]  # of data.train; they give reference energies, not training steps
     held_out: Selection[Frame]  # the frames of data.train that went to validation
     spanning: Selection[Frame]  # a few frames of `train` whose compositions span those with an energy
+    replay: Selection[Frame]  # may be empty
+    replay_spanning: Selection[Frame]
+    reports: list[audit.Report]  # of every file
+    findings: list[audit.Finding]  # that concern several files
+    record: DataRecord
+    elements: set[str]  # of data.train
 
 
 class _Files:
     """The audited files of one set. Each mask is [frames]."""
 
-    def __init__(self, sources: Sequence[Source], on_error: OnError, is_test: bool = False) -> None:
-        parts, self.reports = zip(*map(_read, sources), strict=True)
+    def __init__(
+        self, key: str, sources: Sequence[Source], on_error: OnError, fingerprinter: Fingerprinter
+    ) -> None:
+        self._key, is_test = key, key.startswith("data.test")
+        parts, self.reports = zip(*(_read(key, source, fingerprinter) for source in sources), strict=True)
         self.frames: Selection[Frame] = Selection.join(parts)
         self.kept = np.concatenate(
             [_settle(*each, on_error, is_test) for each in zip(sources, self.reports, strict=True)]
@@ -40,8 +50,8 @@ class _Files:
         self.isolated = np.concatenate([each.tally.rows["is_isolated"] for each in self.reports])
         self.instructive = np.concatenate([each.instructive_frames() for each in self.reports])
 
-    def instructive_among(self, marks: np.ndarray, key: str) -> np.ndarray:
-        marks = marks & self.kept
+    def instructive_among(self, marks: np.ndarray) -> np.ndarray:
+        marks, key = marks & self.kept, self._key
         if not (marks & self.instructive).any():
             raise InputError(
                 f"{key} has no labelled frame with a weight above zero, apart from isolated atoms."
@@ -59,23 +69,31 @@ class _Files:
         return self.frames.take(np.concatenate(found))
 
 
-def load_datasets(settings: DataSettings, rng: np.random.Generator) -> Datasets:
-    on_error = settings.on_error
-    files = _Files(settings.train, on_error)
-    is_trained_on = files.instructive_among(~files.isolated, "data.train")
+def load_datasets(settings: DataSettings, seed: int, earlier: DataRecord | None = None) -> Datasets:
+    """With the record of an `earlier` start, the files must be the same, and are split as they were."""
+    on_error, fingerprinter = settings.on_error, Fingerprinter(settings, earlier)
+    files = _Files("data.train", settings.train, on_error, fingerprinter)
+    is_trained_on = files.instructive_among(~files.isolated)
     isolated = [frame for frame in files.frames.take(files.isolated & files.kept) if frame.weight > 0]
-    others = {name: _Files(sources, on_error, is_test=True) for name, sources in settings.test.items()}
+    others = {
+        name: _Files(f"data.test.{name}", sources, on_error, fingerprinter)
+        for name, sources in settings.test.items()
+    }
     tests = {name: each.frames.take(each.kept) for name, each in others.items()}
     for name in (name for name, frames in tests.items() if not frames):
         raise InputError(f"Every frame of the test set '{name}' was dropped.")
 
     is_held_out = np.zeros_like(is_trained_on)
     if isinstance(settings.validation, list):
-        own = others["validation"] = _Files(settings.validation, on_error)
-        validation = own.frames.take(own.instructive_among(np.ones_like(own.kept), "data.validation"))
+        own = others["validation"] = _Files("data.validation", settings.validation, on_error, fingerprinter)
+        validation = own.frames.take(own.instructive_among(np.ones_like(own.kept)))
         held_out = files.frames.take(is_held_out)
     else:
-        is_held_out[is_trained_on] = split(files.frames.take(is_trained_on), settings.validation, rng)
+        if earlier:
+            is_held_out[earlier.held_out] = True
+        else:
+            rng = np.random.default_rng(seed)
+            is_held_out[is_trained_on] = split(files.frames.take(is_trained_on), settings.validation, rng)
         is_trained_on &= ~is_held_out
         validation = held_out = files.frames.take(is_held_out)
     train = files.frames.take(is_trained_on)
@@ -85,15 +103,36 @@ def load_datasets(settings: DataSettings, rng: np.random.Generator) -> Datasets:
             "flatter the model.",
             len(train),
         )
+    replay = replay_spanning = train.take(np.arange(0))
+    replayed: Sequence[audit.Report] = ()
+    if settings.replay:
+        old = _Files("data.replay", settings.replay, on_error, fingerprinter)
+        marks = old.instructive_among(~old.isolated)
+        replay, replay_spanning, replayed = old.frames.take(marks), old.spanning(marks), old.reports
+
     held_back = [report for each in others.values() for report in each.reports]
-    for finding in (
+    findings = [
         *audit.duplicate_findings(files.reports),
-        *audit.leak_findings(files.reports, held_back),
+        *audit.leak_findings([*files.reports, *replayed], held_back),
         *audit.offset_findings([*files.reports, *held_back]),
         *audit.coverage_findings(files.reports, settings.reference_energies),
-    ):
+    ]
+    for finding in findings:
         logger.warning("%s", finding)
-    return Datasets(train, validation, tests, isolated, held_out, files.spanning(is_trained_on))
+    return Datasets(
+        train=train,
+        validation=validation,
+        tests=tests,
+        isolated_atoms=isolated,
+        held_out=held_out,
+        spanning=files.spanning(is_trained_on),
+        replay=replay,
+        replay_spanning=replay_spanning,
+        reports=[*files.reports, *replayed, *held_back],
+        findings=findings,
+        record=DataRecord(fingerprinter.files, np.flatnonzero(is_held_out)),
+        elements={name for each in files.reports for name in audit.summarize(each.tally)["elements"]},
+    )
 
 
 def split(frames: Selection[Frame], share: float, rng: np.random.Generator) -> np.ndarray:
@@ -114,9 +153,12 @@ def _elements(frames: Iterable[Frame]) -> set[int]:
     return {number for frame in frames for number in frame.numbers.tolist()}
 
 
-def _read(source: Source) -> tuple[Selection[Frame], audit.Report]:
+def _read(key: str, source: Source, fingerprinter: Fingerprinter) -> tuple[Selection[Frame], audit.Report]:
     """A store stays on disk, and any other file is held in memory."""
-    path, stream = source.path, iter_labelled(source.path, source.options)
+    path, stream = (
+        source.path,
+        fingerprinter.watch(key, source.path, iter_labelled(source.path, source.options)),
+    )
     if is_store(path):
         report, store = audit.audit(str(path), stream), Store(path, source.options)
         frames = Selection(store.__getitem__, np.arange(len(store)), is_on_disk=True)

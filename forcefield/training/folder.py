@@ -1,62 +1,97 @@
-"""The files of one run."""
+"""The files of one run, and the lock that keeps other runs away from them."""
 
-import csv
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+import filelock
 
 from forcefield.analysis.metrics import Errors
 from forcefield.errors import InputError
-from forcefield.files import write_text
+from forcefield.files import remove_scratch_of, write_text
 from forcefield.yamlfile import format_yaml
 
 
 @dataclass(frozen=True)
 class Outcome:
     model_path: Path
+    report_path: Path
     errors: dict[str, Errors]  # by set: "train", "validation" and each test set
 
 
 class RunFolder:
-    """Touches nothing until `start`, so a run that fails on its input leaves an earlier one whole."""
+    """Changes no file until `start`, so a run that fails on its input leaves an earlier one whole."""
 
-    def __init__(self, path: Path, overwrite: bool) -> None:
-        self.path = path
-        self.model, self._config = path / "model.safetensors", path / "config.yaml"
-        self._metrics, self._log = path / "metrics.json", path / "log.csv"
+    def __init__(self, path: Path, resume: bool, overwrite: bool) -> None:
+        self.path, self.resume, self._overwrite = path, resume, overwrite
+        self.model, self.state = path / "model.safetensors", path / "state.safetensors"
+        self.log, self.events, self.report = path / "log.csv", path / "tensorboard", path / "report.html"
+        self._config, self._metrics = path / "config.yaml", path / "metrics.json"
         self._previous = path / "model.previous.safetensors"
-        for place in (path, *path.parents):
+        self._files = (self.model, self.state, self._config, self._metrics, self.log, self.report)
+        self._lock: filelock.BaseFileLock | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._lock:
+            self._lock.release()
+
+    def claim(self) -> None:
+        """Lock the folder if it exists, and check that this run may use it."""
+        for place in (self.path, *self.path.parents):
             if place.exists() and not place.is_dir():
                 raise InputError(f"output: {place} is a file. Name a folder.")
-        taken = [each.name for each in (self.model, self._config, self._metrics, self._log) if each.exists()]
-        if taken and not overwrite:
+        if self.path.exists() and not self._lock:
+            self._lock = filelock.FileLock(self.path / ".lock", timeout=0)
+            try:
+                self._lock.acquire()
+            except filelock.Timeout:
+                raise InputError(
+                    f"Another run is using {self.path}. Wait for it, or choose another output."
+                ) from None
+            except OSError as error:
+                raise self._unwritable(error) from error
+        if self.resume and not self.state.exists():
             raise InputError(
-                f"{path} already holds {', '.join(taken)}. Choose another output, or replace the run with "
-                "--overwrite (overwrite=True in Python)."
+                f"{self.path} holds no {self.state.name}, so there is nothing to resume. Check output, or "
+                "leave out --resume."
+            )
+        taken = [each.name for each in self._files if each.exists()]
+        if taken and not (self.resume or self._overwrite):
+            raise InputError(
+                f"{self.path} already holds {', '.join(taken)}. Choose another output, continue the run with "
+                "--resume, or replace it with --overwrite (resume=True or overwrite=True in Python)."
             )
 
-    def start(self, config: Mapping[str, Any]) -> None:
-        """An earlier model is set aside, and deleted only when this run has finished."""
+    def start(self) -> None:
+        """The model of an overwritten run is set aside, and deleted only when this one has finished."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            if self.model.exists():
-                self.model.replace(self._previous)
-            write_text(self._config, format_yaml(config))
+            self.claim()  # another run may have made the folder while this one read its data
+            for each in self._files:
+                remove_scratch_of(each)
             self._metrics.unlink(missing_ok=True)
-            write_text(self._log, "")
+            self.report.unlink(missing_ok=True)
+            if not self.resume:
+                if self.model.exists():
+                    self.model.replace(self._previous)
+                for each in self.events.glob("events.out.tfevents.*"):
+                    each.unlink()
+                self.state.unlink(missing_ok=True)
         except OSError as error:
-            raise InputError(f"output: {self.path} cannot be written: {error.strerror}.") from error
+            raise self._unwritable(error) from error
 
-    def log_epoch(self, row: Mapping[str, float | None]) -> None:
-        with self._log.open("a", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            if file.tell() == 0:
-                writer.writerow(row)
-            writer.writerow(f"{value:.6g}" if isinstance(value, float) else value for value in row.values())
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        """Its output is the folder that it lies in, so it stays right when that is moved."""
+        write_text(self._config, format_yaml({**config, "output": "."}))
 
-    def finish(self, errors: dict[str, Errors]) -> Outcome:
+    def finish(self, errors: dict[str, Errors]) -> None:
         write_text(self._metrics, json.dumps(errors, indent=2) + "\n")
         self._previous.unlink(missing_ok=True)
-        return Outcome(self.model, errors)
+
+    def _unwritable(self, error: OSError) -> InputError:
+        return InputError(f"output: {self.path} cannot be written: {error.strerror}.")

@@ -1,190 +1,199 @@
-"""The training loop: steps, validation after each epoch, and the best weights so far."""
+"""The training loop: steps, validation after each epoch, the best weights so far, and a way back to them."""
 
+import functools
 import logging
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
-import torch
 from tqdm import tqdm
 
-from forcefield.analysis.metrics import measure_errors
-from forcefield.data.selection import Selection
-from forcefield.errors import RunError
-from forcefield.graph import Example, bounded_batches
-from forcefield.potential import Evaluator, Potential
-from forcefield.training.cores import Cores
-from forcefield.training.folder import RunFolder
-from forcefield.training.loss import Objective, Target
+from forcefield.errors import InputError, RunError
+from forcefield.training.log import Log
 from forcefield.training.optimizer import Optimizer
+from forcefield.training.preparation import Task
 from forcefield.training.schedule import Schedule, energy_emphasis
 from forcefield.training.settings import TrainingSettings
-from forcefield.training.validation import Validator
-from forcefield.training.wall import calibration_cost
+from forcefield.training.state import State
+from forcefield.training.workload import Workload
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_SAVES = 10
-_PART_COST = 100_000  # a larger batch is differentiated in parts, which bounds the memory of a step
+_SECONDS_BETWEEN_SAVES = 5.0
+_SAVING_SHARE = 0.01  # of the time; slow saves are spaced out to keep to it
 _STEPS_PER_ROUND = 5000  # a longer epoch is validated several times
-_READING_COST = 300  # of a frame and its neighbours
+_EXPLOSION = 5.0  # times a loss's `Batch.size`
+_SKIPS_BEFORE_ROLLBACK = 3
+_MOST_ROLLBACKS = 3
+_RATE_CUT = 3.0  # at each rollback
+_SKIPS_ANNOUNCED = 3
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 
-@dataclass(frozen=True)
-class Task:
-    train: Selection[Example]
-    sample: Sequence[Example]  # of `train`, and enough to fit the energies per element
-    watched: Sequence[Example]  # of the validation frames, to choose the best epoch by
-    reported: Mapping[str, Selection[Example]]  # the closing table's sets
-
-
 class Trainer:
+    """The leader's part. Between two moves, `state` is all there is to know of the run."""
+
     def __init__(
-        self,
-        potential: Potential,
-        task: Task,
-        settings: TrainingSettings,
-        cores: Cores,
-        rng: np.random.Generator,
-        started: float,
+        self, workload: Workload, task: Task, settings: TrainingSettings, state: State, started: float
     ) -> None:
-        self.steps = self.epochs = self.best_epoch = 0
-        self.seconds = 0.0  # spent in epochs
-        self._potential, self._task, self._rng, self._started = potential, task, rng, started
-        self._cores = cores
-        self._parameters = [*potential.parameters()]
-        self._weights = torch.nn.utils.parameters_to_vector(self._parameters).detach()
-        torch.nn.utils.vector_to_parameters(self._weights, self._parameters)  # makes them views of it
-        self._evaluator = Evaluator(potential, frozen=False)
-        offsets = self._evaluator.offsets.numpy()
-        self._objective = Objective(settings, task.sample, offsets, potential.domain.force_scale)
-        self._targets = task.train.map(self._objective.target)
-        self._batch_size = settings.batch_size or len(task.train)
-        self._schedule = Schedule(settings, math.ceil(len(task.train) / self._batch_size), started)
-        self._validator = Validator(self._evaluator, task.watched, self._objective)
-        shapes = [each.shape for each in potential.parameters()]
-        self._optimizer = Optimizer(settings, self._weights, shapes, potential.network.architecture.channels)
-        self._best_loss, self._best_weights = math.inf, self._weights.clone()
+        self._workload, self._weights, self._progress = workload, workload.weights, state.progress
+        self._seed, self._counts = settings.seed, (len(task.train), len(task.replay))
+        self._order = self._epoch_order()
+        self._epoch_length = len(task.train) + min(self._counts)
+        steps_per_epoch = math.ceil(self._epoch_length / workload.batch_size)
+        self.schedule = Schedule(settings, steps_per_epoch, started, state.progress)
 
-    def fit(self, folder: RunFolder, save: Callable[[], None]) -> None:
-        """Train, and leave the potential at its best weights.
-
-        `save` is called at the best weights so far: now and then, and if the run is cut short.
-        """
-        elements, cutoff = ", ".join(self._potential.elements), self._potential.cutoff
-        logger.info(
-            "Training on %d frames of %s with a cutoff of %g Å, in batches of %d on %d core(s).",
-            *(len(self._targets), elements, cutoff, self._batch_size, self._cores.most_running),
+        network = state.potential.network
+        shapes = [each.shape for each in network.parameters()]
+        self._new_optimizer = functools.partial(
+            Optimizer, settings, self._weights, shapes, network.architecture.channels
         )
+        self._optimizer, self._best_weights = self._new_optimizer(), self._weights.clone()
+        arrays = {"best_weights": self._best_weights.numpy(), **self._optimizer.state()}
+        if state.trainer:
+            _overwrite(arrays, state.trainer)
+        self._arrays = state.trainer = arrays  # views, so the state follows the training
+
+    def fit(self, log: Log, save: Callable[[], None]) -> None:
+        """Train until the budget is spent. `save` is called first, last, and every few seconds between."""
+        workload, progress = self._workload, self._progress
+        with workload.stop:
+            if progress.best_loss is None:
+                loss, size, _ = workload.validate()
+                progress.best_loss = loss + _EXPLOSION * size if math.isfinite(loss) else sys.float_info.max
+            try:
+                self._run(log, save)
+            except RunError:
+                self._save_if_finite(save)
+                raise
+            self._save_if_finite(save)
+            workload.dismiss()
+            if not self._is_done():
+                logger.warning("The run is saved at step %d. Continue it with --resume.", progress.steps)
+        if not self._is_done():  # the signal went to another rank, or its handler has returned
+            raise RunError("The run was asked to stop.")
+        if not progress.best_epoch:
+            raise RunError("The validation loss exploded in every epoch. Lower training.learning_rate.")
+        if progress.skips > _SKIPS_ANNOUNCED:
+            logger.warning("%d of %d steps were skipped.", progress.skips, progress.steps)
+
+    @contextmanager
+    def at_best_weights(self) -> Iterator[None]:
+        latest = self._weights.clone()
+        self._weights.copy_(self._best_weights)
         try:
-            self._run_epochs(folder, save)
-        except (RunError, KeyboardInterrupt):
-            if self.best_epoch:
-                self._save_best(save)
-                logger.warning(
-                    "The best model so far, from epoch %d, is in %s", self.best_epoch, folder.model
-                )
-            raise
-        if not self.best_epoch:
-            raise RunError("The validation loss was never finite. Lower training.learning_rate.")
-        self._weights.copy_(self._best_weights)
+            yield
+        finally:
+            self._weights.copy_(latest)
 
-    def _run_epochs(self, folder: RunFolder, save: Callable[[], None]) -> None:
-        self._reserve_closing_time()
-        began, saved_loss, rounds = time.monotonic(), math.inf, self._rounds()
-        next_save = began + _SECONDS_BETWEEN_SAVES
+    def _run(self, log: Log, save: Callable[[], None]) -> None:
+        workload, progress, next_save = self._workload, self._progress, -math.inf
+        self.schedule.update()
         interval = 0.5 if sys.stderr.isatty() else 10.0  # a log file keeps every redraw
-        with tqdm(total=1.0, bar_format=_BAR, mininterval=interval, miniters=0, smoothing=0) as bar:
-            while self._schedule.progress(self.steps) < 1:
-                if self._best_loss < saved_loss and (now := time.monotonic()) > next_save:
-                    self._save_best(save)
-                    saved_loss = self._best_loss
-                    next_save = now + max(_SECONDS_BETWEEN_SAVES, 50 * (time.monotonic() - now))
-                self._validate(self._train_on(next(rounds), bar), folder, bar)
-            bar.update(1 - bar.n)
-        self.seconds = time.monotonic() - began
+        with tqdm(
+            total=1.0, initial=progress.share, bar_format=_BAR, mininterval=interval, miniters=0, smoothing=0
+        ) as bar:
+            while not (self._is_done() or workload.is_stopping or workload.stop.is_made):
+                if (now := time.monotonic()) > next_save and self._save_if_finite(save):
+                    next_save = now + max(_SECONDS_BETWEEN_SAVES, (time.monotonic() - now) / _SAVING_SHARE)
+                if self._is_round_over():
+                    bar.set_postfix_str(self._validate(log), refresh=False)
+                else:
+                    self._step()
+                self.schedule.update()
+                bar.update(max(progress.share - bar.n, 0))
 
-    def _save_best(self, save: Callable[[], None]) -> None:
-        current = self._weights.clone()
+    def _is_done(self) -> bool:
+        return self._progress.share >= 1 and not self._progress.round_steps
+
+    def _is_round_over(self) -> bool:
+        at = self._progress
+        ends = at.share >= 1 or at.position >= self._epoch_length or at.round_steps >= _STEPS_PER_ROUND
+        return ends and at.round_steps > 0
+
+    def _save_if_finite(self, save: Callable[[], None]) -> bool:
+        """Otherwise the last state stays, and a rollback follows within a few steps."""
+        is_finite = all(np.isfinite(each).all() for each in (self._weights.numpy(), *self._arrays.values()))
+        if is_finite:
+            save()
+        return is_finite
+
+    def _epoch_order(self) -> np.ndarray:
+        """Every training frame, and up to as many of those for replay."""
+        rng, (own, old) = np.random.default_rng([self._seed, self._progress.epoch]), self._counts
+        replayed = own + rng.choice(old, min(own, old), replace=False)
+        return rng.permutation(np.concatenate([np.arange(own), replayed]))
+
+    def _step(self) -> None:
+        at = self._progress
+        if not at.epoch or at.position >= self._epoch_length:
+            at.epoch, at.position = at.epoch + 1, 0
+            self._order = self._epoch_order()
+        frames = self._order[at.position : at.position + self._workload.batch_size]
+        gradient, loss, size = self._workload.gradient(frames, energy_emphasis(at.share))
+        is_taken = loss <= _EXPLOSION * size and self._optimizer.step(gradient, self.schedule.rate())
+        at.steps, at.round_steps, at.position = at.steps + 1, at.round_steps + 1, at.position + len(frames)
+        if is_taken:
+            at.round_loss, at.skips_in_a_row = at.round_loss + loss, 0
+            return
+        at.skips, at.round_skips, at.skips_in_a_row = at.skips + 1, at.round_skips + 1, at.skips_in_a_row + 1
+        if at.skips <= _SKIPS_ANNOUNCED:
+            fault = "has exploded" if loss > _EXPLOSION * size else "or its gradient is not finite"
+            logger.warning("Step %d is skipped, as its loss %s.", at.steps, fault)
+        if at.skips_in_a_row >= _SKIPS_BEFORE_ROLLBACK:
+            self._roll_back()
+
+    def _roll_back(self) -> None:
+        at = self._progress
         self._weights.copy_(self._best_weights)
-        save()
-        self._weights.copy_(current)
+        _overwrite(self._optimizer.state(), self._new_optimizer().state())
+        at.skips_in_a_row, at.rollbacks = 0, at.rollbacks + 1
+        at.warm_up_again()
+        if at.rollbacks > _MOST_ROLLBACKS:
+            at.rollbacks = 0
+            kept = f"The model is that of epoch {at.best_epoch}" if at.best_epoch else "No epoch gave a model"
+            raise RunError(
+                f"Training has diverged {_MOST_ROLLBACKS + 1} times in a row. {kept}. Look for extreme "
+                "labels, and continue with --resume and a lower training.learning_rate."
+            )
+        at.rate_factor /= _RATE_CUT
+        logger.warning(
+            "Training has diverged at step %d. It returns to the weights of %s, at %.2g of the rate.",
+            *(at.steps, f"epoch {at.best_epoch}" if at.best_epoch else "the start", at.rate_factor),
+        )
 
-    def _rounds(self) -> Iterator[np.ndarray]:
-        """The frames between one validation and the next: each epoch whole, or in parts if it is long."""
-        length = _STEPS_PER_ROUND * self._batch_size
-        while True:
-            self.epochs += 1
-            order = self._rng.permutation(len(self._targets))
-            yield from np.split(order, range(length, len(order), length))
-
-    def _train_on(self, order: np.ndarray, bar: tqdm) -> float | None:
-        """A pass over these frames, or as much as the budget allows. Returns the mean loss."""
-        train, size, total_loss, taken = self._targets, self._batch_size, 0.0, 0
-        for start in range(0, len(order), size):
-            progress = self._schedule.progress(self.steps)
-            if progress >= 1:
-                break
-            targets = [train[number] for number in order[start : start + size]]
-            loss, gradient = self._gradient(targets, energy_emphasis(progress))
-            if self._optimizer.step(loss, gradient, self._schedule.rate(self.steps, progress)):
-                total_loss, taken = total_loss + loss, taken + 1
-            self.steps += 1
-            self._cores.adapt()
-            bar.update(max(progress - bar.n, 0))
-        return total_loss / taken if taken else None
-
-    def _gradient(self, targets: Sequence[Target], emphasis: float) -> tuple[float, torch.Tensor]:
-        totals, loss, gradient = self._objective.totals(targets), 0.0, None
-        for part in bounded_batches(targets, _PART_COST):
-            batch = self._objective.batch(part, totals, emphasis)
-            share = batch.loss(self._evaluator.without_offsets(batch.graph))
-            flat = torch.cat([each.view(-1) for each in torch.autograd.grad(share, self._parameters)])
-            loss, gradient = loss + share.item(), flat if gradient is None else gradient + flat
-        assert gradient is not None
-        return loss, gradient
-
-    def _validate(self, train_loss: float | None, folder: RunFolder, bar: tqdm) -> None:
-        loss, errors = self._validator()
-        if loss < self._best_loss:
-            self._best_loss, self.best_epoch = loss, self.epochs
+    def _validate(self, log: Log) -> str:
+        """Returns a few words on the result."""
+        at, (loss, _, errors) = self._progress, self._workload.validate()
+        assert at.best_loss is not None
+        has_moved = not at.rollbacks or at.steps - at.warm_steps > at.skips_in_a_row  # since a rollback
+        if loss < at.best_loss and has_moved:
+            at.best_loss, at.best_epoch, at.rollbacks = loss, at.epoch, 0
             self._best_weights.copy_(self._weights)
         rmse = {name: errors.get(name, {}).get("rmse") for name in ("energy_per_atom", "forces", "stress")}
-        folder.log_epoch(
+        taken = at.round_steps - at.round_skips
+        log.add(
             {
-                "epoch": self.epochs,
-                "steps": self.steps,
-                "seconds": time.monotonic() - self._started,
-                "train_loss": train_loss,
+                "epoch": at.epoch,
+                "steps": at.steps,
+                "seconds": at.seconds,
+                "train_loss": at.round_loss / taken if taken else None,
                 "validation_loss": loss,
                 **{f"validation_{name}_rmse": value for name, value in rmse.items()},
             }
         )
+        at.round_steps, at.round_skips, at.round_loss = 0, 0, 0.0
         shown = [f"{value:.3g} {errors[name]['unit']}" for name, value in rmse.items() if value is not None]
-        bar.set_postfix_str(f"epoch {self.epochs}, validation RMSE {', '.join(shown)}", refresh=False)
-
-    def _reserve_closing_time(self) -> None:
-        """Time a typical batch, to leave room for the last validation and the closing table."""
-        sample = next(bounded_batches(self._task.sample))
-        durations = []
-        for _ in range(3):  # the first may compile
-            began = time.monotonic()
-            measure_errors(self._potential.predict_prepared(sample))
-            durations.append(time.monotonic() - began)
-        seconds_per_cost = min(durations) / sum(each.structure.cost for each in sample)
-        cost = sum(each.structure.cost for each in [*self._task.watched, *self._task.sample])
-        cost += sum(map(_total_cost, self._task.reported.values()))
-        cost += calibration_cost(self._potential)
-        self._schedule.closing_seconds = 1.0 + seconds_per_cost * cost
+        return f"epoch {at.epoch}, validation RMSE {', '.join(shown)}"
 
 
-def _total_cost(examples: Selection[Example]) -> int:
-    """Estimated from a few, and with an allowance for reading them if they are on disk."""
-    few = examples.take(np.linspace(0, len(examples) - 1, min(len(examples), 100)).astype(int))
-    return round(
-        len(examples) * np.mean([each.structure.cost + _READING_COST * few.is_on_disk for each in few])
-    )
+def _overwrite(views: dict[str, np.ndarray], values: dict[str, np.ndarray]) -> None:
+    if {name: each.shape for name, each in views.items()} != {
+        name: each.shape for name, each in values.items()
+    }:
+        raise InputError("The optimiser's arrays in the run state do not fit its model.")
+    for name, view in views.items():
+        view[...] = values[name]

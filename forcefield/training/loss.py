@@ -28,6 +28,7 @@ class Target:
     virial: np.ndarray  # [3, 3] eV
     counts: np.ndarray  # [3]: how many energies, force vectors and virials it brings to the loss
     factors: np.ndarray  # [3] on their errors
+    sizes: np.ndarray  # [3]: those errors for a prediction of zero, plus the typical force's worth per atom
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,7 @@ class Batch:
     """Targets, joined."""
 
     graph: Graph
+    size: float  # the loss for errors of the targets' `sizes`, which no sane model comes near
     energies: Tensor  # [frames] eV
     energy_factors: Tensor  # [frames]
     forces: Tensor  # [atoms, 3] eV/Å
@@ -62,7 +64,7 @@ class Objective:
         force_scale: float,
         dtype: type = np.float32,
     ) -> None:
-        self._offsets, self._dtype = offsets, dtype
+        self._offsets, self._force_scale, self._dtype = offsets, force_scale, dtype
         weights = np.array([settings.energy_weight, settings.forces_weight, settings.stress_weight])
         usual = np.mean([each.frame.weight for each in training if each.frame.weight])
         self._weights = weights / (force_scale * usual)
@@ -83,7 +85,9 @@ class Objective:
             virial, counts[2] = -structure.volume * frame.stress, 1
         # Errors of a frame's energy and virial grow as the root of its size, like a sum of random terms.
         factors = (counts > 0) * frame.weight * self._weights * [atoms**-0.5, 1, atoms**-0.5]
-        return Target(structure, energy, forces, virial, counts * (frame.weight > 0), factors)
+        sizes = np.array([abs(energy), np.linalg.norm(forces, axis=1).sum(), np.linalg.norm(virial)])
+        sizes += self._force_scale * atoms
+        return Target(structure, energy, forces, virial, counts * (frame.weight > 0), factors, sizes)
 
     @staticmethod
     def totals(whole: Sequence[Target]) -> np.ndarray:
@@ -93,13 +97,15 @@ class Objective:
     def batch(self, part: Sequence[Target], totals: np.ndarray, energy_emphasis: float = 1.0) -> Batch:
         """The share that `part` has in the loss of a set with these `totals`."""
         factors = np.array([each.factors for each in part]) / totals
+        factors[:, 0] *= energy_emphasis
         arrays = (
             [each.energy for each in part],
-            factors[:, 0] * energy_emphasis,
+            factors[:, 0],
             np.concatenate([each.forces for each in part]),
             factors[:, 1].repeat([len(each.forces) for each in part]),
             [each.virial for each in part],
             factors[:, 2],
         )
         graph = Graph.join([each.structure for each in part])
-        return Batch(graph, *(torch.from_numpy(np.array(each, self._dtype)) for each in arrays))
+        tensors = (torch.from_numpy(np.array(each, self._dtype)) for each in arrays)
+        return Batch(graph, float((factors * [each.sizes for each in part]).sum()), *tensors)

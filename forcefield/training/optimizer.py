@@ -1,33 +1,42 @@
-"""From a gradient to a step: the choice of method, and guards against wild gradients."""
+"""From a gradient to a step: the choice of method, and clipping."""
 
-import logging
 import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
-from forcefield.errors import RunError
 from forcefield.training.settings import TrainingSettings
 from forcefield.training.soap import Soap
 
-logger = logging.getLogger(__name__)
-
 _CLIP_AT = 3.0  # times the recent mean of the gradient's norm
 _NORM_MEMORY = 20  # steps
-_SKIPS_BEFORE_STOPPING = 10
 
 
 class _AdamW:
     def __init__(self, weights: Tensor, weight_decay: float) -> None:
-        self._weights = weights
-        self._method = torch.optim.AdamW([weights], weight_decay=weight_decay, amsgrad=True, fused=True)
+        self._weights, self._weight_decay = weights, weight_decay
+        self._state = {name: torch.zeros_like(weights) for name in ("momentum", "variance", "top_variance")}
+        self._state["steps"] = torch.zeros((), dtype=torch.float32)
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {name: each.view(-1).numpy() for name, each in self._state.items()}
 
     def step(self, gradient: Tensor, rate: float) -> None:
-        self._weights.grad = gradient
-        self._method.param_groups[0]["lr"] = rate
-        self._method.step()
+        momentum, variance, top_variance, steps = ([each] for each in self._state.values())
+        adamw(
+            *([self._weights], [gradient], momentum, variance, top_variance, steps),
+            fused=True,
+            amsgrad=True,
+            beta1=0.9,
+            beta2=0.999,
+            lr=rate,
+            weight_decay=self._weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
 
 
 class Optimizer:
@@ -41,27 +50,21 @@ class Optimizer:
             self._method = Soap(weights, shapes, channels, settings.weight_decay or 0.0)
         else:
             self._method = _AdamW(weights, settings.weight_decay or 0.0)
-        self._usual_norm = 0.0
-        self._skips = 0
+        self._usual_norm = np.zeros(1)
 
-    def step(self, loss: float, gradient: Tensor, rate: float) -> bool:
-        """Take a step and return True, or skip one whose numbers are not finite."""
-        values = gradient.numpy()
+    def state(self) -> dict[str, np.ndarray]:
+        """Views of all that it remembers. Writing to them restores it."""
+        return {"usual_norm": self._usual_norm, **self._method.state()}
+
+    def step(self, gradient: Tensor, rate: float) -> bool:
+        """Take a step and return True, unless the gradient is not finite."""
+        values, usual = gradient.numpy(), float(self._usual_norm[0])
         norm = math.sqrt(np.einsum("i,i", values, values))  # torch's sum would depend on its threads
-        if not math.isfinite(loss + norm):
-            self._skips += 1
-            if self._skips == _SKIPS_BEFORE_STOPPING:
-                raise RunError(
-                    f"The loss or its gradient was not finite for {self._skips} steps in a row. Lower "
-                    "training.learning_rate, and look for extreme labels."
-                )
-            if self._skips == 1:
-                logger.warning("The loss or its gradient is not finite, so a step is skipped.")
+        if not math.isfinite(norm):
             return False
-        self._skips = 0
-        limit = _CLIP_AT * (self._usual_norm or norm)
+        limit = _CLIP_AT * (usual or norm)
         if norm > limit:
             gradient, norm = gradient * (limit / norm), limit
-        self._usual_norm += (norm - self._usual_norm) / (_NORM_MEMORY if self._usual_norm else 1)
+        self._usual_norm += (norm - usual) / (_NORM_MEMORY if usual else 1)
         self._method.step(gradient, rate)
         return True

@@ -1,8 +1,10 @@
-"""From the sets of frames to an untrained potential and the examples that it trains on."""
+"""From the sets of frames to the examples that a potential trains on."""
 
-import itertools
+import dataclasses
+import functools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,46 +13,74 @@ from forcefield.data.fitting import outside_row_space
 from forcefield.data.frame import Frame
 from forcefield.data.selection import Selection
 from forcefield.errors import located
-from forcefield.graph import Example, Graph, bounded_batches
+from forcefield.graph import Example
 from forcefield.model.domain import Domain
 from forcefield.potential import Potential
-from forcefield.training.config import Config
 from forcefield.training.datasets import Datasets
-from forcefield.training.loop import Task
-from forcefield.training.survey import survey
 
 logger = logging.getLogger(__name__)
 
 _SAMPLE_FRAMES, _SAMPLE_ATOMS = 1000, 50_000  # the most of a set that stands for the whole
 
 
-def bounded_sample(frames: Selection[Frame], rng: np.random.Generator) -> list[Frame]:
+@dataclass(frozen=True)
+class Task:
+    train: Selection[Example]
+    sample: Sequence[Example]  # of `train`, and enough to fit the energies per element
+    watched: Sequence[Example]  # of the validation frames, to choose the best epoch by
+    reported: Mapping[str, Selection[Example]]  # the closing table's sets
+    replay: Selection[Example]  # may be empty
+    replay_sample: Sequence[Example]
+
+    def with_replay_shifted(self, shifts: np.ndarray) -> "Task":
+        """`shifts` [elements] are in eV per atom."""
+        shifted = functools.partial(_shifted, shifts)
+        sample = [*map(shifted, self.replay_sample)]
+        reported = {**self.reported, **({"replay": Selection.of(sample)} if sample else {})}
+        return dataclasses.replace(
+            self, replay=self.replay.map(shifted), replay_sample=sample, reported=reported
+        )
+
+
+def _shifted(shifts: np.ndarray, example: Example) -> Example:
+    frame, structure = example
+    if frame.energy is None:
+        return example
+    return Example(
+        dataclasses.replace(frame, energy=frame.energy + shifts[structure.species].sum()), structure
+    )
+
+
+def bounded_sample(frames: Selection[Frame]) -> list[Frame]:
+    """Always the same one."""
     chosen, atoms = [], 0
-    for number in rng.permutation(len(frames))[:_SAMPLE_FRAMES]:
+    for number in np.random.default_rng(0).permutation(len(frames))[:_SAMPLE_FRAMES]:
         if atoms < _SAMPLE_ATOMS:
             chosen.append(frames[number])
             atoms += len(chosen[-1].numbers)
     return chosen
 
 
-def prepare(config: Config, datasets: Datasets, sample: list[Frame]) -> tuple[Potential, Task]:
-    """An untrained potential that suits the data, and every set as its examples."""
-    architecture = config.model.architecture
-    domain = survey(itertools.chain(datasets.train, datasets.held_out), sample, architecture.cutoff)
-    potential = Potential(architecture, domain, config.training.seed, config.model.backend)
-    typical = [*map(potential.prepare, sample)]
-    _warn_of_lone_atoms(typical, architecture.cutoff)
-    potential.normalize(Graph.of(next(bounded_batches(typical))))
+def prepare(potential: Potential, datasets: Datasets, sample: Sequence[Frame]) -> Task:
+    """`sample` is the `bounded_sample` of the training frames."""
 
+    def examples(frames: Iterable[Frame]) -> list[Example]:
+        return [*map(potential.prepare, frames)]
+
+    typical, replayed = examples(sample), bounded_sample(datasets.replay)
+    _warn_of_lone_atoms(typical, potential.cutoff)
     reported = dict.fromkeys(("train", "validation"), Selection.of(typical))
     for name, frames in {"validation": datasets.validation, **datasets.tests}.items():
         if frames.is_on_disk and frames is not datasets.held_out:
-            _check_domain(frames, domain)
+            _check_domain(frames, potential.domain)
         reported |= {name: frames.map(potential.prepare)} if frames else {}
-    watched = [*map(potential.prepare, bounded_sample(datasets.validation, np.random.default_rng(0)))]
-    rare = [*map(potential.prepare, _supplement(sample, datasets.spanning))]
-    return potential, Task(
-        datasets.train.map(potential.prepare), typical + rare, watched or typical, reported
+    return Task(
+        train=datasets.train.map(potential.prepare),
+        sample=typical + examples(_supplement(sample, datasets.spanning)),
+        watched=examples(bounded_sample(datasets.validation)) or typical,
+        reported=reported,
+        replay=datasets.replay.map(potential.prepare),
+        replay_sample=examples([*replayed, *_supplement(replayed, datasets.replay_spanning)]),
     )
 
 

@@ -29,26 +29,28 @@ class References:
     def __init__(
         self, potential: Potential, isolated_atoms: Sequence[Frame], configured: Mapping[str, float]
     ) -> None:
-        self._potential = potential
-        known = _isolated_energies(isolated_atoms, configured) | dict(configured)
+        self.potential = potential
+        self._known = known = _isolated_energies(isolated_atoms, configured) | dict(configured)
         unused = [symbol for symbol in known if symbol not in potential.elements]
         if unused:
             logger.warning(
                 "The model leaves out %s: no training frame has it among other atoms.", ", ".join(unused)
             )
         self._is_known = np.array([symbol in known for symbol in potential.elements])
-        potential.baseline.references = np.array([known.get(symbol, 0.0) for symbol in potential.elements])
 
-    def start(self, examples: Sequence[Example], on_error: OnError) -> None:
-        """Fit to the labels alone, as the untrained network adds nothing."""
+    def start(self, examples: Sequence[Example], on_error: OnError, is_new: np.ndarray) -> None:
+        """Align the potential with the labels. Elements that are new to it [elements] take all they can."""
+        baseline = self.potential.baseline
+        given = [self._known.get(symbol, 0.0) for symbol in self.potential.elements]
+        baseline.references = np.where(self._is_known, given, baseline.references)
         examples = _with_energies(examples)
         if not examples:
             logger.warning(
                 "No training frame has an energy, so predicted energies are right only up to a constant."
             )
             return
-        baseline, counts = self._potential.baseline, self._counts(examples)
-        self._absorb(examples, counts @ baseline.references)
+        counts = self._counts(examples)
+        self._absorb(examples, is_new)
         binding = np.median(counts @ baseline.bindings / counts.sum(axis=1))
         if not _PLAUSIBLE_BINDING[0] < binding < _PLAUSIBLE_BINDING[1]:
             message = (
@@ -60,10 +62,21 @@ class References:
 
     def refit(self, examples: Sequence[Example]) -> None:
         """Take up the offset that is left after training."""
-        examples = _with_energies(examples)
-        if examples:
-            predicted = [result.energy for _, result in self._potential.predict_prepared(examples)]
-            self._absorb(examples, np.array(predicted))
+        if examples := _with_energies(examples):
+            self._absorb(examples, is_new=np.zeros_like(self._is_known))
+
+    def shifts_for(self, examples: Sequence[Example]) -> np.ndarray:
+        """[elements] eV per atom, which bring these frames' energies to the potential's level."""
+        if not (examples := _with_energies(examples)):
+            return np.zeros(len(self._is_known))
+        counts, weights = self._counts(examples), _fit_weights(examples)
+        basis = row_space(counts)
+        return -basis @ robust_fit(counts @ basis * weights[:, None], self._residuals(examples) * weights)
+
+    def _residuals(self, examples: Sequence[Example]) -> np.ndarray:
+        """[frames] eV"""
+        predictions = self.potential.predict_prepared(examples)
+        return np.array([(frame.energy or 0.0) - result.energy for frame, result in predictions])
 
     def _counts(self, examples: Sequence[Example]) -> np.ndarray:
         """[frames, elements]"""
@@ -73,30 +86,34 @@ class References:
 
     def _amounts(self, examples: Sequence[Example]) -> np.ndarray:
         """[frames, elements]: how many times each fitted energy enters each frame."""
-        blocks, evaluator = [], Evaluator(self._potential, frozen=False)
+        blocks, evaluator = [], Evaluator(self.potential, frozen=False)
         for batch in bounded_batches(examples):
             graph = Graph.of(batch)
-            freedom = evaluator.inspect(self._potential.network.wiring.freedom, graph)
+            freedom = evaluator.inspect(self.potential.network.wiring.freedom, graph)
             species, boundness = graph.species.numpy(), 1 - freedom.double().numpy()[:, 0]
             blocks.append(np.zeros((len(batch), len(self._is_known))))
             amounts = np.where(self._is_known[species], boundness, 1.0)
             np.add.at(blocks[-1], (graph.frame_of_atom.numpy(), species), amounts)
         return np.concatenate(blocks)
 
-    def _absorb(self, examples: Sequence[Example], predicted: np.ndarray) -> None:
-        weights = np.array([(each.frame.weight / len(each.frame.numbers)) ** 0.5 for each in examples])
+    def _absorb(self, examples: Sequence[Example], is_new: np.ndarray) -> None:
+        weights = _fit_weights(examples)
         counts, matrix = self._counts(examples), self._amounts(examples) * weights[:, None]
-        residuals = (np.array([each.frame.energy for each in examples]) - predicted) * weights
+        residuals = self._residuals(examples) * weights
         shifts = np.zeros(len(self._is_known))
         # Reference energies go first: where the data cannot tell the two apart, binding energies stay small.
-        for free in (counts * ~self._is_known, counts):
+        for is_free in (is_new & ~self._is_known, is_new, ~self._is_known, True):
             # Only the compositions may tell elements apart. Slight differences in how bound their atoms are
             # would do it too, with huge energies of opposite signs.
-            basis = row_space(free)
+            basis = row_space(counts * is_free)
             shifts += basis @ robust_fit(matrix @ basis, residuals - matrix @ shifts)
-        baseline = self._potential.baseline
+        baseline = self.potential.baseline
         baseline.references = baseline.references + np.where(self._is_known, 0, shifts)
         baseline.bindings = baseline.bindings + np.where(self._is_known, shifts, 0)
+
+
+def _fit_weights(examples: Sequence[Example]) -> np.ndarray:
+    return np.array([(each.frame.weight / len(each.frame.numbers)) ** 0.5 for each in examples])
 
 
 def _is_boxed_atom(example: Example) -> bool:

@@ -1,112 +1,147 @@
 """One training run, from the files in a config to the files in its folder."""
 
 import dataclasses
-import datetime
 import logging
 import math
 import time
-from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
-import numpy as np
 import torch
 
-from forcefield import modelfile
-from forcefield.analysis.metrics import Errors, measure_errors
-from forcefield.data.frame import Frame
-from forcefield.data.selection import Selection
-from forcefield.model.settings import PRESETS, ModelSettings
+from forcefield.analysis.metrics import Errors
+from forcefield.errors import InputError, RunError, located
+from forcefield.tensorfile import Contents, checksum
+from forcefield.training import state as run_state
+from forcefield.training.beginning import first_potential, first_state, resolved
 from forcefield.training.config import Config
-from forcefield.training.cores import Cores, available_cores
-from forcefield.training.cutoff import suitable_cutoff
+from forcefield.training.cores import Cores, default_threads
 from forcefield.training.datasets import Datasets, load_datasets
+from forcefield.training.fine_tuning import load_parent
 from forcefield.training.folder import Outcome, RunFolder
+from forcefield.training.log import Log
 from forcefield.training.loop import Trainer
-from forcefield.training.preparation import bounded_sample, prepare
+from forcefield.training.preparation import Task, bounded_sample, prepare
+from forcefield.training.recorder import Recorder, closing_seconds
 from forcefield.training.references import References
-from forcefield.training.settings import TrainingSettings
-from forcefield.training.wall import calibrated_repulsion
-from forcefield.version import __version__
+from forcefield.training.resume import continued, fixed_settings
+from forcefield.training.state import State
+from forcefield.training.team import Team
+from forcefield.training.workload import Workload
 
 logger = logging.getLogger(__name__)
 
-_ATOMS_PER_BATCH = 64
-_DECAY_PER_EPOCH = 0.004  # of the weights at the peak rate, so it acts only on runs long enough to overfit
-_SHORTEST_EPOCH = 50  # steps, for that rule
-_MOST_THREADS = 8  # a batch of the usual size has no work for more
+_NOTHING = Contents({}, {})
+
+
+@dataclasses.dataclass(frozen=True)
+class _SetUp:
+    config: Config  # resolved
+    datasets: Datasets
+    task: Task
+    references: References
+    state: State
 
 
 def run(config: Config, folder: RunFolder, started: float) -> Outcome:
-    """`started` is when the command began, by `time.monotonic`."""
-    rng = np.random.default_rng(config.training.seed)
-    datasets = load_datasets(config.data, rng)
-    sample = bounded_sample(datasets.train, rng)
-    config = dataclasses.replace(
-        config,
-        training=_resolved(config.training, sample, len(datasets.train)),
-        model=_fitted(config.model, datasets.train),
-    )
-    assert config.training.threads is not None
-    with Cores(config.training.threads) as cores, torch.enable_grad():
-        potential, task = prepare(config, datasets, sample)
-        references = References(potential, datasets.isolated_atoms, config.data.reference_energies)
-        references.start(task.sample, config.data.on_error)
-        trainer = Trainer(potential, task, config.training, cores, rng, started)
-        folder.start(config.as_mapping())
+    """`started` is when the command began, by `time.monotonic`. Only the leader touches `folder`."""
+    threads = config.training.threads or default_threads()
+    with Team() as team, Cores(threads) as cores, torch.enable_grad():
+        stored = team.share(
+            run_state.FORMAT.read(folder.state) if folder.resume and team.is_leader else _NOTHING
+        )
+        set_up = (
+            _resumed(config, State.of(stored, folder.state)) if stored.header else _begun(config, team.size)
+        )
+        _check_agreement(set_up, team)
+        potential, task = set_up.state.potential, set_up.task
+        workload = Workload(potential, task, set_up.config.training, team, cores)
+        if team.is_leader:
+            logger.info(
+                "Training on %d frames of %s with a cutoff of %g Å, in batches of %d on %s%d core(s).",
+                *(len(task.train), ", ".join(potential.elements), potential.cutoff, workload.batch_size),
+                *(f"{team.size} ranks of " if team.size > 1 else "", cores.most_running),
+            )
+            errors = _lead(set_up, workload, folder, started)
+        else:
+            workload.serve()
+            errors = {}
+        return Outcome(folder.model, folder.report, team.share(Contents(errors, {})).header)
 
-        def save(errors: dict[str, Errors]) -> None:
-            modelfile.save(potential, folder.model, _provenance(config, datasets, trainer, started), errors)
 
-        def save_unfinished() -> None:
-            with calibrated_repulsion(potential):
-                save({})
+def _begun(config: Config, ranks: int) -> _SetUp:
+    parent = None
+    if path := config.training.start_from:
+        parent = load_parent(Path(path))
+        with located(f"training.start_from: {path}"):
+            model = config.model.adopting(parent.potential.network.architecture)
+        config = dataclasses.replace(config, model=model)
+    datasets = load_datasets(config.data, config.training.seed)
+    sample = bounded_sample(datasets.train)
+    config = resolved(config, datasets, sample, ranks)
+    potential = first_potential(config, datasets, sample, parent)
+    task = prepare(potential, datasets, sample)
+    references = References(potential, datasets.isolated_atoms, config.data.reference_energies)
+    state = first_state(config, datasets, task, references, parent)
+    return _SetUp(config, datasets, task.with_replay_shifted(state.replay_shifts), references, state)
 
-        trainer.fit(folder, save_unfinished)
-        with calibrated_repulsion(potential):
-            references.refit(task.sample)
-            errors = {
-                name: measure_errors(potential.predict_prepared(each)) for name, each in task.reported.items()
-            }
-            save(errors)
-    budget, elapsed = 60 * (config.training.minutes or math.inf), time.monotonic() - started
-    if elapsed > 1.1 * budget or (config.training.minutes and trainer.seconds < budget / 2):
+
+def _resumed(config: Config, state: State) -> _SetUp:
+    config = continued(config, state)
+    datasets = load_datasets(config.data, config.training.seed, state.data)
+    task = prepare(state.potential, datasets, bounded_sample(datasets.train))
+    references = References(state.potential, datasets.isolated_atoms, config.data.reference_energies)
+    state.config = config.as_mapping()
+    return _SetUp(config, datasets, task.with_replay_shifted(state.replay_shifts), references, state)
+
+
+def _check_agreement(set_up: _SetUp, team: Team) -> None:
+    """Each rank has read a config and data of its own."""
+    record, parent = set_up.datasets.record, set_up.state.parent
+    own = fixed_settings(set_up.state.config) | {
+        "training.start_from": parent and parent["sha256"],
+        "data": {key: [each.digest for each in files] for key, files in record.files.items()},
+        "the validation frames": checksum("", {"": record.held_out}),
+    }
+    leaders = team.share(Contents(own, {})).header
+    if differing := [key for key in own if own[key] != leaders.get(key)]:
+        raise InputError(
+            f"Ranks {team.rank} and 0 differ in {', '.join(differing)}. Give every machine the same files."
+        )
+
+
+def _lead(set_up: _SetUp, workload: Workload, folder: RunFolder, started: float) -> dict[str, Errors]:
+    config, task, state = set_up.config, set_up.task, set_up.state
+    earlier_seconds, progress = state.progress.seconds, state.progress
+    trainer = Trainer(workload, task, config.training, state, started)
+    if config.training.minutes:
+        trainer.schedule.closing_seconds = closing_seconds(state.potential, task)
+    trainer.schedule.update()
+    was_spent = progress.share >= 1
+    if folder.resume:
+        logger.info(
+            "Resuming at step %d, with %.0f%% of the budget spent.", progress.steps, 100 * progress.share
+        )
+    folder.start()
+    try:
+        with Log(folder, progress, config.training.tensorboard) as log:
+            recorder, began = Recorder(config, set_up.datasets, state, trainer, folder, log), time.monotonic()
+            trainer.fit(log, recorder.save)
+            trained = time.monotonic() - began
+            errors = recorder.finish(task, set_up.references)
+    except OSError as error:
+        advice = (
+            " What was saved before is whole: mend this, and use --resume." if folder.state.exists() else ""
+        )
+        raise RunError(f"The run in {folder.path} has stopped: {error}.{advice}") from error
+    budget, elapsed = 60 * (config.training.minutes or math.inf) - earlier_seconds, time.monotonic() - started
+    if was_spent:
+        logger.warning(
+            "The budget was already spent. To train on, raise training.minutes or training.epochs."
+        )
+    elif elapsed > 1.1 * budget or (config.training.minutes and trained < budget / 2):
         logger.warning(
             "Only %.0f of %.0f s went to training, and the rest to reading, compiling and evaluating. "
             "Raise training.minutes.",
-            *(trainer.seconds, elapsed),
+            *(trained, elapsed),
         )
-    return folder.finish(errors)
-
-
-def _fitted(model: ModelSettings, frames: Selection[Frame]) -> ModelSettings:
-    if not model.cutoff_is_open:
-        return model
-    return model.with_cutoff(
-        suitable_cutoff(frames, model.architecture.cutoff, PRESETS[model.preset].neighbors)
-    )
-
-
-def _resolved(settings: TrainingSettings, sample: Sequence[Frame], frames: int) -> TrainingSettings:
-    """Fill in what the config leaves to a rule."""
-    atoms = np.mean([len(frame.numbers) for frame in sample])
-    batch_size = min(settings.batch_size or max(round(_ATOMS_PER_BATCH / atoms), 1), frames)
-    decay = settings.weight_decay
-    if decay is None:
-        per_step = _DECAY_PER_EPOCH * batch_size / max(frames, _SHORTEST_EPOCH * batch_size)
-        decay = min(float(f"{per_step / settings.peak_rate:.2g}"), 1.0)
-    threads = settings.threads or min(available_cores(), _MOST_THREADS)
-    return dataclasses.replace(settings, batch_size=batch_size, weight_decay=decay, threads=threads)
-
-
-def _provenance(config: Config, datasets: Datasets, trainer: Trainer, started: float) -> dict[str, Any]:
-    return {
-        "software": {"forcefield-kit": __version__, "torch": str(torch.__version__)},
-        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "files": [source.path.name for source in config.data.train],
-        "frames": len(datasets.train),
-        "training": dataclasses.asdict(config.training),
-        "epochs": trainer.epochs,
-        "best_epoch": trainer.best_epoch,
-        "steps": trainer.steps,
-        "seconds": round(time.monotonic() - started, 1),
-    }
+    return errors

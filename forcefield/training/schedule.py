@@ -3,6 +3,7 @@
 import time
 
 from forcefield.training.settings import TrainingSettings
+from forcefield.training.state import Progress
 
 _WARM_UP_STEPS = 100
 _LONGEST_WARM_UP = 0.1  # of the budget
@@ -17,28 +18,39 @@ def energy_emphasis(progress: float) -> float:
 
 
 class Schedule:
-    """`started` is when the whole command began, by `time.monotonic`."""
+    """Follows `progress`. `started` is when this command began, by `time.monotonic`."""
 
-    def __init__(self, settings: TrainingSettings, steps_per_epoch: int, started: float) -> None:
+    def __init__(
+        self, settings: TrainingSettings, steps_per_epoch: int, started: float, progress: Progress
+    ) -> None:
         self.closing_seconds = 0.0  # kept free at the end of a budget in minutes
-        self._peak_rate = settings.peak_rate
+        self._peak_rate, self._progress = settings.peak_rate, progress
         self._total_steps = (settings.epochs or 0) * steps_per_epoch
-        self._deadline = started + 60 * (settings.minutes or 0)
+        self._origin = started - progress.seconds  # as if the run had never stopped
+        self._deadline = self._origin + 60 * (settings.minutes or 0)
+        self._first_steps, self._first_share = progress.steps, progress.share
         self._first_step_ended: float | None = None
 
-    def progress(self, steps: int) -> float:
-        """From 0 to 1 after `steps` steps. The first step, which compiles kernels, is always taken."""
-        if self._total_steps:
-            return steps / self._total_steps
-        if steps == 0:
-            return 0.0
-        now = time.monotonic()
-        if self._first_step_ended is None:
-            self._first_step_ended = now
-        span = self._deadline - self.closing_seconds - self._first_step_ended
-        return min((now - self._first_step_ended) / span, 1.0) if span > 0 else 1.0
+    def update(self) -> None:
+        """Bring the seconds and the share of the budget up to date.
 
-    def rate(self, steps: int, progress: float) -> float:
+        With a budget in minutes the share waits for this command's first step, which compiles kernels.
+        """
+        progress, now = self._progress, time.monotonic()
+        progress.seconds = now - self._origin
+        if self._total_steps:
+            progress.share = min(progress.steps / self._total_steps, 1.0)
+        elif progress.steps > self._first_steps:
+            if self._first_step_ended is None:
+                self._first_step_ended = now
+            span = self._deadline - self.closing_seconds - self._first_step_ended
+            left = max(1 - (now - self._first_step_ended) / span, 0.0) if span > 0 else 0.0
+            progress.share = 1 - (1 - self._first_share) * left
+
+    def rate(self) -> float:
         """A linear rise, then a linear fall to zero."""
-        warmth = max((steps + 1) / _WARM_UP_STEPS, progress / _LONGEST_WARM_UP)
-        return self._peak_rate * min(warmth, 1.0) * (1 - progress)
+        at = self._progress
+        warmth = max(
+            (at.steps - at.warm_steps + 1) / _WARM_UP_STEPS, (at.share - at.warm_share) / _LONGEST_WARM_UP
+        )
+        return self._peak_rate * at.rate_factor * min(warmth, 1.0) * (1 - at.share)

@@ -9,6 +9,7 @@ from forcefield.schema import bounded, build
 
 DEFAULT_MINUTES = 10.0
 DEFAULT_LEARNING_RATES = {"soap": 0.1, "adamw": 0.02}
+_FINE_TUNING_SHARE = 0.1  # of those rates
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,13 @@ class TrainingSettings:
     forces_weight: float = bounded(1.0, 0, 1e6)
     stress_weight: float = bounded(0.05, 0, 1e6)
     threads: int | None = bounded(None, 1, 1024)
+    start_from: str | None = None  # a model file
+    tensorboard: bool = False
 
     @property
     def peak_rate(self) -> float:
-        return self.learning_rate or DEFAULT_LEARNING_RATES[self.optimizer]
+        share = _FINE_TUNING_SHARE if self.start_from else 1
+        return self.learning_rate or round(share * DEFAULT_LEARNING_RATES[self.optimizer], 9)
 
 
 def training_settings(value: Any) -> TrainingSettings:

@@ -37,8 +37,9 @@ class Soap:
     def __init__(
         self, weights: Tensor, shapes: Sequence[torch.Size], block_width: int, weight_decay: float = 0.0
     ) -> None:
-        self._weights, self._weight_decay, self._steps = weights, weight_decay, 0
-        self._filled = 0.0  # the share of the momentum that no longer stems from its start at zero
+        self._weights, self._weight_decay = weights, weight_decay
+        # The steps taken, and the share of the momentum that no longer stems from its start at zero.
+        self._counters = np.zeros(2)
         stacks = _stacked_places(shapes, block_width)
         places = torch.cat([stack.flatten() for stack in stacks])
         # Weights move between the two orders in runs, which is many times as fast as singly.
@@ -53,9 +54,16 @@ class Soap:
             _Stack(*part.unflatten(1, stack.shape)) for part, stack in zip(parts, stacks, strict=True)
         ]
 
+    def state(self) -> dict[str, np.ndarray]:
+        """Views of all that it remembers."""
+        arrays = {"counters": self._counters}
+        for stack in self._stacks:
+            for name in ("momentum", "variance", "left", "right", "left_covariance", "right_covariance"):
+                arrays["{}x{}.{}".format(*stack.work.shape[1:], name)] = getattr(stack, name).numpy()
+        return arrays
+
     def step(self, gradient: Tensor, rate: float) -> None:
-        self._steps += 1
-        steps, work = self._steps, self._gradient
+        steps, filled, work = int(self._counters[0]) + 1, float(self._counters[1]), self._gradient
         runs = work.view(-1, self._run)
         torch.index_select(gradient.view(-1, self._run), 0, self._to_blocks, out=runs)
         runs.index_fill_(0, self._padding, 0)
@@ -67,14 +75,15 @@ class Soap:
             stack.into_bases()
         memory = float(np.interp(steps, [*_MEMORY], [*_MEMORY.values()]))
         self._momentum.lerp_(work, 1 / memory)
-        self._filled += (1 - self._filled) / memory
+        filled += (1 - filled) / memory
+        self._counters[:] = steps, filled
         self._variance.mul_(_VARIANCE_DECAY).addcmul_(work, work, value=1 - _VARIANCE_DECAY)
         work.lerp_(self._momentum, 1 - _LOOK_AHEAD).div_(self._variance.sqrt().add_(_EPSILON))
         for stack in self._stacks:
             stack.out_of_bases()
         if self._weight_decay:
             self._weights.mul_(1 - rate * self._weight_decay)
-        unbiasing = math.sqrt(1 - _VARIANCE_DECAY**steps) / self._filled
+        unbiasing = math.sqrt(1 - _VARIANCE_DECAY**steps) / filled
         self._weights.add_(runs.index_select(0, self._to_weights).view(-1), alpha=-rate * unbiasing)
 
 
@@ -120,7 +129,8 @@ class _Stack:
         self.momentum.copy_(left_turn @ self.momentum @ right_turn)
         # Without this the variances describe the old directions, and high rates do badly.
         self.variance.copy_(left_turn.square() @ self.variance @ right_turn.square())
-        self.left, self.right = left, right
+        self.left.copy_(left)
+        self.right.copy_(right)
 
     def into_bases(self) -> None:
         torch.bmm(torch.bmm(self.left.mT, self.work), self.right, out=self.work)

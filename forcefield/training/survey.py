@@ -1,5 +1,6 @@
 """Measuring the training frames, so that the model's scales fit any data set."""
 
+import logging
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,13 +11,20 @@ from forcefield.data.frame import Frame
 from forcefield.errors import InputError
 from forcefield.model.domain import Domain, formula, lowest_spin
 
+logger = logging.getLogger(__name__)
+
 _SMALLEST_FORCE_SCALE = 1e-3  # eV/Å
 _MOST_GROUPS = 4  # a step's cost grows with their square
 _LONGEST_CONTACT = 0.8  # of the cutoff; leaves the model room to fade out beyond a pair's shortest distance
 
 
-def survey(frames: Iterable[Frame], sample: Sequence[Frame], cutoff: float) -> Domain:
-    """`frames` stream past once. What is only typical comes from a `sample` of them."""
+def survey(
+    frames: Iterable[Frame], sample: Sequence[Frame], cutoff: float, known: Domain | None = None
+) -> Domain:
+    """`frames` stream past once. What is only typical comes from a `sample` of them.
+
+    A domain that is `known` is widened, and keeps its groups and its scale.
+    """
     contacts, atoms, states = Contacts(cutoff), np.zeros(ELEMENTS, np.int64), _States()
     for chunk in chunks(frames):
         for fault in contacts.add(chunk).faults.values():
@@ -25,6 +33,9 @@ def survey(frames: Iterable[Frame], sample: Sequence[Frame], cutoff: float) -> D
         for frame in chunk:
             states.add(frame)
     numbers = np.flatnonzero(atoms)
+    if known:
+        numbers, old = np.union1d(numbers, known.numbers), np.ix_(known.numbers, known.numbers)
+        contacts.shortest[old] = np.minimum(contacts.shortest[old], known.shortest_distances)
     shortest = contacts.shortest[np.ix_(numbers, numbers)]
     if np.isinf(shortest).all():
         raise InputError(
@@ -33,6 +44,13 @@ def survey(frames: Iterable[Frame], sample: Sequence[Frame], cutoff: float) -> D
         )
     bond_lengths = np.add.outer(covalent_radii[numbers], covalent_radii[numbers])
     shortest = np.where(np.isinf(shortest), bond_lengths, shortest).clip(max=_LONGEST_CONTACT * cutoff)
+    if known:
+        if states.charge != known.charge:
+            logger.warning("The model was for charge %g, and will be for %g.", known.charge, states.charge)
+        spins = (known.spins if states.charge == known.charge else {}) | states.spins
+        spins = {name: spin for name, spin in spins.items() if name not in states.stated_lowest}
+        groups = _more_groups(known, numbers)
+        return Domain(numbers, shortest, groups, known.force_scale, states.charge, spins)
     groups = _groups(covalent_radii[numbers], atoms[numbers])
     return Domain(numbers, shortest, groups, _force_scale(sample), states.charge, states.spins)
 
@@ -49,6 +67,14 @@ def _groups(radii: np.ndarray, atoms: np.ndarray) -> np.ndarray:
     for number, group in enumerate(sorted(groups, key=min)):
         result[group] = number
     return result
+
+
+def _more_groups(known: Domain, numbers: np.ndarray) -> np.ndarray:
+    """[elements]: a new element has a group of its own while there is room, and else joins the most alike."""
+    groups, count = known.groups[known.most_alike(numbers)], known.group_count
+    newcomers = np.flatnonzero(~np.isin(numbers, known.numbers))[: max(_MOST_GROUPS - count, 0)]
+    groups[newcomers] = count + np.arange(len(newcomers))
+    return groups
 
 
 def _force_scale(frames: Sequence[Frame]) -> float:
@@ -72,6 +98,7 @@ class _States:
     def __init__(self) -> None:
         self.charge = 0.0
         self.spins: dict[str, int] = {}  # by formula, those that are not the lowest
+        self.stated_lowest: set[str] = set()  # formulas
         self._first_origin: str | None = None
         self._stated: dict[bytes, tuple[int, str]] = {}  # by composition: a multiplicity and its origin
 
@@ -86,11 +113,14 @@ class _States:
         if frame.spin is None:
             return
         composition = np.sort(frame.numbers).astype(np.uint8).tobytes()
+        is_first = composition not in self._stated
         spin, origin = self._stated.setdefault(composition, (frame.spin, frame.origin))
         if frame.spin != spin:
             raise InputError(
                 f"{frame.origin} has spin multiplicity {frame.spin}, but {origin} has {spin} "
                 "with the same atoms. The model takes no spin as an input, so train one model per state."
             )
-        if spin != lowest_spin(frame):
+        if is_first and spin == lowest_spin(frame):
+            self.stated_lowest.add(formula(frame))
+        elif is_first:
             self.spins[formula(frame)] = spin

@@ -4,21 +4,28 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
-from forcefield.analysis.metrics import Errors, measure_errors
-from forcefield.data.frame import Frame
+from forcefield.analysis.metrics import Errors, Tally
 from forcefield.graph import Example, bounded_batches
 from forcefield.potential import Evaluator
-from forcefield.result import Result
 from forcefield.training.loss import Objective
+from forcefield.training.team import Team, balanced_share
 
 
 class Validator:
-    def __init__(self, evaluator: Evaluator, examples: Sequence[Example], objective: Objective) -> None:
-        self._evaluator = evaluator
+    """Each rank takes its share of the `examples`."""
+
+    def __init__(
+        self, evaluator: Evaluator, examples: Sequence[Example], objective: Objective, team: Team
+    ) -> None:
+        self._evaluator, self._team = evaluator, team
         targets = [objective.target(each) for each in examples]
-        counts, remaining = objective.totals(targets), iter(targets)
+        counts = objective.totals(targets)
+        own = balanced_share(np.array([each.structure.cost for each in examples]), team.rank, team.size)
+        examples, targets = [examples[at] for at in own], [targets[at] for at in own]
+        remaining = iter(targets)
         # The frames' energies lose their offsets, as the predictions lack them.
         examples = [
             each
@@ -32,11 +39,17 @@ class Validator:
         ]
 
     @torch.no_grad()
-    def __call__(self) -> tuple[float, Errors]:
-        loss = 0.0
-        results: list[tuple[Frame, Result]] = []
-        for examples, batch in self._batches:
-            prediction = self._evaluator.without_offsets(batch.graph)
-            loss += float(batch.loss(prediction))
-            results += prediction.split(examples)
-        return loss, measure_errors(results)
+    @np.errstate(invalid="ignore", over="ignore")  # the trainer deals with a model that has diverged
+    def __call__(self) -> tuple[float, float, Errors]:
+        """The loss, its `Batch.size` and the errors. The leader's are those of all ranks."""
+        tally = Tally()
+        sums = np.zeros(2 + len(tally.sums))
+        with self._team.adding_up(torch.from_numpy(sums)):
+            for examples, batch in self._batches:
+                prediction = self._evaluator.without_offsets(batch.graph)
+                sums[:2] += float(batch.loss(prediction)), batch.size
+                for frame, result in prediction.split(examples):
+                    tally.add(frame, result)
+            sums[2:] = tally.sums
+        tally.sums[:] = sums[2:]
+        return float(sums[0]), float(sums[1]), tally.errors()

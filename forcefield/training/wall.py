@@ -5,19 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-import torch
 
-from forcefield.graph import Graph, Structure, cost_of
+from forcefield.analysis.dimers import scan_dimers
+from forcefield.graph import cost_of
 from forcefield.model.repulsion import BARE_ONSET, CORE_ONSET, switching_slope
-from forcefield.neighbors import Neighbors
-from forcefield.potential import Evaluator, Potential
+from forcefield.potential import Potential
 
 # The shares of the shortest distance at which each dimer is checked. Far inside, the network is flat.
 _SHARES = np.array([*np.linspace(1, 0.76, 17), 0.72, 0.68, 0.62, 0.55, 0.45, 0.3])
 _DEEP = 0.875  # the share inside which the core has to do the work, as it alone acts within molecules
 _LEAST_PUSHES = 0.01 + 50 * (_DEEP - _SHARES).clip(min=0)  # eV/Å; the margin is for a pair's surroundings
 _SAFETY = 1.5  # on a height, for what lies between the checked distances
-_PAIRS_AT_ONCE = 50
 
 
 @contextmanager
@@ -29,9 +27,8 @@ def calibrated_repulsion(potential: Potential) -> Iterator[None]:
     repulsion, shortest = potential.repulsion, potential.domain.shortest_distances
     pairs = np.argwhere(np.tri(len(shortest)))
     first, second = pairs.T
-    lengths, evaluator = shortest[first, second, None], Evaluator(potential, frozen=True)
-    parts = np.array_split(np.arange(len(pairs)), math.ceil(len(pairs) / _PAIRS_AT_ONCE))
-    pushes = np.concatenate([_pushes(evaluator, pairs[part], _SHARES * lengths[part]) for part in parts])
+    lengths = shortest[first, second, None]
+    _, pushes = scan_dimers(potential, pairs, _SHARES * lengths)
     for heights, onset, zone in [
         (repulsion.core_heights, CORE_ONSET, _SHARES < _DEEP),
         (repulsion.bare_heights, BARE_ONSET, _SHARES >= _DEEP),
@@ -47,13 +44,3 @@ def calibrated_repulsion(potential: Potential) -> Iterator[None]:
 def calibration_cost(potential: Potential) -> int:
     """In the units of `Structure.cost`."""
     return math.comb(len(potential.elements) + 1, 2) * len(_SHARES) * cost_of(atoms=2, edges=2)
-
-
-def _pushes(evaluator: Evaluator, pairs: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    """The force (eV/Å) that drives the species `pairs` [pairs, 2] apart at `distances` [pairs, shares]."""
-    atoms = np.arange(2 * distances.size)
-    vectors = np.kron(distances.reshape(-1, 1), [[1.0, 0, 0], [-1.0, 0, 0]])
-    species = pairs.repeat(distances.shape[1], axis=0).ravel()
-    graph = Graph.join([Structure(species, Neighbors(atoms, atoms ^ 1, vectors), volume=0.0)])
-    with torch.no_grad():
-        return evaluator(graph).forces[1::2, 0].numpy().reshape(distances.shape)

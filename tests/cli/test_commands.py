@@ -1,9 +1,5 @@
 import io
 import json
-import signal
-import subprocess
-import sys
-import time
 
 import ase.io
 import numpy as np
@@ -143,26 +139,3 @@ def test_help_and_mistakes_need_no_torch(arguments, status, message):
     finished = python("-c", script, *arguments, cwd=ROOT)
     assert finished.returncode == status and message in finished.stdout + finished.stderr
     assert "Traceback" not in finished.stderr
-
-
-def test_an_interrupted_run_keeps_its_best_model(tmp_path):
-    config = tiny_config(tmp_path, sample("ethanol_test", ":24"), training={"epochs": 10**6})
-    arguments, log = (
-        [sys.executable, "-m", "forcefield", "train", "--config", config],
-        tmp_path / "run" / "log.csv",
-    )
-    with subprocess.Popen(
-        arguments,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as run:
-        try:
-            while run.poll() is None and not (log.exists() and len(log.read_text().splitlines()) > 2):
-                time.sleep(0.05)
-            run.send_signal(signal.SIGINT)
-            messages = run.communicate(timeout=60)[1]
-        finally:
-            run.kill()
-    assert run.returncode == 130 and "interrupted" in messages and "Traceback" not in messages
-    assert forcefield.load(tmp_path / "run" / "model.safetensors").elements == ["H", "C", "O"]

@@ -1,4 +1,6 @@
 import copy
+import gc
+import sys
 
 import numpy as np
 import pytest
@@ -95,12 +97,16 @@ def test_it_works_in_a_copy_and_in_any_gradient_mode(atoms):
             np.testing.assert_array_equal(twin.get_forces(), forces)
 
 
-def test_nothing_compiles_when_the_edge_count_changes(atoms):
-    atoms.get_forces()
-    compiled = form._kernel.cache_info().misses, linear._kernel.cache_info().misses
-    for count in range(1, len(atoms)):
-        atoms.calc.get_forces(atoms[:count])
-    assert (form._kernel.cache_info().misses, linear._kernel.cache_info().misses) == compiled
+def test_nothing_compiles_or_piles_up_over_10000_calls_with_changing_edges(atoms):
+    def footprint(calls):
+        for call in range(calls):
+            atoms.calc.get_forces(parts[call % len(parts)])
+        gc.collect()
+        return form._kernel.cache_info().misses, linear._kernel.cache_info().misses, sys.getallocatedblocks()
+
+    parts = [atoms[:count] for count in range(len(atoms), 0, -1)]
+    first, early, late = footprint(1), footprint(1000), footprint(9000)
+    assert first[:2] == late[:2] and late[2] - early[2] < 1000
 
 
 def test_no_process_wide_setting_changes(molecule_model):

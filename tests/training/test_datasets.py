@@ -12,7 +12,7 @@ from forcefield.data import Frame, read
 from forcefield.data.writing import write_frames
 from forcefield.errors import InputError
 from forcefield.modelfile import describe
-from forcefield.training import loop, preparation
+from forcefield.training import loop, preparation, workload
 from tests.support import SAMPLES, sample, tiny_config
 
 
@@ -42,7 +42,7 @@ def test_training_holds_only_a_sample_of_a_store(tmp_path, monkeypatch):
     counts, finish = [], loop.Trainer._validate
     monkeypatch.setattr(preparation, "_SAMPLE_FRAMES", 15)
     monkeypatch.setattr(
-        loop.Trainer, "_validate", lambda *given: (finish(*given), counts.append(frames_alive()))
+        loop.Trainer, "_validate", lambda *given: counts.append(frames_alive()) or finish(*given)
     )
     config = tiny_config(tmp_path, [], data={"train": "a.store", "validation": 0.25}, training={"epochs": 1})
     assert forcefield.train(config).errors["validation"]["frames"] == 100
@@ -99,7 +99,7 @@ def test_a_batch_in_parts_takes_the_same_steps(tmp_path, monkeypatch):
     settings = {"optimizer": "adamw", "learning_rate": 1e-3, "batch_size": 20}
     config = tiny_config(tmp_path, sample("ethanol_test", ":21"), training=settings)
     whole = weights(config, "whole")
-    monkeypatch.setattr(loop, "_PART_COST", 600)
+    monkeypatch.setattr(workload, "_PART_COST", 600)
     parts = weights(config, "parts")
     torch.testing.assert_close(parts, whole, rtol=0, atol=1e-4)
     assert not torch.equal(parts, whole)

@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-from forcefield.errors import RunError
 from forcefield.training.optimizer import Optimizer
 from forcefield.training.settings import TrainingSettings
 
@@ -19,7 +18,7 @@ def remaining_loss(name):
     for step in range(1000):  # ten times the memory of the momentum
         error = (weights - goal).requires_grad_()
         loss = (mixing @ error[:384].view(2, 8, 24)).square().sum() + error[384:].square().sum()
-        optimizer.step(loss.item(), torch.autograd.grad(loss, error)[0], 0.1 * (1 - step / 1000))
+        optimizer.step(torch.autograd.grad(loss, error)[0], 0.1 * (1 - step / 1000))
     return (weights - goal).square().mean().item()
 
 
@@ -31,16 +30,16 @@ def test_soap_solves_an_ill_conditioned_problem_that_adamw_does_not():
 def test_weight_decay_shrinks_weights_that_have_no_gradient(name):
     weights = torch.ones(COUNT)
     Optimizer(TrainingSettings(optimizer=name, weight_decay=0.5), weights, SHAPES, 8).step(
-        0.0, torch.zeros(COUNT), 0.1
+        torch.zeros(COUNT), 0.1
     )
     torch.testing.assert_close(weights, torch.full((COUNT,), 0.95))
 
 
-def test_steps_that_are_not_finite_are_skipped_and_then_end_the_run():
+def test_a_gradient_that_is_not_finite_leaves_no_trace():
     weights = torch.ones(COUNT)
     optimizer = Optimizer(TrainingSettings(), weights, SHAPES, 8)
-    for _ in range(9):
-        assert not optimizer.step(1.0, torch.full((COUNT,), torch.nan), 0.1)
-    with pytest.raises(RunError, match="not finite for 10 steps"):
-        optimizer.step(float("inf"), torch.ones(COUNT), 0.1)
-    assert (weights == 1).all()
+    before = {name: each.tobytes() for name, each in optimizer.state().items()}
+    assert not optimizer.step(torch.full((COUNT,), torch.nan), 0.1)
+    assert (weights == 1).all() and before == {
+        name: each.tobytes() for name, each in optimizer.state().items()
+    }

@@ -1,4 +1,3 @@
-import csv
 import json
 import logging
 import math
@@ -12,43 +11,23 @@ import yaml
 from ase import Atoms
 from ase.build import bulk
 from ase.calculators.emt import EMT
-from ase.calculators.singlepoint import SinglePointCalculator
 
 import forcefield
-from forcefield.errors import InputError, RunError
+from forcefield.errors import InputError
 from forcefield.modelfile import describe
 from forcefield.training import cores
-from forcefield.training.schedule import Schedule
-from tests.support import sample, tiny_config
-
-
-@pytest.fixture
-def frames():
-    return sample("ethanol_test", ":24")
-
-
-def relabelled(atoms, **labels):
-    atoms = atoms.copy()
-    atoms.calc = SinglePointCalculator(atoms, **labels)
-    return atoms
-
-
-def log_of(folder):
-    with (folder / "log.csv").open() as file:
-        return list(csv.DictReader(file))
-
-
-def weights_of(outcome):
-    return torch.nn.utils.parameters_to_vector(forcefield.load(outcome.model_path).parameters())
+from tests.support import log_of, relabelled, sample, tiny_config, weights_of
 
 
 def test_a_run_learns_and_leaves_its_files(molecule_model, crystal_model):
     folder = molecule_model.parent
-    assert sorted(path.name for path in folder.iterdir()) == [
+    assert sorted(path.name for path in folder.glob("[!.]*")) == [
         "config.yaml",
         "log.csv",
         "metrics.json",
         "model.safetensors",
+        "report.html",
+        "state.safetensors",
     ]
     errors = json.loads((folder / "metrics.json").read_text())
     assert {name: each["frames"] for name, each in errors.items()} == {
@@ -142,12 +121,6 @@ def test_the_best_epoch_is_kept_even_if_validation_never_improves(tmp_path, fram
     )
 
 
-def test_a_diverging_run_writes_no_model_of_nans(tmp_path, frames):
-    with pytest.raises(RunError, match="learning_rate"):
-        forcefield.train(tiny_config(tmp_path, frames, training={"learning_rate": 1e12, "epochs": 20}))
-    assert not (tmp_path / "run" / "model.safetensors").exists()
-
-
 def test_a_finished_run_is_replaced_only_on_request_and_only_by_a_good_one(tmp_path, frames):
     config = tiny_config(tmp_path, frames)
     path = forcefield.train(config).model_path
@@ -159,18 +132,6 @@ def test_a_finished_run_is_replaced_only_on_request_and_only_by_a_good_one(tmp_p
     assert {each: each.read_bytes() for each in path.parent.iterdir()} == before
     forcefield.train(config, {"training.seed": 5}, overwrite=True)
     assert path.read_bytes() != before[path]
-
-
-def test_a_run_that_diverges_late_keeps_its_last_good_model_and_the_previous_runs(
-    tmp_path, frames, monkeypatch
-):
-    config = tiny_config(tmp_path, frames, training={"epochs": 20})
-    previous = forcefield.train(config).model_path.read_bytes()
-    monkeypatch.setattr(Schedule, "rate", lambda self, steps, progress: 0.01 if steps < 12 else 1e30)
-    with pytest.raises(RunError):
-        forcefield.train(config, overwrite=True)
-    assert describe(tmp_path / "run" / "model.safetensors")["provenance"]["best_epoch"] == 3
-    assert (tmp_path / "run" / "model.previous.safetensors").read_bytes() == previous
 
 
 def test_one_wrong_energy_does_not_shift_the_others(tmp_path, frames):

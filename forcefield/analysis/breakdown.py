@@ -1,0 +1,127 @@
+"""Where a model errs on one set of frames. The memory does not grow with the set."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from ase.data import chemical_symbols
+
+from forcefield.analysis.metrics import MILLI, Tally, pairs
+from forcefield.data.contacts import ELEMENTS
+from forcefield.data.frame import Frame
+from forcefield.model.domain import formula
+from forcefield.potential import Potential
+from forcefield.result import Result
+
+PLOTTED = ("energy_per_atom", "forces", "stress")
+RANDOM_POINTS, WORST_POINTS = 1500, 50
+_WORST_FRAMES = 5  # by forces, and as many by energy
+_MOST_TYPES = 50
+_OTHER_TYPES = "(all further types)"
+
+
+class FrameErrors(NamedTuple):
+    """In meV and Å. None without that label."""
+
+    origin: str
+    formula: str
+    config_type: str | None
+    energy_per_atom: float | None
+    forces: float | None  # the root mean square
+    atom: str | None  # that with the largest force error
+
+
+class ElementErrors(NamedTuple):
+    """Of force components, in meV/Å."""
+
+    atoms: int
+    mae: float
+    rmse: float
+    size: float  # the labels' root mean square
+
+
+class Points:
+    """Labels and predictions: a random sample, and those that differ most."""
+
+    def __init__(self) -> None:
+        self._parts: list[tuple[np.ndarray, ...]] = []  # labels, predictions and lots
+        self._count, self._rng = 0, np.random.default_rng(0)
+
+    def add(self, labels: np.ndarray, predictions: np.ndarray) -> None:
+        self._parts.append((labels, predictions, self._rng.random(len(labels))))
+        self._count += len(labels)
+        if self._count > 4 * RANDOM_POINTS:
+            self.kept()
+
+    def kept(self) -> tuple[np.ndarray, np.ndarray]:
+        labels, predictions, lots = map(np.concatenate, zip(*self._parts, strict=True))
+        worst = np.argsort(-np.abs(predictions - labels))[:WORST_POINTS]
+        kept = np.union1d(np.argsort(lots)[:RANDOM_POINTS], worst)
+        self._parts, self._count = [(labels[kept], predictions[kept], lots[kept])], len(kept)
+        return labels[kept], predictions[kept]
+
+
+class Breakdown:
+    """Consumes `predictions`. Plotted energies lack the potential's constant energy of each element."""
+
+    def __init__(self, potential: Potential, predictions: Iterable[tuple[Frame, Result]]) -> None:
+        self.total = Tally()
+        self.by_type: dict[str, Tally] = defaultdict(Tally)  # "" for frames that have none
+        self.points: dict[str, Points] = defaultdict(Points)
+        self.atoms = np.zeros(ELEMENTS, np.int64)  # by atomic number
+        self._force_sums = np.zeros((ELEMENTS, 4))  # components, absolute and squared errors, squared labels
+        self._worst: dict[str, list[tuple[float, int, FrameErrors]]] = defaultdict(list)
+        self._offsets = np.zeros(ELEMENTS)
+        self._offsets[potential.domain.numbers] = potential.baseline.references + potential.baseline.bindings
+        for number, (frame, result) in enumerate(predictions):
+            self._add(number, frame, result)
+
+    def by_element(self) -> dict[str, ElementErrors]:
+        errors = {}
+        for number in np.flatnonzero(self._force_sums[:, 0]):
+            components, *sums = self._force_sums[number]
+            absolute, square, label = np.array(sums) / components
+            errors[chemical_symbols[number]] = ElementErrors(
+                int(components) // 3, MILLI * absolute, MILLI * square**0.5, MILLI * label**0.5
+            )
+        return errors
+
+    def worst_frames(self) -> list[FrameErrors]:
+        found = {number: errors for heap in self._worst.values() for _, number, errors in heap}
+        return sorted(found.values(), key=lambda each: (-(each.forces or 0), -abs(each.energy_per_atom or 0)))
+
+    def _add(self, number: int, frame: Frame, result: Result) -> None:
+        own = Tally()
+        own.add(frame, result)
+        kind = frame.config_type or ""
+        has_room = kind in self.by_type or len(self.by_type) < _MOST_TYPES
+        for tally in (self.total, self.by_type[kind if has_room else _OTHER_TYPES]):
+            tally.sums += own.sums
+        self.atoms += np.bincount(frame.numbers, minlength=ELEMENTS)
+        if frame.forces is not None:
+            errors = np.abs(result.forces - frame.forces)
+            terms = np.stack([np.ones_like(errors), errors, errors**2, frame.forces**2], axis=1)
+            np.add.at(self._force_sums, frame.numbers, terms.sum(axis=2))
+        for quantity, labels, predictions in pairs(frame, result):
+            if quantity in PLOTTED and not frame.is_isolated_atom:
+                offset = self._offsets[frame.numbers].mean() if quantity == "energy_per_atom" else 0.0
+                self.points[quantity].add(labels - offset, predictions - offset)
+            if quantity in ("energy_per_atom", "forces"):
+                heap, size = self._worst[quantity], float(np.square(predictions - labels).mean())
+                if len(heap) < _WORST_FRAMES or size > heap[0][0]:
+                    heapq.heappush(heap, (size, number, _frame_errors(frame, result)))
+                if len(heap) > _WORST_FRAMES:
+                    heapq.heappop(heap)
+
+
+def _frame_errors(frame: Frame, result: Result) -> FrameErrors:
+    energy = forces = atom = None
+    if frame.energy is not None:
+        energy = MILLI * (result.energy - frame.energy) / len(frame.numbers)
+    if frame.forces is not None:
+        squares = np.square(result.forces - frame.forces).mean(axis=1)
+        forces, worst = MILLI * squares.mean() ** 0.5, squares.argmax()
+        atom = f"{worst} ({chemical_symbols[frame.numbers[worst]]})"
+    return FrameErrors(frame.origin, formula(frame), frame.config_type, energy, forces, atom)

@@ -1,0 +1,119 @@
+"""What a run leaves in its folder: its state and its best model on the way, and the results at the end."""
+
+import dataclasses
+import datetime
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from forcefield import modelfile
+from forcefield.analysis.breakdown import Breakdown
+from forcefield.analysis.metrics import Errors
+from forcefield.data.selection import Selection
+from forcefield.graph import Example, bounded_batches
+from forcefield.potential import Potential
+from forcefield.training import state as run_state
+from forcefield.training.config import Config
+from forcefield.training.datasets import Datasets
+from forcefield.training.folder import RunFolder
+from forcefield.training.log import Log
+from forcefield.training.loop import Trainer
+from forcefield.training.preparation import Task
+from forcefield.training.references import References
+from forcefield.training.wall import calibrated_repulsion, calibration_cost
+from forcefield.version import __version__
+
+_READING_COST = 300  # of a frame and its neighbours
+_FIXED_SECONDS = 3.0  # for drawing the report, and for the command to exit
+
+
+@dataclass
+class Recorder:
+    config: Config
+    datasets: Datasets
+    state: run_state.State
+    trainer: Trainer
+    folder: RunFolder
+    log: Log
+    _has_config: bool = False
+    _saved_loss: float | None = None
+
+    def save(self) -> None:
+        """The state goes first, so that a folder with any other file can be resumed."""
+        progress = self.state.progress
+        self.log.sync()
+        run_state.FORMAT.write(self.folder.state, self.state.contents())
+        if not self._has_config:
+            self.folder.write_config(self.config.as_mapping())
+            self._has_config = True
+        if progress.best_epoch and progress.best_loss != self._saved_loss:
+            with self.trainer.at_best_weights(), calibrated_repulsion(self.state.potential):
+                self._save_model({})
+            self._saved_loss = progress.best_loss
+
+    def finish(self, task: Task, references: References) -> dict[str, Errors]:
+        from forcefield.analysis.report import write_report  # matplotlib takes a while to import
+
+        potential, folder, datasets = self.state.potential, self.folder, self.datasets
+        with self.trainer.at_best_weights(), calibrated_repulsion(potential):
+            references.refit(task.sample)
+            sets = {
+                name: Breakdown(potential, potential.predict_prepared(examples))
+                for name, examples in task.reported.items()
+            }
+            errors = {name: each.total.errors() for name, each in sets.items()}
+            self._save_model(errors)
+            write_report(
+                *(
+                    folder.report,
+                    folder.path.name,
+                    potential,
+                    sets,
+                    datasets.reports,
+                    self.config.as_mapping(),
+                ),
+                findings=datasets.findings,
+                curves=self.log.curves(),
+            )
+        folder.finish(errors)
+        return errors
+
+    def _save_model(self, errors: Mapping[str, Errors]) -> None:
+        progress, training = self.state.progress, dataclasses.asdict(self.config.training)
+        provenance: dict[str, Any] = {
+            "software": {"forcefield-kit": __version__, "torch": str(torch.__version__)},
+            "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            "files": [source.path.name for source in self.config.data.train],
+            "frames": len(self.datasets.train),
+            "training": training | {"start_from": self.state.parent},
+            "epochs": progress.epoch,
+            "best_epoch": progress.best_epoch,
+            "steps": progress.steps,
+            "seconds": round(progress.seconds, 1),
+        }
+        modelfile.save(self.state.potential, self.folder.model, provenance, errors)
+
+
+def closing_seconds(potential: Potential, task: Task) -> float:
+    """For the last validation and `Recorder.finish`, from the time of a typical batch."""
+    sample, durations = next(bounded_batches(task.sample)), []
+    for _ in range(3):  # the first may compile
+        began = time.monotonic()
+        Breakdown(potential, potential.predict_prepared(sample))
+        durations.append(time.monotonic() - began)
+    seconds_per_cost = min(durations) / sum(each.structure.cost for each in sample)
+    cost = sum(each.structure.cost for each in [*task.watched, *task.sample])
+    cost += sum(map(_total_cost, task.reported.values())) + calibration_cost(potential)
+    return _FIXED_SECONDS + seconds_per_cost * cost
+
+
+def _total_cost(examples: Selection[Example]) -> int:
+    """Estimated from a few, and with an allowance for reading them if they are on disk."""
+    few = examples.take(np.linspace(0, len(examples) - 1, min(len(examples), 100)).astype(int))
+    return round(
+        len(examples) * np.mean([each.structure.cost + _READING_COST * few.is_on_disk for each in few])
+    )

@@ -1,0 +1,88 @@
+"""All that a run needs to go on after a stop, and the file that holds it. docs/runs.md gives the format."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from forcefield import modelfile
+from forcefield.potential import Potential
+from forcefield.schema import build
+from forcefield.tensorfile import Contents, Format, prefixed
+from forcefield.training.fingerprints import DataRecord, Fingerprint
+
+FORMAT = Format("run state", key="forcefield_state", version=1)
+
+
+@dataclass
+class Progress:
+    """How far a run has come. The seed and the epoch fix the order of the frames."""
+
+    steps: int = 0
+    epoch: int = 0  # the one under way, from 1
+    position: int = 0  # how many of its frames have been used
+    share: float = 0.0  # of the budget
+    seconds: float = 0.0  # of all commands so far
+
+    # Since the last validation.
+    round_steps: int = 0
+    round_skips: int = 0
+    round_loss: float = 0.0  # the sum over the steps that were not skipped
+
+    best_epoch: int = 0  # none yet
+    best_loss: float | None = None  # the validation loss to beat
+    log_bytes: int = 0
+
+    # Where the present warm-up began.
+    warm_steps: int = 0
+    warm_share: float = 0.0
+
+    rate_factor: float = 1.0
+    skips: int = 0
+    skips_in_a_row: int = 0
+    rollbacks: int = 0  # since the best epoch
+
+    def warm_up_again(self) -> None:
+        self.warm_steps, self.warm_share = self.steps, self.share
+
+
+@dataclass(eq=False)
+class State:
+    potential: Potential  # with the latest weights
+    config: dict[str, Any]  # resolved
+    data: DataRecord
+    parent: dict[str, Any] | None  # of the model that is being fine-tuned
+    replay_shifts: np.ndarray  # [elements] eV per atom, added to the energies of data.replay
+    progress: Progress = field(default_factory=Progress)
+    trainer: dict[str, np.ndarray] = field(
+        default_factory=dict
+    )  # the best weights and the optimiser's arrays
+
+    def contents(self) -> Contents:
+        model = modelfile.contents_of(self.potential)
+        header = {
+            "model": model.header,
+            "config": self.config,
+            "files": {key: [*map(dataclasses.asdict, each)] for key, each in self.data.files.items()},
+            "parent": self.parent,
+            "progress": dataclasses.asdict(self.progress),
+        }
+        arrays = {"held_out": self.data.held_out, "replay_shifts": self.replay_shifts}
+        return Contents(header, arrays | prefixed("model", model.arrays) | prefixed("trainer", self.trainer))
+
+    @classmethod
+    def of(cls, contents: Contents, path: Path) -> "State":
+        header, arrays = contents
+        with FORMAT.interpreting(path):
+            files = {key: [Fingerprint(**one) for one in each] for key, each in header["files"].items()}
+            return cls(
+                potential=modelfile.rebuild(Contents(header["model"], contents.part("model"))),
+                config={name: dict(header["config"][name]) for name in ("data", "model", "training")},
+                data=DataRecord(files, arrays["held_out"]),
+                parent=header["parent"],
+                replay_shifts=arrays["replay_shifts"],
+                progress=build(Progress, header["progress"], "progress"),
+                trainer=contents.part("trainer"),
+            )

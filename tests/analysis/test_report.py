@@ -1,0 +1,132 @@
+import base64
+import dataclasses
+from html.parser import HTMLParser
+
+import ase.io
+import numpy as np
+import pytest
+
+import forcefield
+from forcefield.analysis import breakdown
+from forcefield.analysis.breakdown import Breakdown
+from forcefield.analysis.dimers import scan_dimers
+from forcefield.analysis.metrics import measure_errors
+from forcefield.cli import main
+from tests.support import SAMPLES, python, relabelled, sample, tiny_config
+
+MARKUP = "<script>alert(1)<b a='$x^$' {{ 7 * 7 }}>&amp;"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+    def plots(self):
+        images = [attributes for tag, attributes in self.tags if tag == "img"]
+        for each in images:
+            assert base64.b64decode(each["src"].removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
+        return [each["alt"].removeprefix("Plot: ") for each in images]
+
+
+def test_a_run_leaves_a_whole_page_that_needs_no_other_file(crystal_model):
+    page = Page(crystal_model.with_name("report.html"))
+    assert page.plots() == [
+        "Loss",
+        "Validation RMSE: energy, meV/atom",
+        "Validation RMSE: forces, meV/Å",
+        "Validation RMSE: stress, meV/Å³",
+        *("Energy", "Forces", "Stress", "C–C, C–Si, Si–Si"),
+    ]
+    links = [
+        value for _, attributes in page.tags for key, value in attributes.items() if key in ("src", "href")
+    ]
+    assert all(link.startswith(("data:", "#")) for link in links)
+    text = "\n".join(page.texts)
+    assert "crystal_test.xyz, frame" in text and "stress_weight: 0.05" in text and "Shortest, Å" in text
+
+
+def test_text_from_files_and_configs_stays_text(tmp_path):
+    frames = sample("ethanol_test", ":8")
+    frames[0].info["config_type"] = MARKUP
+    ase.io.write(tmp_path / f"{MARKUP}.xyz", frames[:2])
+    config = tiny_config(tmp_path, frames, data={"test": {MARKUP: f"{MARKUP}.xyz"}})
+    page = Page(forcefield.train(config, {"output": tmp_path / MARKUP}).report_path)
+    assert not [tag for tag, attributes in page.tags if tag == "script" or "a" in attributes]
+    assert page.texts.count(MARKUP) >= 6 and f"{MARKUP}.xyz, frame 0" in page.texts
+
+
+def test_evaluate_writes_the_page_and_finds_a_wrong_label(tmp_path, molecule_model):
+    frames = [relabelled(each, forces=each.get_forces()) for each in sample("ethanol_test", ":")]
+    frames[17].calc.results["forces"][4] += 3
+    ase.io.write(tmp_path / "spoilt.xyz", frames)
+    command = ["evaluate", "--model", str(molecule_model), str(tmp_path / "spoilt.xyz"), "--report"]
+    assert main([*command, str(tmp_path / "page.html")]) == 0
+    page = Page(tmp_path / "page.html")
+    assert page.plots()[0] == "Forces"
+    worst = [text for text in page.texts[page.texts.index("Worst frames") :] if text]
+    at = next(at for at, text in enumerate(worst) if text.startswith("spoilt.xyz, frame"))
+    assert worst[at] == "spoilt.xyz, frame 17" and any(text.startswith("4 (") for text in worst[at : at + 5])
+    for bad in ("spoilt.xyz", "page.pdf", "absent/page.html"):
+        assert main([*command, str(tmp_path / bad)]) == 2
+
+
+def test_drawing_changes_no_setting_of_matplotlib(tmp_path, molecule_model):
+    script = """
+import sys, matplotlib
+from forcefield.cli import main
+matplotlib.rcParams.update({"text.usetex": True, "font.size": 30})
+before = [*dict.items(matplotlib.rcParams)]
+assert main(["evaluate", *sys.argv[1:]]) == 0
+assert [*dict.items(matplotlib.rcParams)] == before and "matplotlib.pyplot" not in sys.modules
+"""
+    arguments = ["--model", molecule_model, SAMPLES / "ethanol_test.xyz", "--report", tmp_path / "page.html"]
+    finished = python("-c", script, *arguments)
+    assert finished.returncode == 0, finished.stderr
+
+
+def test_the_parts_of_a_breakdown_are_the_errors_of_those_frames_and_atoms(molecule_model):
+    potential, frames = (
+        forcefield.load(molecule_model),
+        forcefield.data.read(SAMPLES / "ethanol_train.xyz")[3:],
+    )
+    found = [
+        *potential.predict(
+            dataclasses.replace(each, config_type=f"t{at % 80}") for at, each in enumerate(frames)
+        )
+    ]
+    parts = Breakdown(potential, found)
+    assert parts.total.errors() == measure_errors(found) and parts.by_type["t3"].errors() == measure_errors(
+        found[3::80]
+    )
+    assert len(parts.by_type) == 51 and sum(each.errors()["frames"] for each in parts.by_type.values()) == 400
+
+    errors = 1000 * np.array([result.forces - frame.forces for frame, result in found])
+    carbon = errors[:, frames[0].numbers == 6]
+    assert parts.by_element()["C"][:3] == pytest.approx(
+        (800, np.abs(carbon).mean(), np.mean(carbon**2) ** 0.5)
+    )
+    order = np.argsort(-np.square(errors).sum(axis=(1, 2)))
+    assert [each.origin for each in parts.worst_frames()[:5]] == [frames[at].origin for at in order[:5]]
+    labels, predictions = parts.points["forces"].kept()
+    assert len(labels) <= breakdown.RANDOM_POINTS + breakdown.WORST_POINTS < errors.size
+    assert 1000 * np.abs(predictions - labels).max() == pytest.approx(np.abs(errors).max())
+
+
+def test_a_dimer_scan_is_what_the_calculator_gives(molecule_model):
+    energies, pushes = scan_dimers(
+        forcefield.load(molecule_model), np.array([[0, 2]]), np.array([[0.7, 1.1]])
+    )
+    calculator = forcefield.Calculator(molecule_model)
+    apart = calculator.get_potential_energy(ase.Atoms("HO", [[0, 0, 0], [9, 0, 0]]))
+    for distance, energy, push in zip([0.7, 1.1], energies[0], pushes[0], strict=True):
+        dimer = ase.Atoms("HO", [[0, 0, 0], [distance, 0, 0]])
+        assert calculator.get_potential_energy(dimer) - apart == pytest.approx(energy, abs=1e-4)
+        assert calculator.get_forces(dimer)[1, 0] == pytest.approx(push, abs=1e-3)

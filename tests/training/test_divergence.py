@@ -1,0 +1,89 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import forcefield
+from forcefield.errors import RunError
+from forcefield.modelfile import describe
+from forcefield.training import loop, state
+from forcefield.training.schedule import Schedule
+from forcefield.training.workload import Workload
+from tests.support import log_of, progress_in, relabelled, tiny_config
+
+
+@pytest.fixture(autouse=True)
+def saving_at_every_step(monkeypatch):
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(loop, "_SAVING_SHARE", math.inf)
+
+
+def spoil_rate(monkeypatch, is_spoilt, rate):
+    real = Schedule.rate
+    monkeypatch.setattr(
+        Schedule, "rate", lambda self: rate if is_spoilt(self._progress.steps) else real(self)
+    )
+
+
+def validation_losses(folder):
+    return [float(row["validation_loss"]) for row in log_of(folder)]
+
+
+@pytest.mark.parametrize("epochs", [1, 20])
+def test_a_run_that_never_settles_writes_no_model_and_goes_on_at_a_lower_rate(tmp_path, frames, epochs):
+    config = tiny_config(
+        tmp_path, frames, training={"learning_rate": 1e12, "epochs": epochs, "batch_size": 12}
+    )
+    with pytest.raises(RunError, match="learning_rate"):
+        forcefield.train(config)
+    assert not (tmp_path / "run" / "model.safetensors").exists()
+    assert all(
+        np.isfinite(each).all()
+        for each in state.FORMAT.read(tmp_path / "run" / "state.safetensors").arrays.values()
+    )
+    outcome = forcefield.train(config, {"training.learning_rate": 0.1, "training.epochs": 25}, resume=True)
+    assert outcome.errors["train"]["forces"]["rmse"] < 600
+
+
+@pytest.mark.parametrize(("rate", "fault"), [(2.0, "has exploded"), (math.nan, "not finite")])
+def test_one_wild_step_is_rolled_back(tmp_path, frames, monkeypatch, caplog, rate, fault):
+    spoil_rate(monkeypatch, lambda steps: steps == 13, rate)
+    forcefield.train(tiny_config(tmp_path, frames, training={"epochs": 12}))
+    losses = validation_losses(tmp_path / "run")
+    best = 1 + np.argmin(losses[:3])
+    assert fault in caplog.text and caplog.text.count(f"returns to the weights of epoch {best}") == 1
+    assert losses[-1] < losses[best - 1] and progress_in(tmp_path / "run")["skips"] == 3
+
+
+def test_a_lone_bad_gradient_is_only_skipped(tmp_path, frames, monkeypatch, caplog):
+    real, calls = Workload.gradient, iter(range(10**6))
+
+    def gradient(*arguments):
+        result = real(*arguments)
+        result.values[0] *= torch.nan if next(calls) == 4 else 1
+        return result
+
+    monkeypatch.setattr(Workload, "gradient", gradient)
+    forcefield.train(tiny_config(tmp_path, frames))
+    assert "Step 5 is skipped" in caplog.text and "diverged" not in caplog.text
+
+
+def test_huge_labels_are_no_explosion(tmp_path, frames):
+    frames[3] = relabelled(frames[3], energy=1e4, forces=1e3 * frames[3].get_forces())
+    forcefield.train(tiny_config(tmp_path, frames, data={"on_error": "ignore", "validation": 0}))
+    assert progress_in(tmp_path / "run")["skips"] == 0
+
+
+def test_a_run_that_diverges_late_keeps_its_last_good_model_and_the_previous_runs(
+    tmp_path, frames, monkeypatch
+):
+    config = tiny_config(tmp_path, frames, training={"epochs": 10})
+    previous = forcefield.train(config).model_path.read_bytes()
+    spoil_rate(monkeypatch, lambda steps: steps >= 12, 1e30)
+    with pytest.raises(RunError, match="The model is that of epoch") as caught:
+        forcefield.train(config, overwrite=True)
+    best = 1 + np.argmin(validation_losses(tmp_path / "run")[:3])
+    assert f"epoch {best}." in str(caught.value)
+    assert describe(tmp_path / "run" / "model.safetensors")["provenance"]["best_epoch"] == best
+    assert (tmp_path / "run" / "model.previous.safetensors").read_bytes() == previous

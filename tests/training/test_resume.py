@@ -1,0 +1,236 @@
+"""Stopping a run in every way, and going on."""
+
+import json
+import random
+import resource
+import shutil
+import signal
+import sys
+import time
+
+import ase.io
+import numpy as np
+import pytest
+import torch
+
+import forcefield
+from forcefield.errors import InputError, RunError
+from forcefield.modelfile import describe
+from forcefield.training import loop, state
+from forcefield.training.optimizer import Optimizer
+from tests.support import ROOT, log_of, progress_in, started, tiny_config, wait_for, weights_of
+
+FILES = ROOT / "tests" / "files"
+SAVING_OFTEN = """
+import sys
+from forcefield.cli import main
+from forcefield.training import loop
+loop._SECONDS_BETWEEN_SAVES, loop._SAVING_SHARE = 0.02, 0.5
+sys.exit(main(["train", *sys.argv[1:]]))
+"""
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """Trains, with a Ctrl-C during that step of the command."""
+
+    def interrupt(config, step, overrides=None, **options):
+        steps, real = iter(range(1, 10**9)), Optimizer.step
+
+        def spy(*arguments):
+            if next(steps) == step:
+                signal.raise_signal(signal.SIGINT)
+            return real(*arguments)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Optimizer, "step", spy)
+            forcefield.train(config, overrides, **options)
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield interrupt
+    signal.signal(signal.SIGINT, before)
+
+
+def timeless(folder):
+    return [row | {"seconds": None} for row in log_of(folder)]
+
+
+@pytest.mark.parametrize(("optimizer", "stops"), [("soap", [8]), ("soap", [1, 5, 7]), ("adamw", [6])])
+def test_an_interrupted_run_ends_with_the_same_bits(tmp_path, frames, interrupt, optimizer, stops):
+    config = tiny_config(tmp_path, frames, training={"epochs": 4, "optimizer": optimizer})
+    alone = forcefield.train(config, {"output": tmp_path / "alone"})
+    for number, steps in enumerate(stops):
+        interrupt(config, steps, resume=number > 0)
+        assert progress_in(tmp_path / "run")["steps"] == sum(stops[: number + 1])
+    resumed = forcefield.train(config, resume=True)
+    assert torch.equal(weights_of(resumed), weights_of(alone)) and resumed.errors == alone.errors
+    assert timeless(tmp_path / "run") == timeless(tmp_path / "alone")
+
+
+def test_a_process_killed_at_random_moments_ends_with_the_same_bits(tmp_path, frames):
+    config, run = tiny_config(tmp_path, frames, training={"epochs": 150, "threads": 2}), tmp_path / "run"
+    alone, rng, reached = forcefield.train(config, {"output": tmp_path / "alone"}), random.Random(0), [-1]
+    for flags in ([], ["--resume"], ["--resume"]):
+        with started("-c", SAVING_OFTEN, "--config", config, *flags) as process:
+            wait_for(
+                lambda: (run / "config.yaml").exists() and progress_in(run)["steps"] > reached[-1], process
+            )
+            time.sleep(rng.uniform(0, 0.15))
+        assert process.returncode == -signal.SIGKILL
+        reached.append(progress_in(run)["steps"])
+    (run / ".0123456789ab.state.safetensors").write_bytes(b"half a state")
+    assert 0 < reached[-1] < 600
+    assert torch.equal(weights_of(forcefield.train(config, resume=True)), weights_of(alone))
+    assert timeless(run) == timeless(tmp_path / "alone") and not list(run.glob(".*.safetensors"))
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])
+def test_a_running_process_holds_its_folder_and_saves_on_a_signal(tmp_path, frames, number, status):
+    config, run = tiny_config(tmp_path, frames, training={"epochs": 10**6}), tmp_path / "run"
+    with started("-m", "forcefield", "train", "--config", config) as process:
+        wait_for(lambda: len(log_of(run)) > 2, process)
+        for options in ({}, {"resume": True}, {"overwrite": True}):
+            with pytest.raises(InputError, match="Another run is using"):
+                forcefield.train(config, **options)
+        process.send_signal(number)
+        messages = process.communicate(timeout=60)[1]
+    steps = progress_in(run)["steps"]
+    assert (
+        process.returncode == status and f"saved at step {steps}" in messages and "Traceback" not in messages
+    )
+    assert steps >= int(log_of(run)[-1]["steps"])
+    assert forcefield.load(run / "model.safetensors").elements == ["H", "C", "O"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_full_disk_loses_nothing(tmp_path, frames):
+    config, run = tiny_config(tmp_path, frames, training={"epochs": 10**6}), tmp_path / "run"
+    with started("-c", SAVING_OFTEN, "--config", config) as process:
+        wait_for((run / "model.safetensors").exists, process)
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (50_000, 50_000))
+        messages = process.communicate(timeout=60)[1]
+    assert process.returncode == 1 and "--resume" in messages and "Traceback" not in messages
+    assert not list(run.glob(".*.safetensors")) and forcefield.load(run / "model.safetensors")
+    epochs = progress_in(run)["epoch"] + 1
+    forcefield.train(config, {"training.epochs": epochs}, resume=True)
+    assert [int(row["epoch"]) for row in log_of(run)] == list(range(1, epochs + 1))
+
+
+def test_a_folder_moved_with_its_data_resumes_from_its_own_config(tmp_path, frames, interrupt):
+    (tmp_path / "old").mkdir()
+    config = tiny_config(tmp_path / "old", frames)
+    alone = forcefield.train(config, {"output": tmp_path / "alone"})
+    interrupt(config, 5)
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    ase.io.write(moved / "renamed.traj", ase.io.read(moved / "frames.xyz", ":"))
+    resumed = forcefield.train(
+        moved / "run" / "config.yaml", {"data.train": moved / "renamed.traj"}, resume=True
+    )
+    assert resumed.model_path.parent == moved / "run" and torch.equal(weights_of(resumed), weights_of(alone))
+
+
+def test_resuming_needs_a_whole_state(tmp_path, frames):
+    config, path = tiny_config(tmp_path, frames), tmp_path / "run" / "state.safetensors"
+    with pytest.raises(InputError, match="nothing to resume"):
+        forcefield.train(config, resume=True)
+    assert not path.parent.exists()
+    model = forcefield.train(config).model_path.read_bytes()
+    whole, contents = path.read_bytes(), state.FORMAT.read(path)
+    for spoil, message in [
+        (lambda: path.write_bytes(whole[:-9]), "cut off"),
+        (lambda: path.write_bytes(whole[:-9] + b"123456789"), "damaged"),
+        (lambda: path.write_bytes(model), "no run state"),
+        (lambda: torch.save({}, path), "pickle"),
+        (lambda: contents.header.update(progress=1) or state.FORMAT.write(path, contents), "not valid"),
+        (lambda: contents.header.update(format_version=2) or state.FORMAT.write(path, contents), "Upgrade"),
+    ]:
+        spoil()
+        with pytest.raises(InputError, match=f"state.safetensors: .*{message}"):
+            forcefield.train(config, resume=True)
+    assert (tmp_path / "run" / "model.safetensors").read_bytes() == model
+
+
+def test_changed_data_or_settings_are_refused_by_name(
+    tmp_path, frames, interrupt, molecule_model, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    config = tiny_config(tmp_path, frames)
+    interrupt(config, 5)
+    before = {path: path.read_bytes() for path in (tmp_path / "run").iterdir()}
+    ase.io.write("fewer.xyz", frames[:-1])
+    frames[3].calc.results["forces"][0, 0] += 1e-6
+    ase.io.write("edited.xyz", frames)
+    for overrides, message in [
+        ({"data.train": "fewer.xyz"}, "data.train: .*fewer.xyz has 23 frames, where frames.xyz had 24"),
+        ({"data.train": "edited.xyz"}, "edited.xyz differs"),
+        ({"data.gradients": True}, "frames.xyz differs .* reader options"),
+        ({"data.test": "fewer.xyz"}, "data.test.test had no file, and now has fewer.xyz"),
+        ({"data.validation": 0.2}, "data.validation was 0.05, and is now 0.2"),
+        ({"model.channels": 4, "model.cutoff": 4}, "cutoff was 5.0, and is now 4.0; model.channels was 8"),
+        ({"training.batch_size": 3}, "training.batch_size was 7"),
+        ({"training.start_from": molecule_model}, "training.start_from was None"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            forcefield.train(config, overrides, resume=True)
+    assert {path: path.read_bytes() for path in (tmp_path / "run").iterdir()} == before
+
+
+def test_a_finished_run_stays_as_it_is_until_its_budget_grows(tmp_path, frames, caplog):
+    config = tiny_config(tmp_path, frames, training={"epochs": 5})
+    first = forcefield.train(config)
+    weights = weights_of(first)
+    again = forcefield.train(config, resume=True)
+    assert again.errors == first.errors and torch.equal(weights_of(again), weights)
+    assert "already spent" in caplog.text
+    longer = forcefield.train(config, {"training.epochs": 30}, resume=True)
+    assert len(log_of(tmp_path / "run")) == 30 and "training.epochs was 5, and is now 30" in caplog.text
+    assert longer.errors["train"]["forces"]["rmse"] < 0.7 * first.errors["train"]["forces"]["rmse"]
+
+
+def test_a_budget_in_minutes_goes_on_where_it_was(tmp_path, frames, interrupt):
+    config, run = tiny_config(tmp_path, frames), tmp_path / "run"
+    interrupt(config, 9, {"training.minutes": 60})
+    first = progress_in(run)
+    interrupt(config, 9, {"training.minutes": 60}, resume=True)
+    second = progress_in(run)
+    assert 0 < first["share"] < second["share"] < 0.5 and first["seconds"] < second["seconds"]
+    forcefield.train(config, {"training.minutes": 0.001}, resume=True)
+    assert progress_in(run)["steps"] == 18 and (run / "metrics.json").exists()
+
+
+def test_a_handler_of_the_callers_own_is_called_after_the_save(tmp_path, frames, monkeypatch):
+    seen, step = [], loop.Trainer._step
+    monkeypatch.setattr(loop.Trainer, "_step", lambda self: (step(self), signal.raise_signal(signal.SIGTERM)))
+    before = signal.signal(signal.SIGTERM, lambda *_: seen.append(progress_in(tmp_path / "run")["steps"]))
+    try:
+        with pytest.raises(RunError, match="asked to stop"):
+            forcefield.train(tiny_config(tmp_path, frames))
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert seen == [1]
+
+
+def test_tensorboard_shows_each_validation_once(tmp_path, frames, interrupt):
+    reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    config = tiny_config(tmp_path, frames, training={"epochs": 3, "tensorboard": True})
+    interrupt(config, 6)
+    forcefield.train(config, resume=True)
+    events = (
+        reader.EventAccumulator(str(tmp_path / "run" / "tensorboard")).Reload().Scalars("validation_loss")
+    )
+    rows = log_of(tmp_path / "run")
+    assert [each.step for each in events] == [int(row["steps"]) for row in rows] == [4, 8, 12]
+    assert [each.value for each in events] == pytest.approx(
+        [float(row["validation_loss"]) for row in rows], 1e-5
+    )
+
+
+@pytest.mark.parametrize("version", range(1, state.FORMAT.version + 1))
+def test_a_state_of_each_format_version_goes_on_as_recorded(tmp_path, version):
+    run = shutil.copytree(FILES / f"run_v{version}", tmp_path / "run")
+    forcefield.train(run / "config.yaml", resume=True)
+    expected = json.loads((run / "expected.json").read_text())
+    assert describe(run / "model.safetensors")["provenance"]["steps"] == expected["steps"]
+    losses = [float(row["validation_loss"]) for row in log_of(run)]
+    np.testing.assert_allclose(losses, expected["validation_losses"], rtol=1e-3)
