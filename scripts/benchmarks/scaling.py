@@ -7,7 +7,6 @@ import logging
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,8 +19,6 @@ from ase.build import bulk
 from contenders.forcefield_toolkit import barely_trained
 
 import forcefield
-
-Timer = Callable[[], float]
 
 _FRESH_PROCESS = """
 import sys, time, ase.io, torch
@@ -79,9 +76,7 @@ def step_seconds(frames: list[Atoms], folder: Path, settings: dict[str, object])
         "data.validation": str(folder / "one.xyz"),
     }
     with (barely_trained(frames, folder, settings).parent / "log.csv").open() as file:
-        log = list(csv.DictReader(file))
-    first, last = log[len(log) // 3], log[-1]
-    return (float(last["seconds"]) - float(first["seconds"])) / (int(last["steps"]) - int(first["steps"]))
+        return sets.seconds_per_step(list(csv.DictReader(file)))
 
 
 def _with_zero_forces(atoms: Atoms) -> Atoms:
@@ -95,13 +90,6 @@ def fresh_process(model: Path, atoms: Atoms) -> tuple[float, float]:
     ase.io.write(path := model.parent / "atoms.traj", atoms)
     seconds, peak = sets.with_peak_memory("-c", _FRESH_PROCESS, model, path)
     return float(seconds), peak
-
-
-def compared(title: str, unit: float, first: Timer, second: Timer, rounds: int) -> list[str]:
-    """The two take turns, so that a change in the machine's speed meets both. All three cells are medians."""
-    pairs = np.array([(first(), second()) for _ in range(rounds)])
-    cells = [*np.median(pairs, axis=0) / unit, np.median(pairs[:, 0] / pairs[:, 1])]
-    return [title, *(f"{each:.2f}" for each in cells)]
 
 
 def main() -> None:
@@ -119,11 +107,11 @@ def main() -> None:
         call = functools.partial(call_seconds, calculator)
         call(medium, 2)
 
-        def step(elements: int, batch_size: int, threads: int) -> Timer:
+        def step(elements: int, batch_size: int, threads: int) -> sets.Timer:
             settings = preset | {"training.batch_size": batch_size, "training.threads": threads}
             return functools.partial(step_seconds, clusters(elements), Path(name), settings)
 
-        def per_atom(atoms: Atoms, threads: int) -> Timer:
+        def per_atom(atoms: Atoms, threads: int) -> sets.Timer:
             return lambda: call(atoms, threads) / len(atoms)
 
         comparisons = [
@@ -145,7 +133,7 @@ def main() -> None:
         ]
         print(sets.table(["Comparison", "First", "Second", "Ratio"], []), flush=True)
         for comparison in comparisons:
-            print(sets.table_row(compared(*comparison, arguments.rounds)), flush=True)
+            print(sets.table_row(sets.compared(*comparison, arguments.rounds)), flush=True)
         start = statistics.median(fresh_process(model, silicon(216))[0] for _ in range(arguments.rounds))
         print(f"\nFirst prediction: {start:.2f} s after importing torch and ASE.")
         print(f"Peak memory for {len(large)} atoms: {fresh_process(model, large)[1]:.2f} GB.")

@@ -5,15 +5,18 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
 CONFIGS = {path.stem: path for path in sorted((ROOT / "configs" / "benchmarks").glob("*.yaml"))}
 _DOWNLOADS = "../../datasets/"  # how the configs name the folder that --data stands for
+
+Timer = Callable[[], float]
 
 
 def add_folders(parser: argparse.ArgumentParser) -> None:
@@ -34,12 +37,16 @@ def files_of(name: str, data: Path) -> tuple[str, dict[str, str]]:
     return relocated(section["train"]), {label: relocated(path) for label, path in tests.items()}
 
 
+def train_command(name: str, folder: Path, settings: Mapping[str, Any]) -> list[str]:
+    """Python's arguments for `forcefield train`."""
+    overrides = [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+    return ["-m", "forcefield", "train", "--config", str(CONFIGS[name]), *overrides, f"output={folder}"]
+
+
 def train(name: str, folder: Path, settings: Mapping[str, Any], overrides: list[str]) -> tuple[float, float]:
     """Run `forcefield train`; return its seconds and its peak resident memory in GB."""
-    command = ["-m", "forcefield", "train", "--config", str(CONFIGS[name]), "--overwrite"]
-    command += [f"{key}={json.dumps(value)}" for key, value in settings.items()]
     began = time.monotonic()
-    _, peak = with_peak_memory(*command, f"output={folder}", *overrides)
+    _, peak = with_peak_memory(*train_command(name, folder, settings), "--overwrite", *overrides)
     return time.monotonic() - began, peak
 
 
@@ -51,6 +58,19 @@ def with_peak_memory(*arguments: object) -> tuple[str, float]:
         raise SystemExit(finished.returncode)
     output, _, peak = finished.stdout.rstrip().rpartition("\n")
     return output, float(peak)
+
+
+def seconds_per_step(log: list[dict[str, str]]) -> float:
+    """From the rows of a run's log, leaving out the first third."""
+    first, last = log[len(log) // 3], log[-1]
+    return (float(last["seconds"]) - float(first["seconds"])) / (int(last["steps"]) - int(first["steps"]))
+
+
+def compared(title: str, unit: float, first: Timer, second: Timer, rounds: int) -> list[str]:
+    """The two take turns, so that a change in the machine's speed meets both. All three cells are medians."""
+    pairs = np.array([(first(), second()) for _ in range(rounds)])
+    cells = [*np.median(pairs, axis=0) / unit, np.median(pairs[:, 0] / pairs[:, 1])]
+    return [title, *(f"{each:.2f}" for each in cells)]
 
 
 def title(name: str, label: str) -> str:
