@@ -40,9 +40,9 @@ def test_a_run_leaves_a_whole_page_that_needs_no_other_file(crystal_model):
     page = Page(crystal_model.with_name("report.html"))
     assert page.plots() == [
         "Loss",
-        "Validation RMSE: energy, meV/atom",
-        "Validation RMSE: forces, meV/Å",
-        "Validation RMSE: stress, meV/Å³",
+        "Energy RMSE, meV/atom",
+        "Forces RMSE, meV/Å",
+        "Stress RMSE, meV/Å³",
         *("Energy", "Forces", "Stress", "C–C, C–Si, Si–Si"),
     ]
     links = [
