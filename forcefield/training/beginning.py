@@ -14,7 +14,7 @@ from forcefield.potential import Potential
 from forcefield.training.config import Config
 from forcefield.training.cutoff import suitable_cutoff
 from forcefield.training.datasets import Datasets
-from forcefield.training.fine_tuning import Parent, widened
+from forcefield.training.fine_tuning import Parent, new_elements, widened
 from forcefield.training.preparation import Task
 from forcefield.training.references import References
 from forcefield.training.state import State
@@ -60,15 +60,15 @@ def first_state(
 ) -> State:
     """Fits the scales and the energies of the potential that `references` serves."""
     potential = references.potential
-    is_new = np.ones(len(potential.elements), dtype=bool)
+    record = parent.record if parent else None
+    is_new = new_elements(potential, record)
     if parent:
-        is_new = ~np.isin(potential.elements, parent.potential.elements)
         _note_elements(potential, is_new, datasets)
     else:
         potential.normalize(Graph.of(next(bounded_batches(task.sample))))
     references.start(task.sample, config.data.on_error, is_new)
     shifts = references.shifts_for(task.replay_sample)
-    return State(potential, config.as_mapping(), datasets.record, parent.record if parent else None, shifts)
+    return State(potential, config.as_mapping(), datasets.record, record, shifts)
 
 
 def _note_elements(potential: Potential, is_new: np.ndarray, datasets: Datasets) -> None:

@@ -30,7 +30,11 @@ _TOP_LEVEL = (*SECTIONS, "device", "output")
 _ALL_KEYS = [*_TOP_LEVEL, *(f"{name}.{key}" for name, keys in SECTIONS.items() for key in keys)]
 _PATH_KEYS = ("output", "training.start_from")
 _OTHER_BUDGET = {"training.minutes": "epochs", "training.epochs": "minutes"}
-_DEFAULTS_SET_BY = {"model.preset": PRESET_KEYS, "training.optimizer": ("learning_rate",)}
+_DEFAULTS_SET_BY = {
+    "model.preset": PRESET_KEYS,
+    "training.optimizer": ("learning_rate",),
+    "training.start_from": ("learning_rate", "weight_decay"),
+}
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,11 @@ def _build(tree: dict[str, Any], folder: Path) -> Config:
     if config.data.replay and not config.training.start_from:
         raise InputError(
             "data.replay is for fine-tuning. Set training.start_from, or list these files under data.train."
+        )
+    parent = Path(config.training.start_from).resolve() if config.training.start_from else None
+    if parent and parent.parent == config.output.resolve() and parent.name.startswith("model."):
+        raise InputError(
+            f"The run would replace its own training.start_from, {parent}. Choose another output."
         )
     if config.training.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise InputError("training.tensorboard needs an extra: pip install 'forcefield-kit[tensorboard]'")

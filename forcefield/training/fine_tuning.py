@@ -26,7 +26,14 @@ def load_parent(path: Path) -> Parent:
     digest = checksum("", modelfile.contents_of(potential).arrays)
     earlier = facts.get("provenance")
     files = earlier.get("files") if isinstance(earlier, dict) else None
-    return Parent(potential, {"name": path.name, "sha256": digest, "files": files})
+    return Parent(
+        potential, {"name": path.name, "sha256": digest, "files": files, "elements": potential.elements}
+    )
+
+
+def new_elements(potential: Potential, parent_record: dict[str, Any] | None) -> np.ndarray:
+    """[elements] bool: those that the parent, if any, lacks."""
+    return ~np.isin(potential.elements, parent_record["elements"] if parent_record else [])
 
 
 def widened(parent: Potential, domain: Domain) -> Potential:

@@ -74,9 +74,8 @@ class RunFolder:
             self.claim()  # another run may have made the folder while this one read its data
             for each in self._files:
                 remove_scratch_of(each)
-            self._metrics.unlink(missing_ok=True)
-            self.report.unlink(missing_ok=True)
             if not self.resume:
+                self.remove_results()
                 if self.model.exists():
                     self.model.replace(self._previous)
                 for each in self.events.glob("events.out.tfevents.*"):
@@ -84,6 +83,15 @@ class RunFolder:
                 self.state.unlink(missing_ok=True)
         except OSError as error:
             raise self._unwritable(error) from error
+
+    @property
+    def is_finished(self) -> bool:
+        return self._metrics.exists()
+
+    def remove_results(self) -> None:
+        """Those that describe the model, which is about to change."""
+        self._metrics.unlink(missing_ok=True)
+        self.report.unlink(missing_ok=True)
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         """Its output is the folder that it lies in, so it stays right when that is moved."""

@@ -30,6 +30,7 @@ _SKIPS_BEFORE_ROLLBACK = 3
 _MOST_ROLLBACKS = 3
 _RATE_CUT = 3.0  # at each rollback
 _SKIPS_ANNOUNCED = 3
+_HARM = 1.1  # times the first validation loss
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 
@@ -63,6 +64,7 @@ class Trainer:
         with workload.stop:
             if progress.best_loss is None:
                 loss, size, _ = workload.validate()
+                progress.first_loss = loss if math.isfinite(loss) else None
                 progress.best_loss = loss + _EXPLOSION * size if math.isfinite(loss) else sys.float_info.max
             try:
                 self._run(log, save)
@@ -77,6 +79,12 @@ class Trainer:
             raise RunError("The run was asked to stop.")
         if not progress.best_epoch:
             raise RunError("The validation loss exploded in every epoch. Lower training.learning_rate.")
+        if progress.first_loss and progress.best_loss > _HARM * progress.first_loss:
+            logger.warning(
+                "Training has made the model worse: its validation loss is %.2g times that at the start. "
+                "Lower training.learning_rate, or raise the budget.",
+                progress.best_loss / progress.first_loss,
+            )
         if progress.skips > _SKIPS_ANNOUNCED:
             logger.warning("%d of %d steps were skipped.", progress.skips, progress.steps)
 

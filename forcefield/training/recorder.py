@@ -19,6 +19,7 @@ from forcefield.potential import Potential
 from forcefield.training import state as run_state
 from forcefield.training.config import Config
 from forcefield.training.datasets import Datasets
+from forcefield.training.fine_tuning import new_elements
 from forcefield.training.folder import RunFolder
 from forcefield.training.log import Log
 from forcefield.training.loop import Trainer
@@ -42,6 +43,10 @@ class Recorder:
     _has_config: bool = False
     _saved_loss: float | None = None
 
+    def __post_init__(self) -> None:
+        if self.folder.is_finished:  # its results stay until there is a better model
+            self._saved_loss = self.state.progress.best_loss
+
     def save(self) -> None:
         """The state goes first, so that a folder with any other file can be resumed."""
         progress = self.state.progress
@@ -51,6 +56,7 @@ class Recorder:
             self.folder.write_config(self.config.as_mapping())
             self._has_config = True
         if progress.best_epoch and progress.best_loss != self._saved_loss:
+            self.folder.remove_results()
             with self.trainer.at_best_weights(), calibrated_repulsion(self.state.potential):
                 self._save_model({})
             self._saved_loss = progress.best_loss
@@ -60,7 +66,7 @@ class Recorder:
 
         potential, folder, datasets = self.state.potential, self.folder, self.datasets
         with self.trainer.at_best_weights(), calibrated_repulsion(potential):
-            references.refit(task.sample)
+            references.refit([*task.sample, *task.replay_sample], new_elements(potential, self.state.parent))
             sets = {
                 name: Breakdown(potential, potential.predict_prepared(examples))
                 for name, examples in task.reported.items()

@@ -60,10 +60,10 @@ class References:
             )
             settle(Finding("error", "reference_energies", message), on_error)
 
-    def refit(self, examples: Sequence[Example]) -> None:
+    def refit(self, examples: Sequence[Example], is_new: np.ndarray) -> None:
         """Take up the offset that is left after training."""
         if examples := _with_energies(examples):
-            self._absorb(examples, is_new=np.zeros_like(self._is_known))
+            self._absorb(examples, is_new)
 
     def shifts_for(self, examples: Sequence[Example]) -> np.ndarray:
         """[elements] eV per atom, which bring these frames' energies to the potential's level."""

@@ -64,8 +64,13 @@ def _has_same_parent(path: str | None, state: State) -> bool:
     """The file is not needed again, so it may be gone."""
     if path is None or state.parent is None:
         return path is None and state.parent is None
-    if path == state.config["training"]["start_from"] or not Path(path).exists():
-        return Path(path).name == Path(state.config["training"]["start_from"]).name
+    if path == state.config["training"]["start_from"]:
+        return True
+    if not Path(path).exists():
+        logger.warning(
+            "training.start_from is now %s, which does not exist. Resuming does not need it.", path
+        )
+        return True
     return load_parent(Path(path)).record["sha256"] == state.parent["sha256"]
 
 

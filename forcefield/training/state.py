@@ -33,6 +33,7 @@ class Progress:
 
     best_epoch: int = 0  # none yet
     best_loss: float | None = None  # the validation loss to beat
+    first_loss: float | None = None  # that before the first step
     log_bytes: int = 0
 
     # Where the present warm-up began.

@@ -69,6 +69,17 @@ def test_a_lone_bad_gradient_is_only_skipped(tmp_path, frames, monkeypatch, capl
     assert "Step 5 is skipped" in caplog.text and "diverged" not in caplog.text
 
 
+def test_a_finished_run_keeps_its_results_if_training_it_further_fails(tmp_path, frames, monkeypatch):
+    config = tiny_config(tmp_path, frames)
+    forcefield.train(config)
+    results = [tmp_path / "run" / name for name in ("model.safetensors", "metrics.json", "report.html")]
+    before = [each.read_bytes() for each in results]
+    spoil_rate(monkeypatch, lambda steps: True, 1e30)
+    with pytest.raises(RunError, match="diverged"):
+        forcefield.train(config, {"training.epochs": 20}, resume=True)
+    assert [each.read_bytes() for each in results] == before
+
+
 def test_huge_labels_are_no_explosion(tmp_path, frames):
     frames[3] = relabelled(frames[3], energy=1e4, forces=1e3 * frames[3].get_forces())
     forcefield.train(tiny_config(tmp_path, frames, data={"on_error": "ignore", "validation": 0}))

@@ -97,6 +97,24 @@ def test_replay_prevents_forgetting_also_across_levels_of_theory(tmp_path, tunin
     assert mixed.errors["replay"]["energy_per_atom"]["rmse"] < 200  # the levels differ by 10⁶ per carbon
 
 
+@pytest.mark.parametrize("replay", [None, str(SAMPLES / "ethanol_train.xyz")])
+def test_a_new_element_takes_the_offset_that_training_leaves(tuning, frames, molecule_model, replay):
+    config = tuning(sample("crystal_train", ":12"), replay=replay)
+    path = forcefield.train(config, {"training.epochs": 2}).model_path
+    new, old = (describe(each)["reference_energies"]["C"] for each in (path, molecule_model))
+    assert new == pytest.approx(old, abs=0.02 if replay else 1e-6)
+
+
+def test_a_run_that_harms_the_model_says_so(tuning, frames, caplog):
+    forcefield.train(tuning(frames), {"training.learning_rate": 0.1, "training.epochs": 1})
+    assert "made the model worse" in caplog.text
+
+
+def test_a_run_cannot_replace_the_model_that_it_starts_from(tuning, frames, molecule_model):
+    with pytest.raises(InputError, match="Choose another output"):
+        forcefield.train(tuning(frames), {"output": molecule_model.parent}, overwrite=True)
+
+
 def test_it_resumes_without_the_model_that_it_started_from(
     tmp_path, tuning, frames, molecule_model, monkeypatch
 ):
