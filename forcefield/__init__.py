@@ -3,18 +3,25 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from forcefield.errors import UncertaintyError
 from forcefield.version import __version__
 
 if TYPE_CHECKING:
     from forcefield import data
     from forcefield.integrations.ase import Calculator
+    from forcefield.learning.loop import learn
     from forcefield.modelfile import load
     from forcefield.training import train
 
-__all__ = ["Calculator", "__version__", "data", "load", "train"]
+__all__ = ["Calculator", "UncertaintyError", "__version__", "data", "learn", "load", "train"]
 
 # Importing torch takes seconds, so each name is fetched when it is first used.
-_HOMES = {"Calculator": "integrations.ase", "load": "modelfile", "train": "training"}
+_HOMES = {
+    "Calculator": "integrations.ase",
+    "learn": "learning.loop",
+    "load": "modelfile",
+    "train": "training",
+}
 
 
 def __getattr__(name: str) -> Any:

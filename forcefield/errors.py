@@ -3,6 +3,11 @@
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
+    from ase import Atoms
 
 
 class InputError(ValueError):
@@ -20,6 +25,17 @@ class FrameError(InputError):
 
 class RunError(RuntimeError):
     """A run on acceptable input could not finish."""
+
+
+class UncertaintyError(RunError):
+    """A calculator has met a structure, `atoms`, at which the force `uncertainty` [atoms] is too high."""
+
+    def __init__(self, message: str, atoms: "Atoms", uncertainty: "np.ndarray") -> None:
+        super().__init__(message, atoms, uncertainty)  # all of them, so that it can cross between processes
+        self.atoms, self.uncertainty = atoms, uncertainty
+
+    def __str__(self) -> str:
+        return self.args[0]
 
 
 @contextmanager

@@ -17,9 +17,10 @@ from forcefield.errors import InputError
 from forcefield.model.domain import Domain
 from forcefield.model.network import weight_shapes
 from forcefield.model.settings import Architecture, checked_architecture
+from forcefield.model.uncertainty import Uncertainty
 from forcefield.potential import Potential
 from forcefield.schema import field_names
-from forcefield.tensorfile import Contents, Format
+from forcefield.tensorfile import Contents, Format, prefixed
 
 FORMAT = Format("model", key="forcefield", version=1)
 
@@ -68,6 +69,8 @@ def contents_of(potential: Potential) -> Contents:
         "binding_energies": dict(zip(domain.symbols, baseline.bindings.tolist(), strict=True)),
     }
     arrays = {name: tensor.float().numpy() for name, tensor in potential.network.state_dict().items()}
+    if potential.uncertainty:
+        arrays |= prefixed("uncertainty", vars(potential.uncertainty))
     _check_finite(arrays)
     return Contents(header, arrays)
 
@@ -109,11 +112,15 @@ def rebuild(contents: Contents) -> Potential:
     ):
         raise ValueError("the elements, their groups or their shortest distances are impossible")
     # Compared before the network is made, so that a header cannot claim more memory than its file holds.
-    if {name: array.shape for name, array in arrays.items()} != weight_shapes(architecture, domain):
+    weights, posterior = weight_shapes(architecture, domain), contents.part("uncertainty")
+    shapes = Uncertainty.shapes(len(symbols), weights["weights.readout"][1]) if posterior else {}
+    shapes = weights | {f"uncertainty.{name}": shape for name, shape in shapes.items()}
+    if {name: array.shape for name, array in arrays.items()} != shapes:
         raise ValueError("the weights do not fit the settings")
 
     potential = Potential(architecture, domain)
-    potential.network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+    potential.network.load_state_dict({name: torch.tensor(arrays[name]) for name in weights})
+    potential.uncertainty = Uncertainty(**posterior) if posterior else None
     potential.baseline.references, potential.baseline.bindings = references, bindings
     potential.repulsion.core_heights, potential.repulsion.bare_heights = core_heights, bare_heights
     return potential

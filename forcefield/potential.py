@@ -1,5 +1,6 @@
 """A whole force field, and the one place that derives forces and stress."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,11 +19,14 @@ from forcefield.model.domain import Domain
 from forcefield.model.network import Network
 from forcefield.model.repulsion import Repulsion
 from forcefield.model.settings import Architecture, Backend
+from forcefield.model.uncertainty import Uncertainty
 from forcefield.neighbors import Neighbors, find_neighbors
 from forcefield.result import Result
 from ops.forms import Buffer, Chain, Key
 
 _GATHERED_SIZE = 0.3  # the root mean square of each convolution's output at the start
+
+_Function = Callable[[Mapping[Key, Tensor]], tuple[Tensor, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,8 @@ class Prediction:
     atom_energies: Tensor  # [atoms] eV
     forces: Tensor  # [atoms, 3] eV/Å
     virials: Tensor | None  # [frames, 3, 3] eV, minus volume times stress; None if no frame has a volume
+    force_uncertainties: np.ndarray | None = None  # [atoms] eV/Å
+    novelties: np.ndarray | None = None  # [atoms, features]; see `Uncertainty.novelties`
 
     def split(self, batch: Sequence[Example]) -> Iterator[tuple[Frame, Result]]:
         """The result for each frame of the batch that this was predicted for."""
@@ -48,7 +54,8 @@ class Prediction:
             stress = None
             if self.virials is not None and structure.volume:
                 stress = self.virials.numpy()[number] / -structure.volume
-            yield frame, Result(float(energies[number]), atom_energies[atoms], forces[atoms], stress)
+            doubts = None if self.force_uncertainties is None else self.force_uncertainties[atoms]
+            yield frame, Result(float(energies[number]), atom_energies[atoms], forces[atoms], stress, doubts)
 
 
 def derive(graph: Graph, atom_energies: Tensor, edge_gradients: Tensor, atom_virials: Tensor) -> Prediction:
@@ -86,14 +93,16 @@ class Evaluator:
         self._bindings = self._inputs[wiring.scales][:, 1].double()
         self._references = torch.from_numpy(baseline.references)
         self.offsets = self._references + self._bindings  # [elements] eV
-        can_freeze = frozen and not self._reference
-        self._chain = wiring.chain.frozen(self._inputs) if can_freeze else self._bound(wiring.chain)
+        self._potential, self._can_freeze = potential, frozen and not self._reference
+        self._chain = self._ready(wiring.chain)
 
-    def __call__(self, graph: Graph) -> Prediction:
+    def __call__(self, graph: Graph, uncertainty: bool = False) -> Prediction:
         """In float64."""
-        energies, gradients, virials = (each.double() for each in self._chain(self._structure(graph)))
+        outputs = (self._chain_with_features if uncertainty else self._chain)(self._structure(graph))
+        energies, gradients, virials = (each.double() for each in outputs[:3])
         energies = energies.view(-1) + self._bindings[graph.species] + self._references[graph.species]
-        return derive(graph, energies, gradients, virials)
+        prediction = derive(graph, energies, gradients, virials)
+        return self._with_uncertainty(prediction, graph, outputs[3]) if uncertainty else prediction
 
     def without_offsets(self, graph: Graph) -> Prediction:
         """In the network's precision, which suffices for energies that lack the atoms' `offsets`."""
@@ -105,7 +114,24 @@ class Evaluator:
         with torch.no_grad():
             return self._bound(_chain_to(buffer))(self._structure(graph))[0]
 
-    def _bound(self, chain: Chain) -> Callable[[Mapping[Key, Tensor]], tuple[Tensor, ...]]:
+    @functools.cached_property
+    def _chain_with_features(self) -> _Function:
+        return self._ready(self._wiring.chain_with_features)
+
+    @np.errstate(over="ignore", invalid="ignore")  # far from the data, infinity is the answer
+    def _with_uncertainty(self, prediction: Prediction, graph: Graph, features: Tensor) -> Prediction:
+        potential = self._potential
+        uncertainty = potential.required_uncertainty()
+        novelties = uncertainty.novelties(graph.species.numpy(), features.detach().flatten(1).numpy())
+        forces = prediction.forces.detach().numpy() / potential.domain.force_scale
+        doubts = uncertainty(graph, novelties, forces, potential.cutoff)
+        doubts[np.isnan(doubts)] = np.inf
+        return dataclasses.replace(prediction, force_uncertainties=doubts, novelties=novelties)
+
+    def _ready(self, chain: Chain) -> _Function:
+        return chain.frozen(self._inputs) if self._can_freeze else self._bound(chain)
+
+    def _bound(self, chain: Chain) -> _Function:
         inputs, reference = self._inputs, self._reference
         return lambda structure: chain({**inputs, **structure}, reference=reference)
 
@@ -139,6 +165,7 @@ class Potential(nn.Module):
         # Not modules, so that `.float()` cannot round them.
         self.baseline = Baseline(domain, architecture.cutoff)
         self.repulsion = Repulsion(domain)
+        self.uncertainty: Uncertainty | None = None
 
     @property
     def elements(self) -> list[str]:
@@ -177,9 +204,17 @@ class Potential(nn.Module):
         if not torch.equal(state, self.get_extra_state()):
             raise InputError("These weights belong to another model. Open its file with forcefield.load.")
 
-    def predict(self, frames: Iterable[Frame]) -> Iterator[tuple[Frame, Result]]:
+    def required_uncertainty(self) -> Uncertainty:
+        if self.uncertainty is None:
+            raise InputError(
+                "This model has no uncertainty, as its run did not finish or its data had no forces. Finish "
+                "the run with --resume, or train on forces."
+            )
+        return self.uncertainty
+
+    def predict(self, frames: Iterable[Frame], uncertainty: bool = False) -> Iterator[tuple[Frame, Result]]:
         """Each frame with its result, in order. Frames are read and evaluated a batch at a time."""
-        return self.predict_prepared(map(self.prepare, frames))
+        return self.predict_prepared(map(self.prepare, frames), uncertainty)
 
     def prepare(self, frame: Frame, neighbors: Neighbors | None = None) -> Example:
         """Check that the model can describe `frame`, and find its edges at the cutoff unless given."""
@@ -188,9 +223,11 @@ class Potential(nn.Module):
             species = self.domain.species(frame)
         return Example(frame, Structure(species, neighbors, stress_volume(frame.cell, frame.pbc)))
 
-    def predict_prepared(self, examples: Iterable[Example]) -> Iterator[tuple[Frame, Result]]:
+    def predict_prepared(
+        self, examples: Iterable[Example], uncertainty: bool = False
+    ) -> Iterator[tuple[Frame, Result]]:
         evaluator = Evaluator(self, frozen=True)
         for batch in bounded_batches(examples):
             with torch.no_grad():
-                prediction = evaluator(Graph.of(batch))
+                prediction = evaluator(Graph.of(batch), uncertainty)
             yield from prediction.split(batch)

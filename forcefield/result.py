@@ -13,3 +13,4 @@ class Result:
     energies: np.ndarray  # [atoms] eV, summing to `energy`
     forces: np.ndarray  # [atoms, 3] eV/Å
     stress: np.ndarray | None  # [3, 3] eV/Å³, positive under tension; None without a periodic volume
+    force_uncertainty: np.ndarray | None = None  # [atoms] eV/Å, if asked for

@@ -61,6 +61,8 @@ def build(cls: type[Settings], value: Any, place: str) -> Settings:
 
 def convert(value: Any, hint: Any, place: str, bounds: tuple[float, float] = (-math.inf, math.inf)) -> Any:
     """`value` as the type `hint`: a scalar type, a `Literal`, or a union of these and None."""
+    if hasattr(value, "item") and getattr(value, "shape", None) == ():  # one of NumPy's numbers
+        value = value.item()
     is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
     allowed: list[str] = []
     for kind in typing.get_args(hint) if is_union else (hint,):

@@ -60,3 +60,16 @@ def molecule_model(tmp_path_factory):
 def crystal_model(tmp_path_factory):
     """The default model, briefly trained on silicon carbide with stress."""
     return _trained(tmp_path_factory.mktemp("crystal"), "crystal", epochs=6)
+
+
+@pytest.fixture
+def command(capsys):
+    """Gives the exit status, the output and the messages."""
+
+    from forcefield.cli import main
+
+    def command(*arguments):
+        status = main([str(each) for each in arguments])
+        return status, *capsys.readouterr()
+
+    return command

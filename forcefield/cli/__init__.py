@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from forcefield.cli import check, convert, evaluate, info, predict, train
+from forcefield.cli import assess, check, convert, evaluate, info, predict, select, train
 from forcefield.cli.messages import messages_on_stderr
 from forcefield.errors import InputError, RunError, suggest
 from forcefield.version import __version__
@@ -21,6 +21,8 @@ COMMANDS = {
     "info": info,
     "check": check,
     "convert": convert,
+    "assess": assess,
+    "select": select,
 }
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 

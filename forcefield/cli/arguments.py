@@ -2,10 +2,13 @@
 
 import argparse
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions
+from forcefield.data.reading import iter_frames
 
 
 def add_model_and_inputs(parser: argparse.ArgumentParser, inputs_help: str) -> None:
@@ -29,6 +32,12 @@ def add_reader_flags(parser: argparse.ArgumentParser) -> None:
             group.add_argument(flag, action="store_true", default=None, help=description)
         else:
             group.add_argument(flag, metavar=option.name.rpartition("_")[2].upper(), help=description)
+
+
+def input_frames(arguments: argparse.Namespace) -> Iterator[Frame]:
+    """For a command that needs no labels. The options are checked at once, and the files as they are read."""
+    options = ReadOptions(**reader_flags(arguments))
+    return (frame for path in arguments.inputs for frame in iter_frames(path, options, labels_used=False))
 
 
 def reader_flags(arguments: argparse.Namespace) -> dict[str, Any]:

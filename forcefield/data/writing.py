@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from forcefield.compression import format_suffix, open_file
 from forcefield.data import store
 from forcefield.data.formats import extxyz
@@ -17,8 +15,7 @@ from forcefield.data.keys import LABELS, label_set
 from forcefield.data.xyz_text import frame_text
 from forcefield.errors import InputError
 from forcefield.files import replacing
-
-Prediction = tuple[Frame, float, np.ndarray, np.ndarray | None]
+from forcefield.result import Result
 
 _XYZ_NAMES = "End the name in .xyz or .extxyz, and add .gz, .xz or .bz2 to compress it."
 
@@ -28,8 +25,17 @@ def refuse_overwriting(output: Path, inputs: Sequence[Path]) -> None:
         raise InputError(f"The output {output} is also an input. Name another file.")
 
 
-def write_predictions(path: Path | None, frames_and_results: Iterable[Prediction]) -> None:
-    """Stream (frame, energy, forces [N, 3], stress [3, 3] or None) to `path`, or to standard output.
+def check_xyz_output(path: Path, inputs: Sequence[Path]) -> None:
+    """Before the work whose result goes there."""
+    refuse_overwriting(path, inputs)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    if format_suffix(path) not in extxyz.SUFFIXES:
+        raise InputError(f"{path}: the frames are written as extended XYZ. {_XYZ_NAMES}")
+
+
+def write_predictions(path: Path | None, frames_and_results: Iterable[tuple[Frame, Result]]) -> None:
+    """Stream them to `path`, or to standard output.
 
     The frames' own labels become REF_energy, REF_forces and REF_stress.
     """
@@ -37,21 +43,24 @@ def write_predictions(path: Path | None, frames_and_results: Iterable[Prediction
         frame_text(
             frame,
             {
-                "energy": float(energy),
-                "stress": stress,
+                "energy": float(result.energy),
+                "stress": result.stress,
                 "REF_energy": frame.energy,
                 "REF_stress": frame.stress,
             },
-            {"forces": forces, "REF_forces": frame.forces},
+            {
+                "forces": result.forces,
+                "REF_forces": frame.forces,
+                "force_uncertainty": result.force_uncertainty,
+            },
         )
-        for frame, energy, forces, stress in frames_and_results
+        for frame, result in frames_and_results
     )
     if path is None:
         sys.stdout.writelines(texts)
-    elif format_suffix(path) in extxyz.SUFFIXES:
-        _write_texts(path, texts)
     else:
-        raise InputError(f"{path}: predictions are written as extended XYZ. {_XYZ_NAMES}")
+        check_xyz_output(path, ())
+        _write_texts(path, texts)
 
 
 def write_frames(path: Path, frames: Iterable[Frame]) -> int:

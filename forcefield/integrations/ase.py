@@ -1,6 +1,7 @@
 """A trained model as an ASE calculator."""
 
 import functools
+import math
 import os
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -13,7 +14,7 @@ from ase.stress import full_3x3_to_voigt_6_stress
 
 from forcefield.data.frame import Frame
 from forcefield.data.structure import electronic_state
-from forcefield.errors import InputError, located, suggest
+from forcefield.errors import InputError, UncertaintyError, located, suggest
 from forcefield.graph import Graph
 from forcefield.model.settings import Device
 from forcefield.modelfile import load
@@ -22,6 +23,7 @@ from forcefield.potential import Evaluator
 from forcefield.schema import convert
 
 Precision = Literal["float32", "float64"]
+_PROPERTIES = ("energy", "free_energy", "energies", "forces", "stress", "force_uncertainty")
 _ORIGIN = "atoms"
 _SKIN = 0.5  # Å
 
@@ -34,30 +36,46 @@ def _state(atoms: Atoms) -> tuple[float, int | None]:
     return electronic_state(info, _ORIGIN)
 
 
+def as_frame(atoms: Atoms, origin: str = _ORIGIN) -> Frame:
+    """It shares the arrays of `atoms`."""
+    charge, spin = _state(atoms)
+    return Frame(
+        atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, charge=charge, spin=spin, origin=origin
+    )
+
+
 class Calculator(calculator.Calculator):
     """Energies in eV, forces in eV/Å and, for a periodic cell, stress in eV/Å³.
 
     `dtype` is the network's precision; energies are always summed in float64. The charge and the spin
     multiplicity are read from `atoms.info`, and must be those that the model was trained on.
+    A structure whose `force_uncertainty` exceeds `max_uncertainty` (eV/Å) raises an `UncertaintyError`.
     """
 
-    implemented_properties = ["energy", "free_energy", "energies", "forces", "stress"]  # noqa: RUF012 - ASE's
+    implemented_properties = [*_PROPERTIES]  # noqa: RUF012 - ASE's
 
     def __init__(
         self,
         model: str | os.PathLike[str] | None = None,
         dtype: Precision = "float32",
         device: Device = "auto",
+        max_uncertainty: float | None = None,
         **unknown: Any,
     ) -> None:
         for name in unknown:
-            raise InputError(f"Unknown argument '{name}'. {suggest(name, ['model', 'dtype', 'device'])}")
+            known = ["model", "dtype", "device", "max_uncertainty"]
+            raise InputError(f"Unknown argument '{name}'. {suggest(name, known)}")
         if not isinstance(model, str | os.PathLike):
             raise InputError(f"model must be the path of a model file, not {type(model).__name__}.")
         precision = convert(str(dtype).removeprefix("torch."), Precision, "dtype")
         convert(str(device), Device, "device")
         super().__init__()
         self._potential = load(model).to(getattr(torch, precision)).requires_grad_(False)
+        self._limit = convert(max_uncertainty, float | None, "max_uncertainty", (0, math.inf))
+        if self._limit is not None:
+            self._potential.required_uncertainty()
+        # Who asked for the last structure's uncertainty will ask again, and is spared a second pass.
+        self._was_asked = False
 
     @functools.cached_property
     def _evaluator(self) -> Evaluator:
@@ -90,6 +108,11 @@ class Calculator(calculator.Calculator):
         changes = [name for name in names if not np.array_equal(getattr(atoms, name), getattr(known, name))]
         return changes if _state(atoms) == _state(known) else [*changes, "info"]
 
+    def get_property(self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True) -> Any:
+        value = super().get_property(name, atoms, allow_calculation)
+        self._was_asked |= name == "force_uncertainty"
+        return value
+
     def calculate(
         self,
         atoms: Atoms | None = None,
@@ -102,20 +125,29 @@ class Calculator(calculator.Calculator):
         if self.atoms is None:
             raise InputError("The calculator has no atoms. Attach it with `atoms.calc = calculator`.")
         own = self.atoms
-        charge, spin = _state(own)
-        frame = Frame(
-            own.numbers, own.positions, own.cell.array, own.pbc, charge=charge, spin=spin, origin=_ORIGIN
-        )
+        frame = as_frame(own)
         with located(_ORIGIN):
             neighbors = self._search(frame.positions, frame.cell, frame.pbc)
         batch = [self._potential.prepare(frame, neighbors)]
-        ((_, result),) = self._evaluator(Graph.of(batch)).split(batch)
+        is_wanted = self._was_asked or self._limit is not None or "force_uncertainty" in properties
+        self._was_asked = False
+        ((_, result),) = self._evaluator(Graph.of(batch), is_wanted).split(batch)
+        doubts = result.force_uncertainty
+        if doubts is not None and self._limit is not None and doubts.max() > self._limit:
+            atom = int(doubts.argmax())
+            message = (
+                f"The force on atom {atom} ({own.symbols[atom]}) is uncertain by {doubts[atom]:.3g} eV/Å, "
+                f"above max_uncertainty={self._limit:g}. Label this exception's `atoms`, and train on it."
+            )
+            raise UncertaintyError(message, own.copy(), doubts)
         self.results = {
             "energy": result.energy,
             "free_energy": result.energy,
             "energies": result.energies,
             "forces": result.forces,
         }
+        if doubts is not None:
+            self.results["force_uncertainty"] = doubts
         if result.stress is not None:
             self.results["stress"] = full_3x3_to_voigt_6_stress(result.stress)
         elif "stress" in properties:

@@ -16,7 +16,8 @@ class Wiring(Blueprint):
     """`chain` gives three things, all in eV and Å.
 
     Each atom's energy above that of a bound atom of its element [atoms, 1]; the gradient of their sum along
-    each edge [edges, 3]; and each atom's part of the virial [atoms, 9].
+    each edge [edges, 3]; and each atom's part of the virial [atoms, 9]. `chain_with_features` adds the
+    `features` that the readout is linear in.
     """
 
     def __init__(self, architecture: Architecture, elements: int, groups: int) -> None:
@@ -32,7 +33,7 @@ class Wiring(Blueprint):
         edges = describe_edges(self, self.rulers, architecture.max_degree)
         self.freedom = baseline.freedom(self, edges, self.ramps)
         walls = repulsion.repulsive_energies(self, edges, self.repulsion, architecture.cutoff)
-        learned = self._readout(self._layers(architecture, edges))
+        learned, self.features = self._readout(self._layers(architecture, edges))
 
         def add_up(learned: Symbols, freedom: Symbols, walls: Symbols, scales: Symbols) -> list[Symbols]:
             return [[learned[0] * scales[0] - freedom[0] * scales[1] + walls[0]]]
@@ -40,7 +41,8 @@ class Wiring(Blueprint):
         (energies,) = Form([*[plain(1)] * 3, plain(2, 0)], [plain(1)], add_up)(
             learned, self.freedom, walls, self.scales, indices=[self.species]
         )
-        self.chain = Chain([energies, *self._with_virials(gradient(energies, self.vectors))])
+        outputs = [energies, *self._with_virials(gradient(energies, self.vectors))]
+        self.chain, self.chain_with_features = Chain(outputs), Chain([*outputs, self.features])
 
     def _layers(self, architecture: Architecture, edges: Edges) -> list[Buffer]:
         """The features after each layer."""
@@ -61,18 +63,25 @@ class Wiring(Blueprint):
             states.append(added(state, states[-1]) if is_inner else state)
         return states
 
-    def _readout(self, states: list[Buffer]) -> Buffer:
-        """[atoms, 1]: a sum, with weights per element, of every layer's scalars and of one hidden layer's."""
+    def _readout(self, states: list[Buffer]) -> tuple[Buffer, Buffer]:
+        """A sum [atoms, 1], with weights per element, and its terms' features [atoms, layers + 1, channels].
 
-        def rule(weights: Symbols, hidden: Symbols, *layers: Symbols) -> list[Symbols]:
-            scalars = [activation(hidden[0]), *(layer[0] for layer in layers)]
-            energy = total(weight * each for weight, each in zip(weights, scalars, strict=True))
-            return [[energy * (_READOUT_GAIN * self.channels**-0.5)]]
+        These are every layer's scalars and those of one hidden layer.
+        """
+
+        def features(hidden: Symbols, *layers: Symbols) -> list[Symbols]:
+            return [[activation(hidden[0]), *(layer[0] for layer in layers)]]
+
+        def energy(weights: Symbols, *parts: Symbols) -> list[Symbols]:
+            terms = (weight * each for weight, each in zip(weights, *features(*parts), strict=True))
+            return [[total(terms) * (_READOUT_GAIN * self.channels**-0.5)]]
 
         parts = [self.linear("readout_hidden", states[-1], self.channels), *states]
         weights = self.weight("readout", "elements", len(parts) * self.channels, spread=0.0)
-        inputs = [Operand(len(parts), index=0), *(Operand(part.row_shape[0]) for part in parts)]
-        return Form(inputs, [plain(1)], rule, self.channels)(weights, *parts, indices=[self.species])[0]
+        inputs = [Operand(part.row_shape[0]) for part in parts]
+        summing = Form([Operand(len(parts), index=0), *inputs], [plain(1)], energy, self.channels)
+        listing = Form(inputs, [Operand(len(parts))], features, self.channels)
+        return summing(weights, *parts, indices=[self.species])[0], listing(*parts)[0]
 
     def _with_virials(self, gradients: Buffer) -> list[Buffer]:
         def rule(gradient: Symbols, vector: Symbols) -> list[Symbols]:

@@ -11,6 +11,7 @@ import filelock
 from forcefield.analysis.metrics import Errors
 from forcefield.errors import InputError
 from forcefield.files import remove_scratch_of, write_text
+from forcefield.locking import lock, unwritable
 from forcefield.yamlfile import format_yaml
 
 
@@ -46,15 +47,7 @@ class RunFolder:
             if place.exists() and not place.is_dir():
                 raise InputError(f"output: {place} is a file. Name a folder.")
         if self.path.exists() and not self._lock:
-            self._lock = filelock.FileLock(self.path / ".lock", timeout=0)
-            try:
-                self._lock.acquire()
-            except filelock.Timeout:
-                raise InputError(
-                    f"Another run is using {self.path}. Wait for it, or choose another output."
-                ) from None
-            except OSError as error:
-                raise self._unwritable(error) from error
+            self._lock = lock(self.path)
         if self.resume and not self.state.exists():
             raise InputError(
                 f"{self.path} holds no {self.state.name}, so there is nothing to resume. Check output, or "
@@ -82,7 +75,7 @@ class RunFolder:
                     each.unlink()
                 self.state.unlink(missing_ok=True)
         except OSError as error:
-            raise self._unwritable(error) from error
+            raise unwritable(self.path, error) from error
 
     @property
     def is_finished(self) -> bool:
@@ -100,6 +93,3 @@ class RunFolder:
     def finish(self, errors: dict[str, Errors]) -> None:
         write_text(self._metrics, json.dumps(errors, indent=2) + "\n")
         self._previous.unlink(missing_ok=True)
-
-    def _unwritable(self, error: OSError) -> InputError:
-        return InputError(f"output: {self.path} cannot be written: {error.strerror}.")

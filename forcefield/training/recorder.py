@@ -17,6 +17,7 @@ from forcefield.data.selection import Selection
 from forcefield.graph import Example, bounded_batches
 from forcefield.potential import Potential
 from forcefield.training import state as run_state
+from forcefield.training.calibration import calibrate
 from forcefield.training.config import Config
 from forcefield.training.datasets import Datasets
 from forcefield.training.fine_tuning import new_elements
@@ -67,6 +68,7 @@ class Recorder:
         potential, folder, datasets = self.state.potential, self.folder, self.datasets
         with self.trainer.at_best_weights(), calibrated_repulsion(potential):
             references.refit([*task.sample, *task.replay_sample], new_elements(potential, self.state.parent))
+            calibrate(potential, [*task.sample, *task.replay_sample], task.watched)
             sets = {
                 name: Breakdown(potential, potential.predict_prepared(examples))
                 for name, examples in task.reported.items()
@@ -112,7 +114,8 @@ def closing_seconds(potential: Potential, task: Task) -> float:
         Breakdown(potential, potential.predict_prepared(sample))
         durations.append(time.monotonic() - began)
     seconds_per_cost = min(durations) / sum(each.structure.cost for each in sample)
-    cost = sum(each.structure.cost for each in [*task.watched, *task.sample])
+    # Validation and the refit make one pass over these, and the uncertainty another.
+    cost = 2 * sum(each.structure.cost for each in [*task.watched, *task.sample, *task.replay_sample])
     cost += sum(map(_total_cost, task.reported.values())) + calibration_cost(potential)
     return _FIXED_SECONDS + seconds_per_cost * cost
 

@@ -50,6 +50,26 @@ def train(name: str, folder: Path, settings: Mapping[str, Any], overrides: list[
     return time.monotonic() - began, peak
 
 
+def trained(name: str, arguments: argparse.Namespace, run: str, settings: Mapping[str, Any]) -> Path:
+    """The model of the `run` under --output, which is trained on the set unless it is there already."""
+    folder = arguments.output / run
+    if not (folder / "metrics.json").exists():
+        training, tests = files_of(name, arguments.data)
+        train(name, folder, {"data.train": training, "data.test": tests, **settings}, [])
+    return folder / "model.safetensors"
+
+
+def verdict(model: Path, structures: Path | str) -> str:
+    """That of `forcefield assess` with its defaults."""
+    command = [sys.executable, "-m", "forcefield", "assess", "--model", str(model), str(structures)]
+    command += ["--output", str(model.with_name("offending.xyz"))]
+    began, finished = (
+        time.monotonic(),
+        subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False),
+    )
+    return f"\nassess on {model.parent.name} took {time.monotonic() - began:.0f} s.\n{finished.stdout}"
+
+
 def with_peak_memory(*arguments: object) -> tuple[str, float]:
     """Run Python with these arguments; return its output and its peak resident memory in GB."""
     command = [sys.executable, Path(__file__).with_name("peak_memory.py"), sys.executable, *arguments]

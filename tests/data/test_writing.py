@@ -8,9 +8,14 @@ from numpy.testing import assert_allclose
 from forcefield.data import Frame, read
 from forcefield.data.writing import write_predictions
 from forcefield.errors import InputError
+from forcefield.result import Result
 
 FORCES = np.array([[1 / 3, -2e-9, 1e6 / 7], [0.1, 0.2, -0.3]])
 STRESS = np.array([[1.0, 6, 5], [6, 2, 4], [5, 4, 3]]) / 7
+
+
+def result(energy, stress=None):
+    return Result(energy, np.zeros(2), FORCES, stress)
 
 
 def molecule(**fields):
@@ -22,7 +27,7 @@ def test_ase_reads_the_predictions_and_the_labels_survive(xyz, tmp_path, name):
     comment = 'Lattice="3 0 0 1 4 0 0 0 5" Energy=-1.0 free_energy=-1.1 virial="60 0 0 0 0 0" total_charge=1'
     columns = "force:R:3:move_mask:L:1:energies:R:1:molecule:I:1"
     [frame] = read(xyz((comment, columns, "0 0 1 F -0.4 7", "0 0 -1 T -0.6 8")), energy_unit="meV")
-    write_predictions(tmp_path / name, [(frame, -2.5, FORCES, STRESS), (molecule(), -3.5, FORCES, None)])
+    write_predictions(tmp_path / name, [(frame, result(-2.5, STRESS)), (molecule(), result(-3.5))])
     crystal, gas = ase.io.read(tmp_path / name, ":")
     assert (crystal.get_potential_energy(), gas.get_potential_energy()) == (-2.5, -3.5)
     assert (crystal.calc.results.keys(), gas.calc.results.keys()) == (
@@ -61,7 +66,7 @@ def test_ase_reads_the_predictions_and_the_labels_survive(xyz, tmp_path, name):
 )
 def test_text_stays_text(tmp_path, text):
     frame = molecule(config_type=text, info={"note": text, "odd key": text})
-    write_predictions(tmp_path / "out.xyz", [(frame, -1.0, FORCES, None)])
+    write_predictions(tmp_path / "out.xyz", [(frame, result(-1.0))])
     expected = {"note": text, "odd key": text, "config_type": text}
     assert ase.io.read(tmp_path / "out.xyz").info == read(tmp_path / "out.xyz")[0].info == expected
 
@@ -69,9 +74,7 @@ def test_text_stays_text(tmp_path, text):
 def test_awkward_entries_survive(tmp_path):
     info = {"REF_energy": 1.0, "pbc": "no", "table": np.eye(2), "tree": {"a": [np.float32(1)]}, "done": True}
     arrays = {"c_pe[1]": np.array([1e-20, 2]), "residue": np.array(["a b", ""]), "born": np.ones((2, 3, 3))}
-    write_predictions(
-        tmp_path / "out.xyz", [(molecule(energy=2.0, info=info, arrays=arrays), 3, FORCES, None)]
-    )
+    write_predictions(tmp_path / "out.xyz", [(molecule(energy=2.0, info=info, arrays=arrays), result(3))])
     atoms = ase.io.read(tmp_path / "out.xyz")
     assert atoms.info.pop("table").tolist() == [[1, 0], [0, 1]]
     expected = {"REF_energy": 2, "input_REF_energy": 1, "input_pbc": "no", "tree": {"a": [1]}, "done": True}
@@ -81,12 +84,12 @@ def test_awkward_entries_survive(tmp_path):
 
 
 def test_standard_output(capsys):
-    write_predictions(None, [(molecule(), -1.5, FORCES, None)])
+    write_predictions(None, [(molecule(), result(-1.5))])
     assert ase.io.read(io.StringIO(capsys.readouterr().out), format="extxyz").get_potential_energy() == -1.5
 
 
 def test_another_suffix_is_refused_before_any_work(tmp_path):
-    predictions = iter([(molecule(), -1.5, FORCES, None)])
+    predictions = iter([(molecule(), result(-1.5))])
     with pytest.raises(InputError, match=r"End the name in \.xyz"):
         write_predictions(tmp_path / "out.traj", predictions)
     assert len(list(predictions)) == 1
@@ -94,7 +97,7 @@ def test_another_suffix_is_refused_before_any_work(tmp_path):
 
 def test_a_failure_midway_leaves_the_old_file(tmp_path):
     def predictions():
-        yield molecule(), -1.5, FORCES, None
+        yield molecule(), result(-1.5)
         raise InputError("frame 1")
 
     (tmp_path / "out.xyz").write_text("old")

@@ -1,0 +1,87 @@
+"""Where the frames that are worth labelling come from: first from shaking, then from the model's dynamics."""
+
+import dataclasses
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from ase import Atoms
+
+from forcefield.data.frame import Frame
+from forcefield.integrations.ase import Calculator, as_frame
+from forcefield.learning.dynamics import STRIDE, Trajectory
+from forcefield.learning.select import select
+from forcefield.modelfile import load
+
+_SHAKES = (0.02, 0.07)  # Å, the range of their standard deviation
+_STRAIN = 0.02
+_OVERHEATING = 1.3  # at most; a margin for the rare events of longer runs
+_FEWEST_STEPS, _WALK_STEPS = 200, 2000
+_LOST = 0.5  # the uncertainty, over the typical force, at which a walk ends
+
+
+def placed(structures: Sequence[Atoms], frame: Frame) -> Atoms:
+    """A frame with all else that its starting structure has, such as constraints and magnetic moments."""
+    atoms = structures[frame.info["structure"]].copy()
+    atoms.positions, atoms.cell = frame.positions, frame.cell
+    return atoms
+
+
+def shaken(structures: Sequence[Atoms], count: int, rng: np.random.Generator) -> list[Frame]:
+    frames = []
+    for _, (number, start) in zip(range(count), itertools.cycle(enumerate(structures))):
+        atoms = start.copy()
+        if atoms.pbc.all():
+            strain = rng.uniform(-_STRAIN, _STRAIN, (3, 3))
+            atoms.set_cell(atoms.cell @ (np.eye(3) + (strain + strain.T) / 2), scale_atoms=True)
+        atoms.set_positions(atoms.positions + rng.normal(0, rng.uniform(*_SHAKES), (len(atoms), 3)))
+        frames.append(_frame(atoms, number))
+    return frames
+
+
+@dataclasses.dataclass
+class Explorer:
+    structures: Sequence[Atoms]
+    labels: Sequence[Frame]
+    temperature: float  # K
+    rng: np.random.Generator
+    _has_exploded: bool = False
+
+    def choose(self, model: Path, count: int, tolerance: float, seconds: float) -> list[Frame]:
+        """Up to `count` frames more uncertain than `tolerance` (eV/Å), so none if the model is confident."""
+        potential = load(model)
+        lost = max(_LOST * potential.domain.force_scale, 2 * tolerance)
+        chosen = select(potential, self._walks(Calculator(model), lost, seconds), count, least=tolerance)
+        return chosen or shaken(self.structures, count * self._has_exploded, self.rng)
+
+    def _walks(self, calculator: Calculator, lost: float, seconds: float) -> Iterator[Frame]:
+        for number in range(len(self.structures)):
+            deadline, steps = time.monotonic() + seconds / len(self.structures), 0
+            starts = self._starts(number)
+            while steps < _FEWEST_STEPS or time.monotonic() < deadline:
+                temperature = self.temperature * self.rng.uniform(1, _OVERHEATING)
+                walk = Trajectory(starts[self.rng.integers(len(starts))], calculator, temperature, self.rng)
+                while walk.steps < _WALK_STEPS and (steps < _FEWEST_STEPS or time.monotonic() < deadline):
+                    look, steps = walk.advance(), steps + STRIDE
+                    if look is None:
+                        self._has_exploded = True
+                        break
+                    yield _frame(look.atoms, number)
+                    if look.uncertainty.max() > lost:
+                        break
+
+    def _starts(self, number: int) -> list[Atoms]:
+        """A structure and the calmer half of its labelled frames, so that walks go on where others ended."""
+        own = sorted(
+            (each for each in self.labels if each.info["structure"] == number),
+            key=lambda each: each.energy or 0,
+        )
+        return [self.structures[number], *(placed(self.structures, each) for each in own[: len(own) // 2])]
+
+
+def _frame(atoms: Atoms, number: int) -> Frame:
+    return dataclasses.replace(
+        as_frame(atoms, f"a frame from structure {number}"), info={"structure": number}
+    )

@@ -1,0 +1,271 @@
+"""Active learning: explore, select, label and fine-tune, round after round."""
+
+import hashlib
+import inspect
+import itertools
+import logging
+import math
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+from ase.calculators.calculator import BaseCalculator
+from tqdm import tqdm
+
+from forcefield.data.frame import Frame
+from forcefield.data.writing import write_frames
+from forcefield.errors import InputError, RunError, located, suggest
+from forcefield.files import write_text
+from forcefield.integrations.ase import as_frame
+from forcefield.learning.dynamics import TEMPERATURES
+from forcefield.learning.exploration import Explorer, placed, shaken
+from forcefield.learning.labelling import labelled
+from forcefield.learning.ledger import Ledger, Round
+from forcefield.locking import lock, unwritable
+from forcefield.model.settings import Architecture, Preset
+from forcefield.neighbors import find_neighbors
+from forcefield.schema import convert
+from forcefield.training import train
+from forcefield.training.survey import survey
+from forcefield.yamlfile import format_yaml
+
+logger = logging.getLogger(__name__)
+
+_ROUNDS = 10
+_FEWEST_LABELS, _MOST_LABELS = 8, 100_000
+_VALIDATING = slice(3, None, 10)  # of the labels; these are never trained on
+_EXPLORING, _TRAINING, _LAST_TRAINING = 0.3, 0.4, 0.3  # shares of the minutes; the first two over all rounds
+_LEARNING_RATE = 0.05  # after the first round; the new frames are meant to change the model
+_FAILURES_IN_A_ROW = 5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model_path: Path
+    labels_path: Path
+    labels: int
+    failures: int  # calls of the reference that gave no label
+    is_confident: bool  # otherwise the calls are spent
+
+
+@dataclass(frozen=True)
+class _Settings:
+    temperature: float
+    max_labels: int
+    minutes: float
+    tolerance: float
+    preset: Preset
+    seed: int
+
+
+def learn(
+    structures: Atoms | Iterable[Atoms],
+    reference: BaseCalculator,
+    output: str | os.PathLike[str] = "runs/learn",
+    temperature: float = 500,
+    max_labels: int = 200,
+    *,
+    minutes: float = 10,
+    tolerance: float = 0.05,
+    preset: Preset = "default",
+    seed: int = 0,
+    **unknown: Any,
+) -> Outcome:
+    """Train a model for dynamics of `structures` at `temperature` (K), on labels from an ASE calculator.
+
+    It ends when no force in the model's own dynamics is uncertain by more than `tolerance` (eV/Å), or after
+    `max_labels` calls of the `reference`. `minutes` is for exploring and training alone.
+    The same call continues a loop that was interrupted.
+    """
+    for name in unknown:
+        known = [*inspect.signature(learn).parameters][:-1]
+        raise InputError(f"Unknown argument '{name}'. {suggest(name, known)}")
+    starts = _checked(structures)
+    if not hasattr(reference, "get_forces") or isinstance(reference, type | Atoms):
+        raise InputError(f"reference must be an ASE calculator, such as EMT(), not {reference!r:.80}.")
+    settings = _Settings(
+        convert(temperature, float, "temperature", TEMPERATURES),
+        convert(max_labels, int, "max_labels", (max(_FEWEST_LABELS, 2 * len(starts)), _MOST_LABELS)),
+        convert(minutes, float, "minutes", (0.001, 1e6)),
+        convert(tolerance, float, "tolerance", (0, math.inf)),
+        convert(preset, Preset, "preset"),
+        convert(seed, int, "seed", (0, 2**63 - 1)),
+    )
+    ledger = Ledger(Path(output).absolute())
+    try:
+        ledger.path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise unwritable(ledger.path, error) from error
+    with ExitStack() as stack:
+        stack.callback(lock(ledger.path).release)
+        ledger.open(
+            {"structures": _digest(starts), "reference": type(reference).__name__, "preset": settings.preset}
+        )
+        return _Loop(starts, reference, settings, ledger).run()
+
+
+def _checked(structures: Atoms | Iterable[Atoms]) -> list[Atoms]:
+    """Whatever training would refuse is refused before the reference is called."""
+    given = (
+        [*structures]
+        if isinstance(structures, Iterable) and not isinstance(structures, Atoms)
+        else [structures]
+    )
+    if not given or not all(isinstance(each, Atoms) for each in given):
+        raise InputError("structures must be ASE Atoms, or a list of them. Read a file with ase.io.read.")
+    frames = [as_frame(atoms, f"structure {number}") for number, atoms in enumerate(given)]
+    for frame in frames:
+        with located(frame.origin):
+            if not len(find_neighbors(frame.positions, frame.cell, frame.pbc, Architecture.cutoff).senders):
+                raise InputError(f"no two atoms are within {Architecture.cutoff:g} Å.")
+    survey(frames, frames, Architecture.cutoff)
+    return [each.copy() for each in given]
+
+
+def _digest(structures: list[Atoms]) -> str:
+    frames = map(as_frame, structures)
+    parts = [
+        (each.numbers, each.positions, each.cell, each.pbc, each.charge, each.spin or 0) for each in frames
+    ]
+    return hashlib.sha256(
+        np.concatenate(
+            [np.asarray(each) for part in parts for each in part], axis=None, dtype="<f8"
+        ).tobytes()
+    ).hexdigest()
+
+
+class _Loop:
+    def __init__(
+        self, structures: list[Atoms], reference: BaseCalculator, settings: _Settings, ledger: Ledger
+    ) -> None:
+        self._structures, self._reference, self._settings, self._ledger = (
+            structures,
+            reference,
+            settings,
+            ledger,
+        )
+        self._labels: list[Frame] = []
+        self._failures = 0
+        self._trained: Round | None = None  # the latest round with a model
+
+    @property
+    def _calls_left(self) -> int:
+        return self._settings.max_labels - len(self._labels) - self._failures
+
+    def run(self) -> Outcome:
+        for number in itertools.count():
+            this = self._ledger.round(number)
+            is_new, is_confident = not (this.has_chosen or this.is_labelled), False
+            if is_new and self._calls_left <= 0:
+                break
+            if is_new and (chosen := self._choose(number)):
+                this.choose(chosen)
+            elif is_new:
+                is_confident = True
+                if self._trained and not self._trained.has_chosen:  # it has had its long training
+                    break
+            self._labels += this.labels()
+            self._failures += len(this.failures())
+            if this.has_chosen and not this.is_labelled:
+                self._label(this)
+            if len(self._labels) >= _FEWEST_LABELS:
+                self._train(this, is_last=not this.has_chosen or self._calls_left <= 0)
+            if is_confident:
+                break
+        return self._outcome(is_confident)
+
+    def _choose(self, number: int) -> list[Frame]:
+        settings, rng = self._settings, np.random.default_rng([self._settings.seed, number])
+        count = min(math.ceil(settings.max_labels / _ROUNDS), self._calls_left)
+        if self._trained is None:
+            count = max(count, _FEWEST_LABELS - len(self._labels), 2 * len(self._structures))
+            return shaken(self._structures, min(count, self._calls_left), rng)
+        explorer = Explorer(self._structures, self._labels, settings.temperature, rng)
+        # The first model's uncertainty rests on a frame or two, so it is not believed.
+        tolerance = settings.tolerance if self._trained.path != self._ledger.round(0).path else 0.0
+        return explorer.choose(
+            self._trained.model, count, tolerance, 60 * settings.minutes * _EXPLORING / _ROUNDS
+        )
+
+    def _label(self, this: Round) -> None:
+        failed: list[Path] = []
+        waiting = [*this.waiting()][: max(self._calls_left, 0)]
+        for number, frame in tqdm(waiting, desc="Labelling", delay=2, leave=False, disable=None):
+            try:
+                label = labelled(frame, placed(self._structures, frame), self._reference)
+            except Exception as error:  # a quantum code may raise anything
+                reason = f"{type(error).__name__}: {error}"[:1000]
+                failed.append(this.add_failure(number, frame, reason))
+                self._failures += 1
+                logger.warning("The reference failed on %s, which is skipped. %s", failed[-1], reason)
+                if len(failed) == _FAILURES_IN_A_ROW:
+                    raise RunError(
+                        f"The reference has failed {len(failed)} times in a row, last with {reason}. Mend "
+                        "it, and make the same call to go on."
+                    ) from error
+            else:
+                this.add_label(number, label)
+                self._labels.append(label)
+                failed = []
+        if self._labels:
+            write_frames(self._ledger.labels, self._labels)
+
+    def _train(self, this: Round, is_last: bool) -> None:
+        if not this.is_labelled:
+            self._write_config(
+                this, self._settings.minutes * (_LAST_TRAINING if is_last else _TRAINING / _ROUNDS)
+            )
+        if not this.is_trained:
+            with _only(logging.WARNING if is_last else logging.ERROR):
+                has_state = (this.run / "state.safetensors").exists()
+                errors = train(this.config, resume=has_state, overwrite=not has_state).errors
+            message = "%s: %d labels, and a validation force RMSE of %.3g meV/Å."
+            logger.info(message, this.path.name, len(self._labels), errors["validation"]["forces"]["rmse"])
+        self._ledger.publish(this.model)
+        self._trained = this
+
+    def _write_config(self, this: Round, minutes: float) -> None:
+        frames = [*self._labels]
+        write_frames(this.path / "validation.xyz", frames[_VALIDATING])
+        del frames[_VALIDATING]
+        write_frames(this.path / "train.xyz", frames)
+        training: dict[str, Any] = {"minutes": max(minutes, 0.001), "seed": self._settings.seed}
+        if self._trained:
+            parent = Path("..", self._trained.model.relative_to(self._ledger.path))
+            training |= {"start_from": parent.as_posix(), "learning_rate": _LEARNING_RATE}
+        # The frames are outliers on purpose, and ASE has settled their units.
+        data = {"train": "train.xyz", "validation": "validation.xyz", "on_error": "ignore"}
+        config = {
+            "data": data,
+            "model": {"preset": self._settings.preset},
+            "training": training,
+            "output": this.run.name,
+        }
+        write_text(this.config, format_yaml(config))
+
+    def _outcome(self, is_confident: bool) -> Outcome:
+        if self._trained is None:
+            raise RunError(
+                f"Only {len(self._labels)} of {self._settings.max_labels} calls gave a label, and a model "
+                f"needs {_FEWEST_LABELS}. Raise max_labels, and make the same call to go on."
+            )
+        if self._failures:
+            logger.warning("%d calls of the reference failed. See round-*/failed-*.xyz.", self._failures)
+        ledger = self._ledger
+        return Outcome(ledger.model, ledger.labels, len(self._labels), self._failures, is_confident)
+
+
+@contextmanager
+def _only(level: int) -> Iterator[None]:
+    """Of training's messages. Each round would repeat them, and its report has the findings."""
+    training = logging.getLogger("forcefield.training"), logging.getLogger("forcefield.data")
+    with ExitStack() as stack:
+        for each in training:
+            stack.callback(each.setLevel, each.level)
+            each.setLevel(level)
+        yield

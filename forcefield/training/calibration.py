@@ -1,0 +1,73 @@
+"""Giving a trained potential its uncertainty: a posterior from training frames, and scales from others."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+import ops
+from forcefield.graph import Example, Graph, bounded_batches
+from forcefield.model.uncertainty import Uncertainty
+from forcefield.potential import Evaluator, Potential
+
+logger = logging.getLogger(__name__)
+
+_RIDGE = 1e-4  # per training atom, on features of unit spread
+_PRIOR_ATOMS = 5  # how many atoms' worth pull an element's scale toward that of all
+_COVERAGE, _HALF_WIDTH = 0.9, 1.645  # of a normal distribution, in standard deviations
+_LEAST_ERROR = 1e-3  # of the typical force; symmetry makes some errors zero
+
+
+def calibrate(potential: Potential, training: Sequence[Example], validation: Sequence[Example]) -> None:
+    """Sets `potential.uncertainty`, unless there are no forces to compare with."""
+    checked = _with_forces(validation)
+    if not checked and (checked := _with_forces(training)):
+        logger.warning(
+            "No validation frame has forces, so the uncertainty rests on training frames, and is low."
+        )
+    if not checked:
+        return
+    potential.uncertainty = unscaled = _posterior(potential, training)
+    results = [result for _, result in potential.predict_prepared(checked, uncertainty=True)]
+    guesses = np.concatenate([each.force_uncertainty for each in results])
+    errors = np.concatenate(
+        [ours.forces - each.frame.forces for ours, each in zip(results, checked, strict=True)]
+    )
+    species, counts = np.concatenate([each.structure.species for each in checked]), guesses > 0
+    ratios = (np.abs(errors) + _LEAST_ERROR * potential.domain.force_scale)[counts] / guesses[counts, None]
+    scales = _scales(ratios, species[counts], len(potential.elements))
+    potential.uncertainty = dataclasses.replace(unscaled, scales=scales.astype(np.float32))
+
+
+def _with_forces(examples: Sequence[Example]) -> list[Example]:
+    return [
+        each for each in examples if each.frame.forces is not None and len(each.structure.neighbors.senders)
+    ]
+
+
+def _posterior(potential: Potential, examples: Sequence[Example]) -> Uncertainty:
+    evaluator, buffer = Evaluator(potential, frozen=False), potential.network.wiring.features
+    batches = map(Graph.of, bounded_batches(examples))
+    features = torch.cat([evaluator.inspect(buffer, graph).flatten(1) for graph in batches]).double().numpy()
+    species = np.concatenate([each.structure.species for each in examples])
+    by_element = [features[species == element] for element in range(len(potential.elements))]
+    counts = np.array([max(len(own), 1) for own in by_element])
+    centers = np.array([own.sum(axis=0) for own in by_element]) / counts[:, None]
+    spreads = np.mean((features - centers[species]) ** 2, axis=0) + 1e-6 * np.mean(features**2) + 1e-12
+    whitening = []
+    for own, center, count in zip(by_element, centers, counts, strict=True):
+        precision = (own - center).T @ (own - center) + np.diag(_RIDGE * count * spreads)
+        root = torch.linalg.cholesky(torch.from_numpy(precision), upper=True)
+        whitening.append(ops.solve(root, torch.eye(len(root), dtype=root.dtype)).numpy())
+    arrays = (centers, whitening, 1 / counts, np.ones(len(counts)))
+    return Uncertainty(*(np.array(each, np.float32) for each in arrays))
+
+
+def _scales(ratios: np.ndarray, species: np.ndarray, elements: int) -> np.ndarray:
+    """[elements], from the `ratios` [atoms, 3] of errors to unscaled uncertainties."""
+    sizes = np.log(np.linalg.norm(ratios, axis=1))
+    sums = np.bincount(species, sizes - sizes.mean(), elements)
+    relative = np.exp(sums / (np.bincount(species, minlength=elements) + _PRIOR_ATOMS))
+    return relative * np.quantile(ratios / relative[species, None], _COVERAGE) / _HALF_WIDTH

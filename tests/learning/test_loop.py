@@ -1,0 +1,128 @@
+import json
+import shutil
+
+import ase.io
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.build import bulk
+from ase.calculators.emt import EMT
+from ase.constraints import FixAtoms
+
+import forcefield
+from forcefield.errors import InputError, RunError
+from forcefield.learning import loop
+from forcefield.locking import lock
+from forcefield.modelfile import describe
+from tests.support import ROOT
+
+QUICK = {"minutes": 0.001, "preset": "fast", "temperature": 300}
+
+
+class Moody(EMT):
+    """Raises the given exceptions at those calls, counted from zero."""
+
+    def __init__(self, troubles=()):
+        super().__init__()
+        self.troubles, self.seen = dict(troubles), []
+
+    def calculate(self, atoms, *arguments):
+        self.seen.append(atoms.copy())
+        trouble = self.troubles.get(len(self.seen) - 1)
+        if isinstance(trouble, BaseException):
+            raise trouble
+        super().calculate(atoms, *arguments)
+        if trouble == "nan":
+            self.results["forces"] = self.results["forces"] * np.nan
+
+
+@pytest.fixture(autouse=True)
+def few_rounds(monkeypatch):
+    monkeypatch.setattr(loop, "_ROUNDS", 2)
+
+
+def copper():
+    return bulk("Cu", cubic=True)
+
+
+def test_a_loop_survives_failures_and_an_interruption_and_asks_nothing_twice(tmp_path, caplog):
+    first = Moody({2: RuntimeError("no convergence\n<b>"), 4: "nan", 13: KeyboardInterrupt()})
+    with pytest.raises(KeyboardInterrupt):
+        forcefield.learn(copper(), first, tmp_path / "a", max_labels=20, **QUICK)
+    assert len([*tmp_path.glob("a/round-*/label-*.xyz")]) == 11 and caplog.text.count("which is skipped") == 2
+    assert "no convergence" in ase.io.read(tmp_path / "a/round-00/failed-00002.xyz").info["reason"]
+
+    second, folder = Moody(), (tmp_path / "a").rename(tmp_path / "b")
+    outcome = forcefield.learn(copper(), second, folder, max_labels=20, **QUICK)
+    assert (outcome.labels, outcome.failures, outcome.is_confident, len(second.seen)) == (18, 2, False, 7)
+    assert second.seen[0] == first.seen[13]
+    for atoms in ase.io.read(outcome.labels_path, ":"):
+        np.testing.assert_allclose(atoms.get_forces(), EMT().get_forces(atoms), atol=1e-8)
+        np.testing.assert_allclose(atoms.get_stress(), EMT().get_stress(atoms), atol=1e-8)
+    provenance = describe(outcome.model_path)["provenance"]
+    assert provenance["frames"] == 16 and provenance["training"]["start_from"]
+
+    model = outcome.model_path.read_bytes()
+    assert forcefield.learn(copper(), second, folder, max_labels=20, **QUICK) == outcome
+    assert len(second.seen) == 7 and outcome.model_path.read_bytes() == model
+    assert forcefield.learn(copper(), second, folder, max_labels=22, **QUICK).labels == 20
+
+
+def test_a_confident_model_ends_the_loop_and_the_reference_sees_the_whole_structure(tmp_path):
+    cluster, reference = Atoms(copper().numbers, copper().positions, magmoms=[1, 0, 0, 0]), Moody()
+    cluster.set_constraint(FixAtoms([0]))
+    options = QUICK | {"max_labels": 100, "tolerance": 1e9}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loop, "_ROUNDS", 10)
+        outcome = forcefield.learn([cluster, copper()], reference, tmp_path, **options)
+        assert forcefield.learn([cluster, copper()], reference, tmp_path, **options) == outcome
+    assert outcome.is_confident and outcome.labels == len(reference.seen) == 20
+    assert [each.name for each in sorted(tmp_path.glob("round-*"))] == ["round-00", "round-01", "round-02"]
+    clusters = [each for each in reference.seen if not each.pbc.any()]
+    assert all(not each.positions[0].any() and each.get_initial_magnetic_moments()[0] for each in clusters)
+    assert ase.io.read(outcome.labels_path, 0).get_forces()[0].any()
+
+
+def test_a_broken_reference_stops_it_early_and_another_loop_is_not_touched(tmp_path):
+    broken = Moody(dict.fromkeys(range(99), OSError("no such program")))
+    with pytest.raises(RunError, match="5 times in a row, last with OSError: no such program"):
+        forcefield.learn(copper(), broken, tmp_path)
+    assert len(broken.seen) == 5
+    for structures, reference, word in [
+        (copper() * (2, 1, 1), Moody(), "structures"),
+        (copper(), EMT(), "reference"),
+    ]:
+        with pytest.raises(InputError, match=f"another choice of {word}"):
+            forcefield.learn(structures, reference, tmp_path)
+    with lock(tmp_path), pytest.raises(InputError, match="Another run"):
+        forcefield.learn(copper(), Moody(), tmp_path)
+    with pytest.raises(InputError, match="already holds"):
+        forcefield.learn(copper(), Moody(), tmp_path / "round-00")
+    header = json.loads((tmp_path / "learn.json").read_text())
+    (tmp_path / "learn.json").write_text(json.dumps(header | {"format_version": 2}))
+    with pytest.raises(InputError, match="Upgrade"):
+        forcefield.learn(copper(), Moody(), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"max_label": 5}, "Did you mean 'max_labels'"),
+        ({"max_labels": 5}, "max_labels must lie between 8"),
+        ({"temperature": "hot"}, "temperature must be a number"),
+        ({"structures": "copper.xyz"}, "must be ASE Atoms"),
+        ({"structures": []}, "must be ASE Atoms"),
+        ({"structures": [copper(), Atoms("Cu")]}, "structure 1: no two atoms"),
+        ({"reference": EMT}, "must be an ASE calculator"),
+    ],
+)
+def test_mistakes_are_refused_before_any_call(tmp_path, changes, message):
+    with pytest.raises(InputError, match=message):
+        forcefield.learn(**{"structures": copper(), "reference": EMT(), "output": tmp_path / "a"} | changes)
+    assert not (tmp_path / "a").exists()
+
+
+def test_a_folder_of_format_version_1_goes_on(tmp_path):
+    folder, reference = shutil.copytree(ROOT / "tests/files/learn_v1", tmp_path / "loop"), Moody()
+    outcome = forcefield.learn(copper(), reference, folder, max_labels=10, **QUICK)
+    assert (outcome.labels, outcome.failures, len(reference.seen)) == (9, 1, 7)

@@ -1,0 +1,88 @@
+import gc
+
+import ase.io
+import numpy as np
+import pytest
+
+import forcefield
+from forcefield.data import Frame, read
+from forcefield.learning import select as selecting
+from forcefield.learning.select import select
+from tests.support import SAMPLES, sample
+
+
+def stretched(atom, shift):
+    atoms = sample("ethanol_test").copy()
+    partner = np.argsort(atoms.get_distances(atom, range(len(atoms))))[1]
+    atoms.set_distance(partner, atom, shift, fix=0, add=True)
+    atoms.info["kind"] = f"atom {atom}"
+    return atoms
+
+
+@pytest.fixture
+def pool(tmp_path):
+    """Usual frames, many near-copies of one odd frame, and one other that is less odd."""
+    odd = [stretched(8, 0.6 + 1e-3 * step) for step in range(30)]
+    ase.io.write(
+        tmp_path / "pool.xyz",
+        [each.copy() for each in sample("ethanol_test", ":40")] + odd + [stretched(3, 0.35)],
+    )
+    return tmp_path / "pool.xyz"
+
+
+def picked(command, model, pool, *options):
+    status, output, messages = command(
+        "select", "--model", model, pool, "--output", pool.with_name("out.xyz"), *options
+    )
+    assert status == 0, messages
+    return ase.io.read(pool.with_name("out.xyz"), ":"), output, messages
+
+
+def test_picks_are_uncertain_and_unlike_each_other(command, molecule_model, pool):
+    picks, output, _ = picked(command, molecule_model, pool, "--count=2")
+    assert (
+        sorted(each.info["kind"] for each in picks) == ["atom 3", "atom 8"] and "pool.xyz, frame 70" in output
+    )
+    limit = 0.9 * min(each.arrays["force_uncertainty"].max() for each in picks)
+    picks, *_ = picked(command, molecule_model, pool, "--count=5", f"--max-uncertainty={limit}")
+    assert len(picks) == 5 and not any("kind" in each.info for each in picks)
+
+
+def test_turned_copies_are_picked_once(command, molecule_model, pool):
+    frames = [each.copy() for each in sample("ethanol_test", ":3") * 4]
+    for angle, atoms in enumerate(frames):
+        atoms.rotate(20 * angle, "x")
+    ase.io.write(pool, frames)
+    picks, _, messages = picked(command, molecule_model, pool, "--count=10")
+    assert len(picks) == 3 and "only 3 of 10" in messages
+
+
+def test_a_stream_is_not_held_and_gives_the_same_odd_frames(molecule_model, pool, monkeypatch):
+    def stream():
+        for _ in range(12):
+            yield from read(SAMPLES / "ethanol_test.xyz")
+        gc.collect()
+        alive.append(
+            sum(type(each) is Frame and "ethanol_test" in each.origin for each in gc.get_objects()) - before
+        )
+        yield from read(pool)
+
+    monkeypatch.setattr(selecting, "_SPARE_CANDIDATES", 10)
+    gc.collect()
+    alive, before = (
+        [],
+        sum(type(each) is Frame and "ethanol_test" in each.origin for each in gc.get_objects()),
+    )
+    picks = select(forcefield.load(molecule_model), stream(), 2)
+    assert sorted(each.info["kind"] for each in picks) == ["atom 3", "atom 8"] and alive[0] < 400
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [(["--count=0"], 2, "--count must lie"), (["--count=1", "--max-uncertainty=0"], 1, "no frame")],
+)
+def test_nothing_is_written_without_a_pick(command, molecule_model, pool, options, status, message):
+    found = command(
+        "select", "--model", molecule_model, pool, "--output", pool.with_name("out.xyz"), *options
+    )
+    assert found[0] == status and message in found[2] and not pool.with_name("out.xyz").exists()

@@ -1,0 +1,116 @@
+import copy
+import itertools
+
+import ase.io
+import numpy as np
+import pytest
+from ase import Atoms, units
+from ase.md.verlet import VelocityVerlet
+from scipy.stats import spearmanr
+
+import forcefield
+from forcefield import modelfile
+from forcefield.data import read
+from forcefield.errors import InputError
+from forcefield.potential import Evaluator
+from tests.support import SAMPLES, relabelled, sample, tiny_config
+
+
+def uncertainty(calculator, atoms):
+    return calculator.get_property("force_uncertainty", atoms)
+
+
+@pytest.mark.parametrize(("model", "name"), [("molecule_model", "ethanol"), ("crystal_model", "crystal")])
+def test_it_covers_and_ranks_the_errors_of_other_frames(request, model, name):
+    results = [
+        *forcefield.load(request.getfixturevalue(model)).predict(
+            read(SAMPLES / f"{name}_test.xyz"), uncertainty=True
+        )
+    ]
+    errors = np.concatenate([result.forces - frame.forces for frame, result in results])
+    guesses = np.concatenate([result.force_uncertainty for _, result in results])
+    assert 0.85 < np.mean(np.abs(errors) < 1.645 * guesses[:, None]) < 0.95
+    assert spearmanr(guesses, np.linalg.norm(errors, axis=1))[0] > 0.3
+
+
+def test_it_is_invariant_and_local(molecule_model):
+    calculator, atoms = forcefield.Calculator(molecule_model, dtype="float64"), sample("ethanol_test")
+    expected, other = uncertainty(calculator, atoms), atoms[::-1]
+    other.rotate(70, (1, 2, 3))
+    other.positions += 30
+    found = uncertainty(calculator, other + atoms + Atoms("H", [[-50, 0, 0]]))
+    np.testing.assert_allclose(found, [*expected[::-1], *expected, 0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("length", [0.5, 2.0])
+def test_it_points_to_a_crushed_or_a_torn_bond(molecule_model, length):
+    calculator, atoms = forcefield.Calculator(molecule_model), sample("ethanol_test")
+    usual, (oxygen,) = uncertainty(calculator, atoms), np.flatnonzero(atoms.numbers == 8)
+    hydrogen = np.argsort(atoms.get_distances(oxygen, range(len(atoms))))[1]
+    atoms.set_distance(oxygen, hydrogen, length, fix=0)
+    found = uncertainty(calculator, atoms)
+    assert found.argmax() in (oxygen, hydrogen) and found.max() > 10 * usual.max()
+
+
+def test_it_is_computed_only_while_it_is_asked_for_and_then_in_one_pass(molecule_model, monkeypatch):
+    passes, real = [], Evaluator.__call__
+    monkeypatch.setattr(Evaluator, "__call__", lambda *given: passes.append(given[2]) or real(*given))
+    calculator, frames = forcefield.Calculator(molecule_model), sample("ethanol_test", ":6")
+    for atoms, asks in zip(frames, [0, 1, 1, 1, 0, 0], strict=True):
+        forces = calculator.get_forces(atoms)
+        if asks:
+            uncertainty(calculator, atoms)
+            np.testing.assert_allclose(calculator.get_forces(atoms), forces, atol=1e-5)
+    assert passes == [False, False, True, True, True, True, False]
+
+
+def test_dynamics_stop_at_the_threshold_with_the_frame(molecule_model):
+    atoms = sample("ethanol_test")
+    limit = 5 * uncertainty(forcefield.Calculator(molecule_model), atoms).max()
+    atoms.calc = forcefield.Calculator(molecule_model, max_uncertainty=limit)
+    atoms.set_velocities([[0, 0, 0]] * 8 + [[0, 3, 0]])
+    dynamics = VelocityVerlet(atoms, 0.2 * units.fs)
+    with pytest.raises(
+        forcefield.UncertaintyError, match=r"^The force on atom \d \(.\) is uncertain"
+    ) as caught:
+        dynamics.run(500)
+    error = copy.deepcopy(caught.value)
+    assert dynamics.nsteps > 0 and error.atoms == atoms and error.uncertainty.max() > limit
+    with pytest.raises(forcefield.UncertaintyError):
+        atoms.get_potential_energy()
+
+
+def test_predict_writes_it_on_request(command, molecule_model, tmp_path):
+    arguments = [
+        "predict",
+        "--model",
+        molecule_model,
+        SAMPLES / "ethanol_test.xyz",
+        "--output",
+        tmp_path / "out.xyz",
+    ]
+    assert command(*arguments)[0] == 0 and "force_uncertainty" not in ase.io.read(tmp_path / "out.xyz").arrays
+    assert command(*arguments, "--uncertainty")[0] == 0
+    atoms = ase.io.read(tmp_path / "out.xyz")
+    expected = uncertainty(forcefield.Calculator(molecule_model), atoms)
+    np.testing.assert_allclose(atoms.arrays["force_uncertainty"], expected, rtol=1e-3)
+
+
+def test_a_model_without_forces_in_its_data_says_so(tmp_path):
+    frames = [relabelled(each, energy=each.get_potential_energy()) for each in sample("ethanol_test", ":8")]
+    path = forcefield.train(tiny_config(tmp_path, frames)).model_path
+    for ask in (
+        lambda: uncertainty(forcefield.Calculator(path), frames[0]),
+        lambda: forcefield.Calculator(path, max_uncertainty=1),
+    ):
+        with pytest.raises(InputError, match="has no uncertainty"):
+            ask()
+
+
+def test_a_posterior_of_the_wrong_size_is_refused(molecule_model, tmp_path):
+    header, arrays = modelfile.FORMAT.read(molecule_model)
+    for name, path in zip(["scales", "whitening"], itertools.repeat(tmp_path / "model.safetensors")):
+        changed = arrays | {f"uncertainty.{name}": arrays[f"uncertainty.{name}"][1:]}
+        modelfile.FORMAT.write(path, modelfile.Contents(header, changed))
+        with pytest.raises(InputError, match="do not fit"):
+            forcefield.load(path)
