@@ -3,14 +3,14 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 STAMP := .venv/.ready
 
-.PHONY: demo test lint setup
+.PHONY: demo test lint setup lammps
 
 demo: setup
 	$(BIN)/python scripts/train.py --config configs/demo.yaml --overwrite
 	$(BIN)/python scripts/predict.py --model runs/demo/model.safetensors data/ethanol_test.xyz --output runs/demo/predictions.xyz
 
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
 lint: setup
 	$(BIN)/python -m ruff check
@@ -18,6 +18,15 @@ lint: setup
 	$(BIN)/python -m mypy
 
 setup: $(STAMP)
+
+# LAMMPS comes with a Python of its own, which is told of the packages in .venv.
+lammps: .venv/lammps/.ready
+.venv/lammps/.ready: | $(STAMP)
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/lammps" --channel conda-forge --override-channels \
+		'lammps=2025.07.22=cpu_*openmpi*' python=$$($(BIN)/python -c 'import sys; print(*sys.version_info[:2], sep=".")')
+	$(BIN)/python -c 'import site; print("import site; site.addsitedir(%r)" % site.getsitepackages()[0])' \
+		> "$$(.venv/lammps/bin/python -c 'import site; print(site.getsitepackages()[0])')/venv.pth"
+	touch $@
 
 # The stamp is written last, so a set-up that fails is tried again.
 # torch goes first and alone, so that nothing else pulls in another build of it.

@@ -11,7 +11,7 @@ from torch import Tensor
 from forcefield.data.frame import Frame
 from forcefield.neighbors import Neighbors
 
-_BATCH_COST = 25_000  # of frames evaluated together: enough to amortise a call
+BATCH_COST = 25_000  # of frames evaluated together: enough to amortise a call
 
 
 def cost_of(atoms: int, edges: int) -> int:
@@ -85,7 +85,7 @@ class _HasStructure(Protocol):
 _Item = TypeVar("_Item", bound=_HasStructure)
 
 
-def bounded_batches(examples: Iterable[_Item], limit: int = _BATCH_COST) -> Iterator[list[_Item]]:
+def bounded_batches(examples: Iterable[_Item], limit: int = BATCH_COST) -> Iterator[list[_Item]]:
     """Consecutive examples in groups of bounded cost, or singly if they are large."""
     batch: list[_Item] = []
     cost = 0

@@ -22,6 +22,7 @@ from forcefield.model.settings import Architecture, Backend
 from forcefield.model.uncertainty import Uncertainty
 from forcefield.neighbors import Neighbors, find_neighbors
 from forcefield.result import Result
+from forcefield.tensors import Outputs, differentiable_graph
 from ops.forms import Buffer, Chain, Key
 
 _GATHERED_SIZE = 0.3  # the root mean square of each convolution's output at the start
@@ -100,9 +101,18 @@ class Evaluator:
         """In float64."""
         outputs = (self._chain_with_features if uncertainty else self._chain)(self._structure(graph))
         energies, gradients, virials = (each.double() for each in outputs[:3])
-        energies = energies.view(-1) + self._bindings[graph.species] + self._references[graph.species]
-        prediction = derive(graph, energies, gradients, virials)
+        prediction = derive(graph, self._with_offsets(energies, graph), gradients, virials)
         return self._with_uncertainty(prediction, graph, outputs[3]) if uncertainty else prediction
+
+    def along_edges(self, graph: Graph, count: int) -> tuple[Tensor, Tensor]:
+        """The energies [count] of the first atoms, and the gradient of their sum [edges, 3], in float64."""
+        inputs = self._structure(graph)
+        if count == len(graph.species):
+            energies, gradients, _ = self._chain(inputs)
+        else:
+            inputs[self._wiring.shares] = (torch.arange(len(graph.species)) < count).to(self._dtype)[:, None]
+            energies, gradients = self._partial_chain(inputs)
+        return self._with_offsets(energies.double(), graph)[:count], gradients.double()
 
     def without_offsets(self, graph: Graph) -> Prediction:
         """In the network's precision, which suffices for energies that lack the atoms' `offsets`."""
@@ -113,6 +123,13 @@ class Evaluator:
         """The value of one of the wiring's buffers."""
         with torch.no_grad():
             return self._bound(_chain_to(buffer))(self._structure(graph))[0]
+
+    def _with_offsets(self, energies: Tensor, graph: Graph) -> Tensor:
+        return energies.view(-1) + self._bindings[graph.species] + self._references[graph.species]
+
+    @functools.cached_property
+    def _partial_chain(self) -> _Function:
+        return self._ready(self._wiring.partial_chain)
 
     @functools.cached_property
     def _chain_with_features(self) -> _Function:
@@ -153,7 +170,7 @@ def _chain_to(buffer: Buffer) -> Chain:
 class Potential(nn.Module):
     """The network, plus reference energies and a repulsive core.
 
-    `elements`, `cutoff` and `predict` are public. The other members serve this package, and may change.
+    `elements`, `cutoff`, `predict` and calling it are public. The other members may change.
     """
 
     def __init__(
@@ -176,8 +193,32 @@ class Potential(nn.Module):
         """Å, of one layer."""
         return self.network.architecture.cutoff
 
-    def forward(self, graph: Graph) -> Prediction:
-        return Evaluator(self, frozen=False)(graph)
+    def forward(
+        self,
+        numbers: Any,
+        positions: Any,
+        sizes: Any = None,
+        cells: Any = None,
+        pbc: Any = None,
+        charge: float = 0,
+    ) -> Outputs:
+        """A batch of structures, differentiable to any order by `positions`, `cells` and the weights.
+
+        The atoms of all frames follow each other in `numbers` [atoms] and `positions` [atoms, 3], in Å, and
+        `sizes` [frames] counts them. `cells` [frames, 3, 3] are periodic, unless `pbc` [frames, 3] says less.
+        """
+
+        def prepare(frame: Frame) -> Example:
+            return self.prepare(dataclasses.replace(frame, charge=charge))
+
+        graph = differentiable_graph(prepare, numbers, positions, sizes, cells, pbc)
+        prediction = Evaluator(self, frozen=False)(graph)
+        stress = graph.volumes.new_zeros(len(graph.volumes), 3, 3)
+        if prediction.virials is not None:
+            stress = (
+                prediction.virials / torch.where(graph.volumes > 0, -graph.volumes, torch.inf)[:, None, None]
+            )
+        return Outputs(prediction.energies, prediction.atom_energies, prediction.forces, stress)
 
     def normalize(self, graph: Graph) -> None:
         """Set the gains so that the layers' features have a useful size on structures like `graph`."""

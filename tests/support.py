@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,7 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import ase.io
+import numpy as np
 import yaml
+from ase.build import bulk
 from ase.calculators.singlepoint import SinglePointCalculator
 
 from forcefield.data.options import ReadOptions
@@ -121,3 +124,29 @@ def random_potential(frames, backend="auto", **architecture):
     structures = [potential.prepare(frame).structure for frame in frames]
     potential.normalize(Graph.join(structures))
     return potential
+
+
+def doc_blocks(page, language, **models):
+    """The code of a manual page, with the paths of these models put in for those under runs/."""
+    text = (ROOT / "docs" / page).read_text()
+    for name, path in models.items():
+        text = text.replace(f"runs/{name}/model.safetensors", path.as_posix())
+    blocks = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+    assert blocks
+    return blocks
+
+
+def engine_cases():
+    """A molecule cut by its box, and a triclinic crystal, both with cells in the form that engines want."""
+    molecule = sample("ethanol_test").copy()
+    molecule.cell, molecule.pbc = [13, 14, 15], True
+    crystal = bulk("SiC", "zincblende", 4.52, cubic=True) * (3, 2, 2)
+    crystal.set_cell(np.add(crystal.cell, [[0, 0, 0], [0.3, 0, 0], [-0.2, 0.25, 0.1]]), scale_atoms=True)
+    crystal.rattle(0.05, seed=1)
+    for atoms in (molecule, crystal):
+        atoms.wrap()
+    return {"molecule": molecule, "crystal": crystal[np.random.default_rng(0).permutation(len(crystal))]}
+
+
+def assert_relative(found, expected, tolerance=1e-6):
+    assert np.abs(np.subtract(found, expected)).max() <= tolerance * np.abs(expected).max()

@@ -1,25 +1,46 @@
 import re
 import shlex
 
+import numpy as np
 import pytest
+from ase import units
+from ase.optimize import BFGS
+from ase.vibrations import VibrationsData
 
 from forcefield.learning import loop
-from tests.support import ROOT
+from tests.support import ROOT, doc_blocks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+def run_examples(page, **models):
+    namespace = {}
+    for example in doc_blocks(page, "python", **models):
+        exec(example, namespace)
+    return namespace
 
 
 @pytest.mark.parametrize("page", ["ops.md", "kernels.md", "prediction.md", "trust.md"])
 def test_the_examples_run(page, molecule_model, monkeypatch):
     monkeypatch.chdir(ROOT)
-    assert examples(page)
-    namespace = {}
-    for example in examples(page):
-        exec(example.replace("runs/demo/model.safetensors", molecule_model.as_posix()), namespace)
+    assert run_examples(page, demo=molecule_model)
+
+
+def test_the_vibration_examples_agree_with_each_other(molecule_model, crystal_model, monkeypatch):
+    pytest.importorskip("phonopy")
+    monkeypatch.chdir(ROOT)
+    found = run_examples("vibrations.md", demo=molecule_model, crystal=crystal_model)
+    wavenumbers, crystal = np.sort(np.abs(found["modes"].get_frequencies())), found["crystal"]
+    assert wavenumbers[5] < 20 < 100 < wavenumbers[6] and 3000 < wavenumbers[-1] < 4000
+    at_gamma = VibrationsData.from_2d(crystal, crystal.calc.get_hessian(crystal)).get_frequencies()
+    np.testing.assert_allclose(
+        found["phonons"].qpoints.frequencies[0], np.abs(at_gamma) / 33.35641, atol=2e-3
+    )
+    crystal.set_cell(crystal.cell @ [[1, 0, 0], [0, 1, 5e-4], [0, 5e-4, 1]], scale_atoms=True)
+    BFGS(crystal, logfile=None).run(fmax=1e-7)
+    assert crystal.get_stress()[3] / 1e-3 / units.GPa == pytest.approx(
+        found["elastic"][3, 3].item(), rel=1e-3
+    )
 
 
 def test_the_tutorial_runs_in_short_form(tmp_path, monkeypatch, command):

@@ -1,6 +1,5 @@
 """What every trained model must get right, whatever its accuracy."""
 
-import dataclasses
 import itertools
 
 import numpy as np
@@ -14,7 +13,6 @@ from scipy.spatial.transform import Rotation
 
 import forcefield
 from forcefield.data import Frame
-from forcefield.graph import Graph
 from forcefield.neighbors import find_neighbors
 from tests.support import SAMPLES, sample
 
@@ -65,13 +63,9 @@ def as_frame(atoms):
     return Frame(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
 
 
-def graph_of(potential, *structures):
-    return Graph.of([potential.prepare(as_frame(each)) for each in structures])
-
-
 def weight_gradients(potential, atoms):
-    prediction = potential(graph_of(potential, atoms))
-    loss = prediction.energies.sum() + (prediction.forces - 1).square().sum()
+    prediction = potential(atoms.numbers, atoms.positions, cells=atoms.cell, pbc=atoms.pbc)
+    loss = prediction.energy.sum() + (prediction.forces - 1).square().sum()
     return torch.cat([each.flatten() for each in torch.autograd.grad(loss, [*potential.parameters()])])
 
 
@@ -111,6 +105,27 @@ def test_a_frame_is_predicted_alike_in_any_batch(crystal_model):
 def test_forces_are_the_energy_gradient(system):
     system.rattle(0.15, seed=3)  # far enough that the repulsive core acts on some pairs
     np.testing.assert_allclose(system.get_forces(), calculate_numerical_forces(system, eps=1e-5), atol=2e-6)
+
+
+def test_the_hessian_is_the_slope_of_the_forces_symmetric_and_free_of_translations(system):
+    system.rattle(0.1, seed=3)
+    hessian, step = system.calc.get_hessian(system), 1e-5
+    for column in range(0, len(hessian), 5):
+        forces = []
+        for sign in (-1, 1):
+            moved = system.copy()
+            moved.positions.flat[column] += sign * step
+            forces.append(system.calc.get_forces(moved).ravel())
+        np.testing.assert_allclose(hessian[:, column], (forces[0] - forces[1]) / (2 * step), atol=1e-4)
+    np.testing.assert_allclose(hessian, hessian.T, atol=1e-9)
+    np.testing.assert_allclose(hessian.reshape(-1, len(system), 3).sum(axis=1), 0, atol=1e-9)
+
+
+def test_a_supercells_hessian_folds_into_that_of_its_cell(periodic):
+    with torch.inference_mode():
+        small, large = (periodic.get_hessian(primitive_cell() * size) for size in (1, (3, 1, 1)))
+    np.testing.assert_allclose(large[:6].reshape(6, 3, 6).sum(axis=1), small, atol=1e-9)
+    assert not periodic.get_hessian(Atoms("Si")).any()
 
 
 def test_per_atom_energies_sum_to_the_energy(system):
@@ -236,11 +251,8 @@ AXES = [sign * axis for axis in np.eye(3) for sign in (1, -1)]
 def test_symmetric_geometry_has_finite_derivatives(crystal_model, atoms):
     potential = forcefield.load(crystal_model)
     assert weight_gradients(potential, atoms).isfinite().all()
-    graph = graph_of(potential, atoms)
-    vectors = graph.vectors.clone().requires_grad_()
-    forces = potential(dataclasses.replace(graph, vectors=vectors)).forces
-    (hessian_row,) = torch.autograd.grad(forces[0].sum(), vectors)
-    assert forces.isfinite().all() and hessian_row.isfinite().all() and hessian_row.any()
+    hessian = forcefield.Calculator(crystal_model).get_hessian(atoms)
+    assert np.isfinite(hessian).all() and hessian.any()
 
 
 @pytest.mark.parametrize(("model", "name"), [("molecule_model", "ethanol"), ("crystal_model", "crystal")])

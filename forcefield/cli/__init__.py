@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from forcefield.cli import assess, check, convert, evaluate, info, predict, select, train
+from forcefield.cli import assess, check, convert, evaluate, info, ipi, lammps, predict, select, train
 from forcefield.cli.messages import messages_on_stderr
 from forcefield.errors import InputError, RunError, suggest
 from forcefield.version import __version__
@@ -23,6 +23,8 @@ COMMANDS = {
     "convert": convert,
     "assess": assess,
     "select": select,
+    "lammps": lammps,
+    "ipi": ipi,
 }
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 

@@ -12,12 +12,21 @@ from forcefield.data.reading import iter_frames
 
 
 def add_model_and_inputs(parser: argparse.ArgumentParser, inputs_help: str) -> None:
-    parser.add_argument("--model", required=True, type=Path, metavar="FILE", help="a trained model")
+    _add_model(parser)
     add_inputs(parser, inputs_help)
 
 
-def add_inputs(parser: argparse.ArgumentParser, inputs_help: str) -> None:
-    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help=inputs_help)
+def add_bridge_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
+    parser.add_argument("--dtype", choices=["float32", "float64"], default="float32", help="of the network")
+
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", required=True, type=Path, metavar="FILE", help="a trained model")
+
+
+def add_inputs(parser: argparse.ArgumentParser, inputs_help: str, count: int | str = "+") -> None:
+    parser.add_argument("inputs", nargs=count, type=Path, metavar="INPUT", help=inputs_help)
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:

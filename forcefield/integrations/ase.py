@@ -4,10 +4,9 @@ import functools
 import math
 import os
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-import torch
 from ase import Atoms
 from ase.calculators import calculator
 from ase.stress import full_3x3_to_voigt_6_stress
@@ -16,16 +15,15 @@ from forcefield.data.frame import Frame
 from forcefield.data.structure import electronic_state
 from forcefield.errors import InputError, UncertaintyError, located, suggest
 from forcefield.graph import Graph
+from forcefield.hessian import hessian
+from forcefield.integrations.loading import SKIN, Precision, fixed_potential
 from forcefield.model.settings import Device
-from forcefield.modelfile import load
 from forcefield.neighbors import Search
 from forcefield.potential import Evaluator
 from forcefield.schema import convert
 
-Precision = Literal["float32", "float64"]
 _PROPERTIES = ("energy", "free_energy", "energies", "forces", "stress", "force_uncertainty")
 _ORIGIN = "atoms"
-_SKIN = 0.5  # Å
 
 
 def _state(atoms: Atoms) -> tuple[float, int | None]:
@@ -65,12 +63,9 @@ class Calculator(calculator.Calculator):
         for name in unknown:
             known = ["model", "dtype", "device", "max_uncertainty"]
             raise InputError(f"Unknown argument '{name}'. {suggest(name, known)}")
-        if not isinstance(model, str | os.PathLike):
-            raise InputError(f"model must be the path of a model file, not {type(model).__name__}.")
-        precision = convert(str(dtype).removeprefix("torch."), Precision, "dtype")
         convert(str(device), Device, "device")
         super().__init__()
-        self._potential = load(model).to(getattr(torch, precision)).requires_grad_(False)
+        self._potential = fixed_potential(model, dtype)
         self._limit = convert(max_uncertainty, float | None, "max_uncertainty", (0, math.inf))
         if self._limit is not None:
             self._potential.required_uncertainty()
@@ -83,7 +78,7 @@ class Calculator(calculator.Calculator):
 
     @functools.cached_property
     def _search(self) -> Search:
-        return Search(self._potential.cutoff, _SKIN)
+        return Search(self._potential.cutoff, SKIN)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own evaluator and search, which hold machine code and addresses."""
@@ -113,6 +108,15 @@ class Calculator(calculator.Calculator):
         self._was_asked |= name == "force_uncertainty"
         return value
 
+    def get_hessian(self, atoms: Atoms | None = None) -> np.ndarray:
+        """[3N, 3N] eV/Å², in the order x, y and z of each atom. Constraints are not applied."""
+        return hessian(self._evaluator, self._potential.prepare(as_frame(self._own(atoms))).structure)
+
+    def _own(self, atoms: Atoms | None) -> Atoms:
+        if (own := self.atoms if atoms is None else atoms) is None:
+            raise InputError("The calculator has no atoms. Attach it with `atoms.calc = calculator`.")
+        return own
+
     def calculate(
         self,
         atoms: Atoms | None = None,
@@ -120,11 +124,7 @@ class Calculator(calculator.Calculator):
         system_changes: Sequence[str] = (),
     ) -> None:
         self.results = {}
-        if atoms is not None:
-            self.atoms = atoms.copy()
-        if self.atoms is None:
-            raise InputError("The calculator has no atoms. Attach it with `atoms.calc = calculator`.")
-        own = self.atoms
+        self.atoms = own = self._own(atoms).copy()
         frame = as_frame(own)
         with located(_ORIGIN):
             neighbors = self._search(frame.positions, frame.cell, frame.pbc)

@@ -41,6 +41,12 @@ class Domain:
         gaps = np.abs(np.log(covalent_radii[numbers, None] / covalent_radii[self.numbers]))
         return (gaps - (numbers[:, None] == self.numbers)).argmin(axis=1)
 
+    def check_charge(self, charge: float) -> None:
+        if charge != self.charge:
+            raise InputError(
+                f"the charge is {charge:g}, but the model was trained on charge {self.charge:g} only"
+            )
+
     def species(self, frame: Frame) -> np.ndarray:
         """Each atom's position [atoms] in `numbers`. Refuses a frame that the model cannot describe."""
         species = np.searchsorted(self.numbers, frame.numbers).clip(max=len(self.numbers) - 1)
@@ -51,10 +57,8 @@ class Domain:
                 f"atom {atom} is {chemical_symbols[frame.numbers[atom]]}, but the model was trained "
                 f"on {', '.join(self.symbols)} only"
             )
-        if frame.charge != self.charge and not (frame.is_isolated_atom and frame.charge == 0):
-            raise InputError(
-                f"the charge is {frame.charge:g}, but the model was trained on charge {self.charge:g} only"
-            )
+        if not (frame.is_isolated_atom and frame.charge == 0):
+            self.check_charge(frame.charge)
         if frame.spin is not None and not frame.is_isolated_atom:
             known = self.spins.get(formula(frame), lowest_spin(frame))
             if frame.spin != known:

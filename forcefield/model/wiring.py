@@ -1,5 +1,6 @@
 """The whole model as one chain of forms: from elements and edge vectors to energies and their gradient."""
 
+import functools
 from collections.abc import Iterator
 
 from forcefield.model import baseline, radial, repulsion, spline
@@ -29,6 +30,7 @@ class Wiring(Blueprint):
         self.knot_splines, self.knot_zeros = Index("knots"), Index("knots")
         self.gains = [Buffer(1, (1,)) for _ in range(architecture.layers)]
         self.gathered: list[Buffer] = []
+        self.shares = Buffer("atoms", (1,))
 
         edges = describe_edges(self, self.rulers, architecture.max_degree)
         self.freedom = baseline.freedom(self, edges, self.ramps)
@@ -38,11 +40,18 @@ class Wiring(Blueprint):
         def add_up(learned: Symbols, freedom: Symbols, walls: Symbols, scales: Symbols) -> list[Symbols]:
             return [[learned[0] * scales[0] - freedom[0] * scales[1] + walls[0]]]
 
-        (energies,) = Form([*[plain(1)] * 3, plain(2, 0)], [plain(1)], add_up)(
-            learned, self.freedom, walls, self.scales, indices=[self.species]
-        )
+        self._parts = learned, self.freedom, walls, self.scales
+        self._adding_up = Form([*[plain(1)] * 3, plain(2, 0)], [plain(1)], add_up)
+        (energies,) = self._adding_up(*self._parts, indices=[self.species])
         outputs = [energies, *self._with_virials(gradient(energies, self.vectors))]
         self.chain, self.chain_with_features = Chain(outputs), Chain([*outputs, self.features])
+
+    @functools.cached_property
+    def partial_chain(self) -> Chain:
+        """The energies times their `shares`, and the gradient of their sum."""
+        weighing = Form([plain(1)] * 2, [plain(1)], lambda energy, share: [[energy[0] * share[0]]])
+        (energies,) = weighing(*self._adding_up(*self._parts, indices=[self.species]), self.shares)
+        return Chain([energies, gradient(energies, self.vectors)])
 
     def _layers(self, architecture: Architecture, edges: Edges) -> list[Buffer]:
         """The features after each layer."""

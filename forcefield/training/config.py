@@ -99,7 +99,7 @@ def _build(tree: dict[str, Any], folder: Path) -> Config:
             f"The run would replace its own training.start_from, {parent}. Choose another output."
         )
     if config.training.tensorboard and not importlib.util.find_spec("tensorboard"):
-        raise InputError("training.tensorboard needs an extra: pip install 'forcefield-kit[tensorboard]'")
+        raise InputError("training.tensorboard needs an extra: pip install tensorboard")
     return config
 
 

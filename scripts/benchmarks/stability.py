@@ -20,11 +20,13 @@ _COPIES, _SPACING = 20, 300.0  # Å; that far apart, each copy has a trajectory 
 
 def looks(model: Path, start: Atoms, temperature: float, picoseconds: float) -> Iterator[Look]:
     trajectory = Trajectory(start, forcefield.Calculator(model), temperature, np.random.default_rng(0))
+    elapsed = 0.0
     with tqdm(total=picoseconds, unit="ps", disable=None) as bar:
-        while bar.n < picoseconds:
+        while elapsed < picoseconds:
             if (look := trajectory.advance()) is None:
-                raise SystemExit(f"{model} exploded after {bar.n:.2f} ps at {temperature:g} K.")
-            bar.update(look.picoseconds - bar.n)
+                raise SystemExit(f"{model} exploded after {elapsed:.2f} ps at {temperature:g} K.")
+            bar.update(look.picoseconds - elapsed)
+            elapsed = look.picoseconds
             yield look
 
 

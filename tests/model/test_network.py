@@ -10,6 +10,7 @@ import ops
 from forcefield.data import Frame
 from forcefield.graph import Graph
 from forcefield.model.settings import PRESETS
+from forcefield.potential import Evaluator
 from ops.core import slices
 from tests.support import SAMPLES, random_potential
 
@@ -27,7 +28,7 @@ def graph_of(potential, frames):
 
 def force_loss(potential, frames):
     labels = torch.from_numpy(np.concatenate([frame.forces for frame in frames]))
-    return (potential(graph_of(potential, frames)).forces - labels).square().mean()
+    return (Evaluator(potential, frozen=False)(graph_of(potential, frames)).forces - labels).square().mean()
 
 
 def gradients(potential, frames):
@@ -99,7 +100,7 @@ def test_second_derivatives_in_the_geometry_match_finite_differences(frames):
     vectors = (0.85 * graph.vectors).requires_grad_()  # close enough for the repulsive core
 
     def forces(vectors):
-        return potential(dataclasses.replace(graph, vectors=vectors)).forces
+        return Evaluator(potential, frozen=False)(dataclasses.replace(graph, vectors=vectors)).forces
 
     assert torch.autograd.gradcheck(forces, vectors, fast_mode=True)
 
@@ -107,7 +108,7 @@ def test_second_derivatives_in_the_geometry_match_finite_differences(frames):
 def test_every_sum_over_atoms_and_edges_goes_through_scatter_nd_add(frames, monkeypatch):
     potential = random_potential(frames, **SMALL)
     monkeypatch.setattr(ops, "scatter_nd_add", lambda x, index, updates: x)
-    prediction = potential(graph_of(potential, frames))
+    prediction = Evaluator(potential, frozen=False)(graph_of(potential, frames))
     assert prediction.atom_energies.any()
     assert not (prediction.energies.any() or prediction.forces.any() or prediction.virials.any())
 
@@ -170,5 +171,5 @@ def test_the_core_tends_to_the_published_zbl_potential(frames):
     )
     potential.network.weights["readout"].data.zero_()
     with torch.no_grad():
-        energies = potential(graph_of(potential, [pair])).energies
+        energies = Evaluator(potential, frozen=False)(graph_of(potential, [pair])).energies
     assert float(energies.sum()) == pytest.approx(14.3996 * 14**2 / 0.05 * screening, rel=3e-3)

@@ -1,0 +1,89 @@
+"""Batches of structures that users give as torch tensors, and what they get back."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from ase.data import chemical_symbols
+from torch import Tensor
+
+import ops
+from forcefield.data.frame import Frame
+from forcefield.errors import InputError
+from forcefield.graph import Example, Graph
+
+
+class Outputs(NamedTuple):
+    """In float64."""
+
+    energy: Tensor  # [frames] eV
+    energies: Tensor  # [atoms] eV
+    forces: Tensor  # [atoms, 3] eV/Å
+    stress: Tensor  # [frames, 3, 3] eV/Å³; zero for a frame without a periodic volume
+
+
+def differentiable_graph(
+    prepare: Callable[[Frame], Example], numbers: Any, positions: Any, sizes: Any, cells: Any, pbc: Any
+) -> Graph:
+    """A graph whose vectors and volumes follow `positions` and `cells` in autograd."""
+    numbers = _whole(numbers, "numbers")
+    sizes = _whole([len(numbers)] if sizes is None else sizes, "sizes")
+    if sizes.sum() != len(numbers) or not len(sizes) or sizes.min() < 1:
+        raise InputError(f"sizes must be positive and add up to the {len(numbers)} atoms, not {sizes}.")
+    if len(unknown := numbers[(numbers < 1) | (numbers >= len(chemical_symbols))]):
+        raise InputError(f"numbers must be atomic numbers, but one is {unknown[0]}.")
+    pbc = _shaped(cells is not None if pbc is None else pbc, "pbc", (len(sizes), 3), torch.bool)
+    cells = _shaped(np.zeros((3, 3)) if cells is None else cells, "cells", (len(sizes), 3, 3), torch.float64)
+    positions = _shaped(positions, "positions", (len(numbers), 3), torch.float64)
+
+    examples = [
+        *map(
+            prepare, _frames(numbers, positions.detach().numpy(), sizes, cells.detach().numpy(), pbc.numpy())
+        )
+    ]
+    graph = Graph.of(examples)
+    images = torch.from_numpy(np.concatenate([*map(_images, examples)]))
+    edge_cells = ops.gather_nd(cells, graph.frame_of_atom[graph.receivers, None])
+    vectors = ops.gather_nd(positions, graph.senders[:, None]) - ops.gather_nd(
+        positions, graph.receivers[:, None]
+    )
+    vectors = vectors + (images[:, :, None] * edge_cells).sum(dim=1)
+    volumes = (torch.linalg.cross(cells[:, 0], cells[:, 1]) * cells[:, 2]).sum(dim=1).abs() * (
+        graph.volumes > 0
+    )
+    return dataclasses.replace(graph, vectors=vectors, volumes=volumes)
+
+
+def _frames(
+    numbers: np.ndarray, positions: np.ndarray, sizes: np.ndarray, cells: np.ndarray, pbc: np.ndarray
+) -> Iterator[Frame]:
+    starts = sizes.cumsum()[:-1]
+    for number, parts in enumerate(zip(np.split(numbers, starts), np.split(positions, starts), strict=True)):
+        yield Frame(parts[0], parts[1], cells[number], pbc[number], origin=f"frame {number}")
+
+
+def _images(example: Example) -> np.ndarray:
+    """[edges, 3]: how many of each lattice vector an edge spans."""
+    frame, near = example.frame, example.structure.neighbors
+    offsets = near.vectors - (frame.positions[near.senders] - frame.positions[near.receivers])
+    return np.round(offsets @ np.linalg.pinv(np.where(frame.pbc[:, None], frame.cell, 0)))
+
+
+def _whole(values: Any, name: str) -> np.ndarray:
+    array = np.asarray(values)
+    if array.ndim != 1 or array.dtype.kind not in "iu":
+        raise InputError(f"{name} must be one row of integers, not {array.dtype} of shape {[*array.shape]}.")
+    return array.astype(np.int64)
+
+
+def _shaped(values: Any, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """One cell or one `pbc` may serve all frames."""
+    tensor = (values if isinstance(values, Tensor) else torch.tensor(np.asarray(values))).to(dtype)
+    allowed = {"positions": [shape], "cells": [shape, shape[1:]], "pbc": [shape, shape[1:], ()]}[name]
+    if tensor.shape not in allowed or not tensor.is_cpu:
+        raise InputError(
+            f"{name} must have the shape {[*shape]} on the CPU, not {[*tensor.shape]} on {tensor.device}."
+        )
+    return tensor.expand(shape)

@@ -1,0 +1,42 @@
+"""Runs the inputs in a JSON file, in LAMMPS's own Python, and writes what came of each."""
+
+import json
+import sys
+from pathlib import Path
+
+import lammps
+import numpy as np
+
+import forcefield
+
+outcomes = {}
+for name, case in json.loads(Path("cases.json").read_text()).items():
+    with lammps.lammps(cmdargs=["-log", "none", "-screen", "none"]) as lmp:
+        style = forcefield.integrations.lammps.attach(lmp, case["model"], dtype="float64")
+        has_virials = name == "atom_virials"
+        try:
+            lmp.commands_string(case["input"])
+            lmp.commands_string(f"""
+                compute energies all pe/atom
+                {"compute virials all stress/atom NULL virial" * has_virials}
+                thermo_style custom pe ke pxx pyy pzz pyz pxz pxy
+                dump atoms all custom 1 {name}.dump fx fy fz c_energies {"c_virials[*]" * has_virials}
+                dump_modify atoms sort id format float %.15g
+                run 0
+                undump atoms
+            """)
+            outcome = {"thermo": [*lmp.last_thermo().values()], "energies": []}
+            lmp.commands_list(
+                ["velocity all create 300 1 loop geom", "fix moving all nve", f"timestep {case['step']}"]
+            )
+            for _ in range(case["looks"]):
+                lmp.command("run 10 post no")
+                outcome["energies"].append([lmp.get_thermo("pe"), lmp.get_thermo("etotal")])
+            outcomes[name] = outcome
+        except Exception as error:
+            outcomes[name] = {"error": str(style.error or error)}
+        is_first = lmp.extract_setting("world_rank") == 0
+    if is_first and "error" not in outcomes[name]:
+        outcomes[name]["atoms"] = np.loadtxt(f"{name}.dump", skiprows=9, ndmin=2).tolist()
+if is_first:
+    Path(sys.argv[1]).write_text(json.dumps(outcomes))

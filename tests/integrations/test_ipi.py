@@ -1,0 +1,97 @@
+import importlib.util
+import re
+import shlex
+import sys
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+import ase.io
+import numpy as np
+import pytest
+from ase import units
+
+from forcefield.integrations import ipi
+from tests.support import ROOT, assert_relative, doc_blocks, started
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ipi"), reason="i-PI is not installed")
+
+CONSTANT_ENERGY = """
+<simulation verbosity="quiet" floatformat="%24.15e">
+  <output prefix="nve">
+    <properties filename="out"> [ conserved, potential, virial_md ] </properties>
+    <trajectory filename="forces" format="ase" stride="1000"> forces </trajectory>
+  </output>
+  <total_steps> 100 </total_steps>
+  <ffsocket name="model" mode="unix" pbc="false"> <address> crystal </address> </ffsocket>
+  <system>
+    <initialize nbeads="1">
+      <file mode="ase"> start.xyz </file>
+      <velocities mode="thermal" units="kelvin"> 300 </velocities>
+    </initialize>
+    <forces> <force forcefield="model"/> </forces>
+    <ensemble> <temperature units="kelvin"> 300 </temperature> </ensemble>
+    <motion mode="dynamics">
+      <dynamics mode="nve"> <timestep units="femtosecond"> 0.25 </timestep> </dynamics>
+    </motion>
+  </system>
+</simulation>
+"""
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@contextmanager
+def server(text):
+    """Yields its address, which no other has, and its process."""
+    address = uuid.uuid4().hex
+    Path("input.xml").write_text(re.sub("<address>.*</address>", f"<address>{address}</address>", text))
+    try:
+        with started(Path(sys.executable).with_name("i-pi"), "input.xml") as process:
+            yield address, process
+    finally:
+        Path(ipi.actualunixsocketname(address)).unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("name", ["molecule", "crystal"])
+def test_ipi_equals_the_calculator_and_conserves_energy(cases, name):
+    atoms, model = cases[name]
+    ase.io.write("start.xyz", atoms.copy())
+    start = ase.io.read("start.xyz")
+    start.calc = atoms.calc
+    with server(CONSTANT_ENERGY) as (address, process):
+        assert ipi.serve(model, start, address, dtype="float64") > 100
+        process.wait(60)
+    totals, potentials, *virials = np.loadtxt("nve.out").T
+    stress = -np.array(virials)[[0, 1, 2, 5, 4, 3], 0] * units.Hartree / units.Bohr**3
+    assert_relative(potentials[0] * units.Hartree, start.get_potential_energy())
+    assert_relative(ase.io.read("nve.forces_0.extxyz", 0).get_forces(), start.get_forces())
+    assert_relative(stress, start.get_stress())
+    assert np.ptp(totals) < 0.01 * np.ptp(potentials)
+
+
+def test_the_ipi_page_runs_and_another_structure_is_refused(command, crystal_model, tmp_path):
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    (text,), (commands,) = (doc_blocks("ipi.md", each, crystal=crystal_model) for each in ("xml", "sh"))
+    arguments = shlex.split(commands.splitlines()[1])[1:-1]
+    with server(text) as (address, process):
+        assert command(*arguments, address)[0] == 0
+        process.wait(60)
+    steps, conserved, potentials, _ = np.loadtxt("pimd.out").T
+    assert steps[-1] == 40 and np.ptp(conserved) < 0.05 * np.ptp(potentials)
+
+    ase.io.write("fewer.xyz", ase.io.read("data/crystal_test.xyz")[:5])
+    with server(text) as (address, _):
+        status, _, message = command("ipi", "--model", crystal_model, "fewer.xyz", "--address", address)
+    assert status == 2 and "i-PI has 16 atoms, but the structure 5" in message
+
+
+def test_a_client_without_an_ipi_server_says_so(command, crystal_model, monkeypatch):
+    monkeypatch.setattr(ipi, "_PATIENCE", 0)
+    status, _, message = command(
+        "ipi", "--model", crystal_model, ROOT / "data/crystal_test.xyz", "--address", uuid.uuid4().hex
+    )
+    assert status == 1 and "Start i-PI" in message

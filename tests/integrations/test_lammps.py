@@ -1,0 +1,206 @@
+import importlib.util
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import ase.io
+import numpy as np
+import pytest
+from ase import Atoms, units
+
+import forcefield
+from tests.support import ROOT, assert_relative, doc_blocks, sample, tiny_config
+
+pytestmark = pytest.mark.xdist_group("lammps")
+
+# The energy and the pressure in eV and eV/Å³, and a step of 0.25 fs.
+UNITS = {"metal": (1, units.bar, 0.00025), "real": (units.kcal / units.mol, 1.01325 * units.bar, 0.25)}
+SET_UP = """
+units {units}
+{before}
+read_data {name}.data
+pair_style {style}
+pair_coeff * * {elements}
+{after}
+"""
+SOUND = {
+    "molecule": {"system": "molecule", "order": "O H C", "units": "real", "looks": 12},
+    "crystal": {"looks": 12},
+    "permuted": {"order": "C Si"},
+    "thin": {"system": "thin"},
+    "lopsided": {"system": "lopsided", "order": "H C O", "before": "boundary f f f\nprocessors * 1 1"},
+    "one_layer": {"system": "one_layer"},
+    "lone": {"system": "lone", "order": "H C O"},
+}
+UNSOUND = {
+    "units": ({"units": "lj"}, "Use `units metal` or `units real`"),
+    "swapped": ({"elements": "C Si"}, "Type 1 has the mass of Si, but `pair_coeff` makes it C"),
+    "element": ({"elements": "Si Ge"}, "pair coefficients"),
+    "newton": ({"before": "newton off"}, "newton pair on"),
+    "overlap": ({"after": "set atom 1*2 x 1 y 1 z 1"}, "overlapping atoms"),
+    "bonds": (
+        {
+            "before": "atom_style full",
+            "read": "extra/bond/types 1 extra/bond/per/atom 2 extra/special/per/atom 2",
+            "system": "molecule",
+            "order": "H C O",
+            "after": "bond_style zero\nbond_coeff *\ncreate_bonds single/bond 1 1 2",
+        },
+        "special_bonds lj/coul 1 1 1",
+    ),
+}
+SHALLOW = {"cutoff": {"after": "comm_modify cutoff 7"}, "no_ghosts": {"style": "mliap unified EXISTS 0"}}
+
+
+@pytest.fixture(scope="module")
+def launch():
+    """Runs LAMMPS's Python on that many ranks."""
+    python = ROOT / ".venv" / "lammps" / "bin" / "python"
+    if not python.exists():
+        if not importlib.util.find_spec("lammps"):
+            pytest.skip("LAMMPS is not installed; `make lammps` does that")
+        python = Path(sys.executable)
+    options = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "OMP_NUM_THREADS": "1"}
+    options |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm", "PYTHONPATH": str(ROOT)}  # no network
+
+    def launch(ranks, folder, *arguments):
+        mpi = (
+            [python.with_name("mpirun"), "--oversubscribe", "--bind-to", "none", "-np", ranks]
+            if ranks > 1
+            else []
+        )
+        command = [*map(str, [*mpi, python, *arguments])]
+        return subprocess.run(
+            command,
+            cwd=folder,
+            env=os.environ | options,
+            capture_output=True,
+            text=True,
+            timeout=300,
+            check=False,
+        )
+
+    return launch
+
+
+@pytest.fixture(scope="module")
+def systems(launch, cases, tmp_path_factory):
+    (molecule, molecule_model), (crystal, crystal_model) = cases["molecule"], cases["crystal"]
+    config = tiny_config(tmp_path_factory.mktemp("model"), sample("crystal_test", ":6"), model={"layers": 1})
+    lopsided = Atoms(molecule.numbers, sample("ethanol_test").positions + 5, cell=[60, 10, 10])
+    thin = Atoms(
+        "SiC", [[0, 0, 0], [1.5, 0.9, 0.7]], cell=[[3.2, 0, 0], [1.5, 2.8, 0], [1.55, 0.9, 2.6]], pbc=True
+    )
+    return cases | {
+        "thin": (thin, crystal_model),
+        "lopsided": (lopsided, molecule_model),  # one of two ranks has no atoms
+        "one_layer": (crystal, forcefield.train(config).model_path),
+        "lone": (Atoms("HCO", np.eye(3) * 9, cell=[20, 20, 20], pbc=True), molecule_model),
+    }
+
+
+@pytest.fixture(scope="module", params=[1, 2], ids=["one_rank", "two_ranks"])
+def outcomes(request, launch, systems, tmp_path_factory):
+    folder, inputs = tmp_path_factory.mktemp("lammps"), {}
+    for name, given in (
+        SOUND | {name: each for name, (each, _) in UNSOUND.items()} | SHALLOW | {"atom_virials": {}}
+    ).items():
+        case = {
+            "system": "crystal",
+            "order": "Si C",
+            "units": "metal",
+            "style": "${forcefield}",
+            "before": "",
+            "after": "",
+        } | given
+        atoms, model = systems[case["system"]]
+        style = "full" if "read" in case else "atomic"
+        ase.io.write(
+            folder / f"{name}.data",
+            atoms,
+            "lammps-data",
+            specorder=case["order"].split(),
+            masses=True,
+            atom_style=style,
+        )
+        text = SET_UP.format(name=name, **{"elements": case["order"]} | case).replace(
+            ".data", f".data {case.get('read', '')}"
+        )
+        step = UNITS.get(case["units"], [0])[-1]
+        inputs[name] = {"model": str(model), "input": text, "step": step, "looks": case.get("looks", 0)}
+    (folder / "cases.json").write_text(json.dumps(inputs))
+    finished = launch(request.param, folder, Path(__file__).with_name("lammps_driver.py"), "outcomes.json")
+    assert finished.returncode == 0, finished.stderr
+    return json.loads((folder / "outcomes.json").read_text()) | {"ranks": request.param}
+
+
+def test_lammps_equals_the_calculator(outcomes, systems):
+    for name, case in SOUND.items():
+        (atoms, model), found = systems[case.get("system", "crystal")], outcomes[name]
+        assert "error" not in found, (name, found)
+        energy, pressure, _ = UNITS[case.get("units", "metal")]
+        calculator, columns = forcefield.Calculator(model, dtype="float64"), np.array(found["atoms"])
+        assert_relative(found["thermo"][0] * energy, calculator.get_potential_energy(atoms), 1e-10)
+        assert_relative(columns[:, 3] * energy, calculator.get_potential_energies(atoms), 1e-10)
+        assert_relative(columns[:, :3] * energy, calculator.get_forces(atoms))
+        if atoms.pbc.all():
+            stress = calculator.get_stress(atoms)
+            assert_relative(-np.array(found["thermo"][2:]) * pressure, stress)
+
+
+def test_lammps_has_virials_per_atom_on_one_rank_and_refuses_them_on_two(outcomes, systems):
+    found, (atoms, _) = outcomes["atom_virials"], systems["crystal"]
+    if outcomes["ranks"] > 1:
+        assert "Remove `compute stress/atom`" in found["error"]
+    else:
+        virial = np.array(found["atoms"])[:, [4, 5, 6, 9, 8, 7]].sum(axis=0) * units.bar
+        assert_relative(virial / atoms.get_volume(), atoms.get_stress())
+
+
+def test_lammps_conserves_energy(outcomes):
+    for name in ("molecule", "crystal"):
+        potentials, totals = np.transpose(outcomes[name]["energies"])
+        assert np.ptp(totals) < 0.01 * np.ptp(potentials)
+
+
+def test_lammps_refuses_what_cannot_be_right(outcomes):
+    for name, (_, message) in UNSOUND.items():
+        assert message in outcomes[name].get("error", ""), name
+    for name in SHALLOW:
+        assert ("comm_modify cutoff 12" in outcomes[name].get("error", "")) == (outcomes["ranks"] > 1), name
+
+
+def test_the_lammps_page_runs(launch, crystal_model, tmp_path):
+    (text,), (commands,), (script,) = (
+        doc_blocks("lammps.md", each, crystal=crystal_model) for each in ("lammps", "sh", "python")
+    )
+    (tmp_path / "in.lmp").write_text(text)
+    words = [shlex.split(line) for line in commands.splitlines()]
+    runs = [(1 + ("mpirun" in each), "-m", *each[each.index("forcefield") :]) for each in words]
+    last = []
+    for ranks, *arguments in [*runs, (1, "-c", script)]:
+        finished = launch(ranks, tmp_path, *arguments)
+        assert finished.returncode == 0, finished.stderr
+        last.append(
+            np.array((tmp_path / "log.lammps").read_text().split("\nLoop time")[0].split()[-5:], float)
+        )
+    for each in last:
+        np.testing.assert_allclose(each[:4], last[0][:4], rtol=1e-4)
+    assert last[0][0] == 100
+
+    (tmp_path / "in.lmp").write_text(text.replace("* * Si C", "* * C Si"))
+    finished = launch(1, tmp_path, *runs[0][1:])
+    assert (
+        finished.returncode == 2
+        and "error: Type 1 has the mass" in finished.stderr
+        and "Traceback" not in finished.stderr
+    )
+
+
+def test_without_lammps_one_line_says_what_to_install(command, crystal_model, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lammps", None)
+    status, _, message = command("lammps", "--model", crystal_model, __file__)
+    assert status == 2 and message.count("\n") == 1 and "conda install -c conda-forge lammps" in message

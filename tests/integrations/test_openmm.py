@@ -1,0 +1,104 @@
+import copy
+import sys
+
+import numpy as np
+import pytest
+from ase import units
+
+import forcefield
+from forcefield.errors import InputError
+from forcefield.integrations.openmm import create_force
+from tests.support import ROOT, assert_relative, doc_blocks, sample
+
+openmm = pytest.importorskip("openmm", reason="OpenMM is not installed")
+ENERGY = units.kJ / units.mol
+
+
+def context_of(atoms, force, platform="Reference"):
+    system = openmm.System()
+    for mass in atoms.get_masses():
+        system.addParticle(mass)
+    if atoms.cell.rank == 3:
+        system.setDefaultPeriodicBoxVectors(*atoms.cell.array / 10)
+    system.addForce(force)
+    context = openmm.Context(
+        system, openmm.VerletIntegrator(0.00025), openmm.Platform.getPlatformByName(platform)
+    )
+    context.setPositions(atoms.positions / 10)
+    return context
+
+
+def results(context):
+    """The potential and the kinetic energy in eV, and forces in eV/Å."""
+    state = context.getState(energy=True, forces=True)
+    quantities = (state.getPotentialEnergy(), state.getKineticEnergy(), state.getForces(asNumpy=True) / 10)
+    return [each.value_in_unit_system(openmm.unit.md_unit_system) * ENERGY for each in quantities]
+
+
+@pytest.mark.parametrize("name", ["molecule", "crystal"])
+def test_openmm_equals_the_calculator_and_conserves_energy(cases, name):
+    atoms, model = cases[name]
+    context = context_of(atoms, create_force(model, atoms.numbers, periodic=True, dtype="float64"))
+    energy, _, forces = results(context)
+    assert_relative(energy, atoms.get_potential_energy(), 1e-10)
+    assert_relative(forces, atoms.get_forces())
+    context.setVelocitiesToTemperature(300, 1)
+    history = np.array([context.getIntegrator().step(10) or results(context)[:2] for _ in range(12)])
+    assert np.ptp(history.sum(axis=1)) < 0.01 * np.ptp(history[:, 0])
+
+
+def test_openmm_sees_the_pressure_through_a_changing_box(cases):
+    atoms, model = cases["crystal"]
+    context, energies = (
+        context_of(atoms, create_force(model, atoms.numbers, periodic=True, dtype="float64")),
+        [],
+    )
+    for scale in (1 - 1e-6, 1 + 1e-6):
+        context.setPeriodicBoxVectors(*atoms.cell.array * scale / 10)
+        context.setPositions(atoms.positions * scale / 10)
+        energies.append(results(context)[0])
+    assert_relative(np.diff(energies) / 2e-6 / atoms.get_volume(), atoms.get_stress()[:3].sum())
+
+
+@pytest.mark.parametrize("platform", ["Reference", "CPU"])
+def test_an_openmm_force_on_a_permuted_subset_sees_nothing_else(molecule_model, platform):
+    atoms, particles = sample("crystal_test")[:4] + sample("ethanol_test"), [8, 4, 12, 5, 11, 6, 10, 7, 9]
+    atoms.pbc, atoms.cell = False, [4, 4, 4]
+    force = create_force(molecule_model, atoms.numbers[particles], particles=particles, dtype="float64")
+    energy, _, forces = results(context_of(atoms, copy.deepcopy(force), platform))
+    calculator = forcefield.Calculator(molecule_model, dtype="float64")
+    assert_relative(energy, calculator.get_potential_energy(atoms[4:]), 1e-10)
+    assert_relative(forces, [[0, 0, 0]] * 4 + calculator.get_forces(atoms[4:]).tolist())
+
+
+@pytest.mark.parametrize(
+    ("numbers", "options", "message"),
+    [
+        (["C", "H"], {}, "one integer per atom"),
+        ([1, 14], {}, "atom 1 is Si"),
+        ([1, 8], {"charge": -1}, "charge is -1"),
+        ([1, 8], {"particles": [2, 2]}, "2 different indices"),
+    ],
+)
+def test_mistakes_in_an_openmm_force_are_refused(molecule_model, numbers, options, message):
+    with pytest.raises(InputError, match=message):
+        create_force(molecule_model, numbers, **options)
+
+
+def test_an_openmm_system_of_another_size_is_refused(molecule_model):
+    with pytest.raises(Exception, match="2 atomic numbers, but the system 9 particles"):
+        results(context_of(sample("ethanol_test"), create_force(molecule_model, [1, 8])))
+
+
+def test_the_openmm_page_runs(molecule_model, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    exec(*doc_blocks("openmm.md", "python", demo=molecule_model), {})
+    assert float(capsys.readouterr().out.split()[0]) * ENERGY == pytest.approx(
+        sample("ethanol_test").get_potential_energy(), abs=1
+    )
+
+
+def test_without_openmm_one_line_says_what_to_install(molecule_model, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openmm", None)
+    with pytest.raises(ImportError, match=r"^This needs openmm, which is not installed: pip install openmm$"):
+        create_force(molecule_model, [1, 1])
