@@ -9,6 +9,8 @@ from typing import Any
 from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions
 from forcefield.data.reading import iter_frames
+from forcefield.data.writing import check_xyz_output
+from forcefield.errors import InputError
 
 
 def add_model_and_inputs(parser: argparse.ArgumentParser, inputs_help: str) -> None:
@@ -47,6 +49,22 @@ def input_frames(arguments: argparse.Namespace) -> Iterator[Frame]:
     """For a command that needs no labels. The options are checked at once, and the files as they are read."""
     options = ReadOptions(**reader_flags(arguments))
     return (frame for path in arguments.inputs for frame in iter_frames(path, options, labels_used=False))
+
+
+def check_output_for_labelling(path: Path, arguments: argparse.Namespace) -> None:
+    """Users label such a file in place, and then repeat the command."""
+    check_xyz_output(path, [*arguments.inputs, arguments.model])
+    if path.exists():
+        try:
+            is_spare = all(
+                each.energy is None and each.forces is None for each in iter_frames(path, ReadOptions())
+            )
+        except InputError:
+            is_spare = not path.stat().st_size
+        if not is_spare:
+            raise InputError(
+                f"{path} holds more than unlabelled frames, and is not replaced. Name another file."
+            )
 
 
 def reader_flags(arguments: argparse.Namespace) -> dict[str, Any]:

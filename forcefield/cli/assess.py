@@ -7,8 +7,14 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from forcefield.cli.arguments import add_json_flag, add_model_and_inputs, add_reader_flags, input_frames
-from forcefield.data.writing import check_xyz_output, write_frames
+from forcefield.cli.arguments import (
+    add_json_flag,
+    add_model_and_inputs,
+    add_reader_flags,
+    check_output_for_labelling,
+    input_frames,
+)
+from forcefield.data.writing import write_frames
 from forcefield.errors import RunError
 from forcefield.schema import convert
 
@@ -32,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     frames, output = input_frames(arguments), arguments.output or _free_name()
-    check_xyz_output(output, [*arguments.inputs, arguments.model])
+    check_output_for_labelling(output, arguments)
     seconds = convert(arguments.seconds, float, "--seconds", (0, 1e6))
     seed = convert(arguments.seed, int, "--seed", (0, 2**63 - 1))
 

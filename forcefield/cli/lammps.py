@@ -42,3 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
             lmp.file(str(arguments.input))
         except Exception as error:  # it has no narrower class
             raise style.error or InputError(f"LAMMPS has stopped. {error}") from None
+    if not style.is_used:
+        raise InputError(
+            f"{arguments.input} never ran the model. It needs `pair_style ${{forcefield}}` and a run."
+        )

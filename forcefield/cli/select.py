@@ -7,8 +7,13 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from forcefield.cli.arguments import add_model_and_inputs, add_reader_flags, input_frames
-from forcefield.data.writing import check_xyz_output, write_frames
+from forcefield.cli.arguments import (
+    add_model_and_inputs,
+    add_reader_flags,
+    check_output_for_labelling,
+    input_frames,
+)
+from forcefield.data.writing import without_labels, write_frames
 from forcefield.errors import RunError
 from forcefield.schema import convert
 
@@ -30,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     frames, output = input_frames(arguments), arguments.output
-    check_xyz_output(output, [*arguments.inputs, arguments.model])
+    check_output_for_labelling(output, arguments)
     most = convert(arguments.max_uncertainty, float | None, "--max-uncertainty", (0, math.inf))
 
     from forcefield.learning.select import MOST_PICKS, select
@@ -49,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
             "--max-uncertainty.",
             *(len(picks), count),
         )
-    write_frames(output, picks)
+    write_frames(output, map(without_labels, picks))
     for frame in picks:
         print(f"{frame.arrays['force_uncertainty'].max():8.4f} eV/Å  {frame.origin}")
     logger.info("Wrote %s", output)

@@ -34,6 +34,19 @@ def check_xyz_output(path: Path, inputs: Sequence[Path]) -> None:
         raise InputError(f"{path}: the frames are written as extended XYZ. {_XYZ_NAMES}")
 
 
+def without_labels(frame: Frame) -> Frame:
+    """Its labels are kept under names that no reader takes for them."""
+    info = {
+        f"unused_{name}": value
+        for name in ("energy", "stress")
+        if (value := getattr(frame, name)) is not None
+    }
+    arrays = {} if frame.forces is None else {"unused_forces": frame.forces}
+    return dataclasses.replace(
+        frame, energy=None, forces=None, stress=None, info=frame.info | info, arrays=frame.arrays | arrays
+    )
+
+
 def write_predictions(path: Path | None, frames_and_results: Iterable[tuple[Frame, Result]]) -> None:
     """Stream them to `path`, or to standard output.
 

@@ -16,7 +16,7 @@ from forcefield.errors import InputError
 from forcefield.graph import Example
 from forcefield.integrations.ase import Calculator, as_frame
 from forcefield.learning.bonds import Bonds
-from forcefield.learning.dynamics import STRIDE, Look, Trajectory
+from forcefield.learning.dynamics import STRIDE, Look, Trajectory, check_cell
 from forcefield.learning.holes import find_holes
 from forcefield.modelfile import load
 from forcefield.potential import Potential
@@ -65,6 +65,8 @@ def assess(model: Path, frames: Iterable[Frame], temperature: float, seconds: fl
     deadline, potential, rng = time.monotonic() + seconds, load(model), np.random.default_rng(seed)
     potential.required_uncertainty()
     structures, given = _draw(potential, frames, rng)
+    for each in structures:
+        check_cell(each.frame, potential.cutoff)
     assessment = Assessment(temperature, math.comb(len(potential.elements) + 1, 2))
     if given > len(structures):
         assessment.notes.append(f"{len(structures)} of the {given} structures were drawn at random.")

@@ -1,5 +1,6 @@
 """Short trajectories with ASE's integrators, looked at every few steps."""
 
+import logging
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,11 @@ from ase import Atoms, units
 from ase.md.langevin import Langevin
 from ase.md.verlet import VelocityVerlet
 
+from forcefield.data.frame import Frame
 from forcefield.errors import InputError
 from forcefield.integrations.ase import Calculator
+
+logger = logging.getLogger(__name__)
 
 STRIDE = 10  # steps between two looks
 TEMPERATURES = (1.0, 20_000.0)  # K
@@ -16,6 +20,17 @@ TEMPERATURES = (1.0, 20_000.0)  # K
 _HYDROGEN_STEP, _LONGEST_STEP = 0.5, 2.0  # fs
 _FRICTION = 0.01 / units.fs
 _WILD_ENERGY, _WILD_KT = 10.0, 40.0  # eV plus kT: no atom of a sound trajectory moves that fast
+
+
+def check_cell(frame: Frame, cutoff: float) -> None:
+    """An atom moves together with its images, so a small cell shows few of the crystal's motions."""
+    if frame.pbc.any() and len(frame.numbers) == 1:
+        raise InputError(
+            f"{frame.origin} is a cell of one atom, in which no force ever acts. Repeat the cell."
+        )
+    if frame.narrowest_width < cutoff:
+        message = "%s is only %.1f Å wide, which says little about larger cells. Repeat it to %g Å or more."
+        logger.warning(message, frame.origin, frame.narrowest_width, cutoff)
 
 
 class Look(NamedTuple):

@@ -29,10 +29,13 @@ def placed(structures: Sequence[Atoms], frame: Frame) -> Atoms:
     return atoms
 
 
-def shaken(structures: Sequence[Atoms], count: int, rng: np.random.Generator) -> list[Frame]:
+def shaken(
+    structures: Sequence[Atoms], count: int, rng: np.random.Generator, among: Sequence[int] = ()
+) -> list[Frame]:
+    """Of each structure in turn, or of those whose numbers are `among`."""
     frames = []
-    for _, (number, start) in zip(range(count), itertools.cycle(enumerate(structures))):
-        atoms = start.copy()
+    for number in itertools.islice(itertools.cycle(among or range(len(structures))), count):
+        atoms = structures[number].copy()
         if atoms.pbc.all():
             strain = rng.uniform(-_STRAIN, _STRAIN, (3, 3))
             atoms.set_cell(atoms.cell @ (np.eye(3) + (strain + strain.T) / 2), scale_atoms=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,10 @@ from forcefield.data.writing import write_frames
 from forcefield.errors import InputError
 from forcefield.files import replacing, write_text
 
+logger = logging.getLogger(__name__)
+
 VERSION = 1
+_THEORY = ("method", "xc", "functional", "basis", "encut", "ecut", "kspacing", "orcasimpleinput", "task_name")
 
 
 class Round:
@@ -72,30 +76,51 @@ class Ledger:
     def round(self, number: int) -> Round:
         return Round(self.path / f"round-{number:02}")
 
-    def open(self, identity: Mapping[str, Any]) -> None:
-        """`identity` is what must stay the same once there are labels."""
+    def open(self, identity: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+        """Once there are labels, `identity` must stay, and so must the theory among the `settings`."""
+        header = {"format_version": VERSION, **identity, "settings": dict(settings)}
         if not self._header.exists():
             if taken := [each.name for each in self.path.iterdir() if not each.name.startswith(".")]:
                 raise InputError(f"{self.path} already holds {taken[0]}, but no loop. Choose another output.")
-            write_text(self._header, json.dumps({"format_version": VERSION, **identity}, indent=2) + "\n")
+        elif self._continues(self._stored(header), header):
+            return
+        write_text(self._header, json.dumps(header, indent=2) + "\n")
+
+    def _stored(self, header: Mapping[str, Any]) -> dict[str, Any]:
         try:
             stored = json.loads(self._header.read_bytes())
-            version, changed = (
-                stored["format_version"],
-                [key for key in identity if stored[key] != identity[key]],
-            )
+            if (version := stored["format_version"]) == VERSION:
+                return {key: type(value)(stored[key]) for key, value in header.items()}
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self._header} is damaged ({error!r}).") from None
-        if version != VERSION:
+        raise InputError(
+            f"{self._header} has format version {version}, but this release reads up to version {VERSION}. "
+            "Upgrade forcefield-kit."
+        )
+
+    def _continues(self, stored: Mapping[str, Any], header: Mapping[str, Any]) -> bool:
+        """Otherwise there is no label yet, and the loop begins anew."""
+        count = len([*self.path.glob("round-*/label-*.xyz")])
+        if self.labels.exists() and len(read(self.labels)) > count:
             raise InputError(
-                f"{self._header} has format version {version}, but this release reads up to version "
-                f"{VERSION}. Upgrade forcefield-kit."
+                f"{self.labels} has labels that the rounds' folders lack. Choose another output."
             )
-        if changed:
+        if not count:
+            for path in self.path.glob("round-*/*.xyz"):
+                path.unlink()
+            return False
+        then, now = stored["settings"], header["settings"]
+        settings = [key for key in then | now if then.get(key) != now.get(key)]
+        changed = [key for key in header if key != "settings" and stored[key] != header[key]]
+        if changed := changed + [key for key in settings if key.lower() in _THEORY]:
             raise InputError(
                 f"The loop in {self.path} began with another choice of {' and '.join(changed)}. Undo the "
                 "change to go on with it, or choose another output."
             )
+        for key in settings:
+            message = "The reference's %s was %r, and is now %r. Its labels must stay at one level of theory."
+            logger.warning(message, key, then.get(key), now.get(key))
+        return True
 
     def publish(self, model: Path) -> None:
         with replacing(self.model) as scratch:

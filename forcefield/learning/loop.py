@@ -22,9 +22,9 @@ from forcefield.data.writing import write_frames
 from forcefield.errors import InputError, RunError, located, suggest
 from forcefield.files import write_text
 from forcefield.integrations.ase import as_frame
-from forcefield.learning.dynamics import TEMPERATURES
+from forcefield.learning.dynamics import TEMPERATURES, check_cell
 from forcefield.learning.exploration import Explorer, placed, shaken
-from forcefield.learning.labelling import labelled
+from forcefield.learning.labelling import check_state, labelled, settings_of
 from forcefield.learning.ledger import Ledger, Round
 from forcefield.locking import lock, unwritable
 from forcefield.model.settings import Architecture, Preset
@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 _ROUNDS = 10
 _FEWEST_LABELS, _MOST_LABELS = 8, 100_000
-_VALIDATING = slice(3, None, 10)  # of the labels; these are never trained on
+_VALIDATING = 10  # one label in so many is never trained on
 _EXPLORING, _TRAINING, _LAST_TRAINING = 0.3, 0.4, 0.3  # shares of the minutes; the first two over all rounds
 _LEARNING_RATE = 0.05  # after the first round; the new frames are meant to change the model
 _FAILURES_IN_A_ROW = 5
@@ -85,9 +85,9 @@ def learn(
     for name in unknown:
         known = [*inspect.signature(learn).parameters][:-1]
         raise InputError(f"Unknown argument '{name}'. {suggest(name, known)}")
-    starts = _checked(structures)
     if not hasattr(reference, "get_forces") or isinstance(reference, type | Atoms):
         raise InputError(f"reference must be an ASE calculator, such as EMT(), not {reference!r:.80}.")
+    starts = _checked(structures, reference)
     settings = _Settings(
         convert(temperature, float, "temperature", TEMPERATURES),
         convert(max_labels, int, "max_labels", (max(_FEWEST_LABELS, 2 * len(starts)), _MOST_LABELS)),
@@ -103,13 +103,16 @@ def learn(
         raise unwritable(ledger.path, error) from error
     with ExitStack() as stack:
         stack.callback(lock(ledger.path).release)
-        ledger.open(
-            {"structures": _digest(starts), "reference": type(reference).__name__, "preset": settings.preset}
-        )
+        identity = {
+            "structures": _digest(starts),
+            "reference": type(reference).__name__,
+            "preset": settings.preset,
+        }
+        ledger.open(identity, settings_of(reference))
         return _Loop(starts, reference, settings, ledger).run()
 
 
-def _checked(structures: Atoms | Iterable[Atoms]) -> list[Atoms]:
+def _checked(structures: Atoms | Iterable[Atoms], reference: BaseCalculator) -> list[Atoms]:
     """Whatever training would refuse is refused before the reference is called."""
     given = (
         [*structures]
@@ -123,20 +126,24 @@ def _checked(structures: Atoms | Iterable[Atoms]) -> list[Atoms]:
         with located(frame.origin):
             if not len(find_neighbors(frame.positions, frame.cell, frame.pbc, Architecture.cutoff).senders):
                 raise InputError(f"no two atoms are within {Architecture.cutoff:g} Å.")
+        check_cell(frame, Architecture.cutoff)
+        check_state(frame, reference)
     survey(frames, frames, Architecture.cutoff)
     return [each.copy() for each in given]
 
 
 def _digest(structures: list[Atoms]) -> str:
-    frames = map(as_frame, structures)
-    parts = [
-        (each.numbers, each.positions, each.cell, each.pbc, each.charge, each.spin or 0) for each in frames
-    ]
-    return hashlib.sha256(
-        np.concatenate(
-            [np.asarray(each) for part in parts for each in part], axis=None, dtype="<f8"
-        ).tobytes()
-    ).hexdigest()
+    digest = hashlib.sha256()
+    for atoms in structures:
+        frame = as_frame(atoms)
+        state = [
+            [frame.charge, frame.spin or 0],
+            atoms.get_initial_charges(),
+            atoms.get_initial_magnetic_moments(),
+        ]
+        parts = [frame.numbers, frame.positions, frame.cell, frame.pbc, *state]
+        digest.update(np.concatenate(parts, axis=None, dtype="<f8").tobytes())
+    return digest.hexdigest()
 
 
 class _Loop:
@@ -150,12 +157,17 @@ class _Loop:
             ledger,
         )
         self._labels: list[Frame] = []
-        self._failures = 0
+        self._failures = self._models = 0
         self._trained: Round | None = None  # the latest round with a model
 
     @property
     def _calls_left(self) -> int:
         return self._settings.max_labels - len(self._labels) - self._failures
+
+    @property
+    def _unlabelled(self) -> list[int]:
+        """The numbers of the structures that have no label yet."""
+        return sorted({*range(len(self._structures))} - {each.info["structure"] for each in self._labels})
 
     def run(self) -> Outcome:
         for number in itertools.count():
@@ -173,7 +185,7 @@ class _Loop:
             self._failures += len(this.failures())
             if this.has_chosen and not this.is_labelled:
                 self._label(this)
-            if len(self._labels) >= _FEWEST_LABELS:
+            if len(self._labels) >= max(_FEWEST_LABELS, len(self._structures) + 1) and not self._unlabelled:
                 self._train(this, is_last=not this.has_chosen or self._calls_left <= 0)
             if is_confident:
                 break
@@ -184,10 +196,10 @@ class _Loop:
         count = min(math.ceil(settings.max_labels / _ROUNDS), self._calls_left)
         if self._trained is None:
             count = max(count, _FEWEST_LABELS - len(self._labels), 2 * len(self._structures))
-            return shaken(self._structures, min(count, self._calls_left), rng)
+            return shaken(self._structures, min(count, self._calls_left), rng, self._unlabelled)
         explorer = Explorer(self._structures, self._labels, settings.temperature, rng)
         # The first model's uncertainty rests on a frame or two, so it is not believed.
-        tolerance = settings.tolerance if self._trained.path != self._ledger.round(0).path else 0.0
+        tolerance = settings.tolerance if self._models > 1 else 0.0
         return explorer.choose(
             self._trained.model, count, tolerance, 60 * settings.minutes * _EXPLORING / _ROUNDS
         )
@@ -227,13 +239,17 @@ class _Loop:
             message = "%s: %d labels, and a validation force RMSE of %.3g meV/Å."
             logger.info(message, this.path.name, len(self._labels), errors["validation"]["forces"]["rmse"])
         self._ledger.publish(this.model)
-        self._trained = this
+        self._trained, self._models = this, self._models + 1
 
     def _write_config(self, this: Round, minutes: float) -> None:
-        frames = [*self._labels]
-        write_frames(this.path / "validation.xyz", frames[_VALIDATING])
-        del frames[_VALIDATING]
-        write_frames(this.path / "train.xyz", frames)
+        train: list[Frame] = []
+        validation: list[Frame] = []
+        for count, frame in enumerate(self._labels):
+            is_due = _VALIDATING * len(validation) < count
+            can_spare = is_due and any(each.info["structure"] == frame.info["structure"] for each in train)
+            (validation if can_spare else train).append(frame)
+        write_frames(this.path / "validation.xyz", validation)
+        write_frames(this.path / "train.xyz", train)
         training: dict[str, Any] = {"minutes": max(minutes, 0.001), "seed": self._settings.seed}
         if self._trained:
             parent = Path("..", self._trained.model.relative_to(self._ledger.path))
@@ -252,7 +268,8 @@ class _Loop:
         if self._trained is None:
             raise RunError(
                 f"Only {len(self._labels)} of {self._settings.max_labels} calls gave a label, and a model "
-                f"needs {_FEWEST_LABELS}. Raise max_labels, and make the same call to go on."
+                f"needs {_FEWEST_LABELS}, with one of each structure. Raise max_labels, and make the same "
+                "call to go on."
             )
         if self._failures:
             logger.warning("%d calls of the reference failed. See round-*/failed-*.xyz.", self._failures)

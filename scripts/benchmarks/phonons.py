@@ -38,6 +38,7 @@ def bands(crystal: Atoms, repeats: int) -> np.ndarray:
     hessian = crystal.calc.get_hessian(large).reshape(len(large), 3, len(large), 3)
     phonons.force_constants = hessian.transpose(0, 2, 1, 3).copy()
     phonons.run_qpoints(crystal.cell.bandpath(npoints=400).kpts)
+    assert phonons.qpoints is not None
     return phonons.qpoints.frequencies
 
 
@@ -52,7 +53,7 @@ def main() -> None:
         sets.trained("silicon", arguments, "silicon-member0", {"training.epochs": 200}),
     )
     crystal.calc = forcefield.Calculator(model, dtype="float64")
-    BFGS(FrechetCellFilter(crystal), logfile=None).run(fmax=1e-6)  # type: ignore[arg-type]
+    BFGS(FrechetCellFilter(crystal), logfile=None).run(fmax=1e-6)
     c11, c12, *_ = stress_slopes(crystal, np.diag([1.0, 0, 0]))
     c44 = stress_slopes(crystal, np.array([[0, 0, 0], [0, 0, 0.5], [0, 0.5, 0]]))[3]
     frequencies = bands(crystal, arguments.repeats)

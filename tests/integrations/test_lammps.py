@@ -191,6 +191,8 @@ def test_the_lammps_page_runs(launch, crystal_model, tmp_path):
         np.testing.assert_allclose(each[:4], last[0][:4], rtol=1e-4)
     assert last[0][0] == 100
 
+    (tmp_path / "in.lmp").write_text(text.replace("${forcefield}", "zero 3").replace("* * Si C", "* *"))
+    assert "never ran the model" in launch(1, tmp_path, *runs[0][1:]).stderr
     (tmp_path / "in.lmp").write_text(text.replace("* * Si C", "* * C Si"))
     finished = launch(1, tmp_path, *runs[0][1:])
     assert (

@@ -11,7 +11,9 @@ from ase.constraints import FixAtoms
 
 import forcefield
 from forcefield.errors import InputError, RunError
+from forcefield.integrations.ase import as_frame
 from forcefield.learning import loop
+from forcefield.learning.labelling import labelled
 from forcefield.locking import lock
 from forcefield.modelfile import describe
 from tests.support import ROOT
@@ -88,9 +90,15 @@ def test_a_broken_reference_stops_it_early_and_another_loop_is_not_touched(tmp_p
     with pytest.raises(RunError, match="5 times in a row, last with OSError: no such program"):
         forcefield.learn(copper(), broken, tmp_path)
     assert len(broken.seen) == 5
+    with pytest.raises(KeyboardInterrupt):  # without a label, nothing is settled yet
+        forcefield.learn(copper(), Moody({1: KeyboardInterrupt()}), tmp_path, preset="default", seed=1)
+    other = Moody()
+    other.parameters["method"] = "another"
     for structures, reference, word in [
         (copper() * (2, 1, 1), Moody(), "structures"),
         (copper(), EMT(), "reference"),
+        (copper(), other, "method"),
+        (Atoms(copper(), magmoms=[1] * 4), Moody(), "structures"),
     ]:
         with pytest.raises(InputError, match=f"another choice of {word}"):
             forcefield.learn(structures, reference, tmp_path)
@@ -98,6 +106,9 @@ def test_a_broken_reference_stops_it_early_and_another_loop_is_not_touched(tmp_p
         forcefield.learn(copper(), Moody(), tmp_path)
     with pytest.raises(InputError, match="already holds"):
         forcefield.learn(copper(), Moody(), tmp_path / "round-00")
+    ase.io.write(tmp_path / "labels.xyz", [copper()] * 2)
+    with pytest.raises(InputError, match="labels that the rounds' folders lack"):
+        forcefield.learn(copper(), Moody(), tmp_path)
     header = json.loads((tmp_path / "learn.json").read_text())
     (tmp_path / "learn.json").write_text(json.dumps(header | {"format_version": 2}))
     with pytest.raises(InputError, match="Upgrade"):
@@ -113,6 +124,8 @@ def test_a_broken_reference_stops_it_early_and_another_loop_is_not_touched(tmp_p
         ({"structures": "copper.xyz"}, "must be ASE Atoms"),
         ({"structures": []}, "must be ASE Atoms"),
         ({"structures": [copper(), Atoms("Cu")]}, "structure 1: no two atoms"),
+        ({"structures": bulk("Cu")}, "cell of one atom"),
+        ({"reference": EMT(charge=1)}, "has charge 0, but the reference is set to 1"),
         ({"reference": EMT}, "must be an ASE calculator"),
     ],
 )
@@ -120,6 +133,21 @@ def test_mistakes_are_refused_before_any_call(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         forcefield.learn(**{"structures": copper(), "reference": EMT(), "output": tmp_path / "a"} | changes)
     assert not (tmp_path / "a").exists()
+
+
+def test_training_waits_for_a_label_of_each_structure_and_trains_on_it(tmp_path):
+    structures = [copper(), bulk("Au", cubic=True)]
+    reference = Moody(dict.fromkeys(range(1, 10, 2), OSError("no pseudopotential")) | {10: OSError("again")})
+    outcome = forcefield.learn(structures, reference, tmp_path, max_labels=20, **QUICK)
+    assert all(each.symbols[0] == "Au" for each in reference.seen[10:])
+    assert forcefield.load(outcome.model_path).elements == ["Cu", "Au"]
+
+
+def test_the_reference_gets_the_charge_that_its_label_is_stored_with():
+    tblite = pytest.importorskip("tblite.ase")
+    atoms = Atoms("OH", [[0, 0, 0], [0, 0, 0.97]], info={"charge": -1})
+    label = labelled(as_frame(atoms), atoms.copy(), tblite.TBLite(verbosity=0))
+    assert label.energy == pytest.approx(tblite.TBLite(charge=-1, verbosity=0).get_potential_energy(atoms))
 
 
 def test_a_folder_of_format_version_1_goes_on(tmp_path):

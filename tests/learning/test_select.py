@@ -48,6 +48,21 @@ def test_picks_are_uncertain_and_unlike_each_other(command, molecule_model, pool
     assert len(picks) == 5 and not any("kind" in each.info for each in picks)
 
 
+def test_labels_of_the_pool_are_set_aside_and_labelled_picks_are_not_replaced(command, molecule_model, pool):
+    ase.io.write(pool, sample("ethanol_test", ":3"))
+    (pick,), *_ = picked(command, molecule_model, pool, "--count=1")
+    assert (
+        pick.calc is None
+        and "unused_forces" in pick.arrays
+        and read(pool.with_name("out.xyz"))[0].energy is None
+    )
+    assert picked(command, molecule_model, pool, "--count=1")[0] == [pick]
+    status, _, message = command(
+        "select", "--model", molecule_model, pool.with_name("out.xyz"), "--count=1", "--output", pool
+    )
+    assert status == 2 and "is not replaced" in message
+
+
 def test_turned_copies_are_picked_once(command, molecule_model, pool):
     frames = [each.copy() for each in sample("ethanol_test", ":3") * 4]
     for angle, atoms in enumerate(frames):

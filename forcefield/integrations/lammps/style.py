@@ -1,5 +1,6 @@
 """The object that LAMMPS calls at every step, and the set-ups that it refuses."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,13 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 from ase import units
-from ase.data import atomic_masses
+from ase.data import atomic_masses, chemical_symbols
 
 from forcefield.errors import InputError, RunError
 from forcefield.extras import require
 from forcefield.graph import Graph
 from forcefield.integrations.lammps.edges import Pairs, Part, folded, with_shell
 from forcefield.potential import Evaluator, Potential
+
+logger = logging.getLogger(__name__)
 
 INSTALL = "conda install -c conda-forge lammps, and install forcefield-kit into that environment"
 
@@ -30,6 +33,7 @@ class PairStyle:
     def __init__(self, lmp: Any, potential: Potential, charge: float) -> None:
         potential.domain.check_charge(charge)
         self.error: Exception | None = None
+        self.is_used = False
         self.element_types, self.rcutfac = potential.elements, potential.cutoff / 2
         self._lmp, self._potential, self._evaluator = lmp, potential, Evaluator(potential, frozen=True)
         self._layers, self._ranks = potential.network.architecture.layers, None
@@ -66,7 +70,7 @@ class PairStyle:
         part = folded(pairs) if self._ranks is None else self._with_shell(pairs)
         with self._failing_together():
             energies, gradients = self._evaluate(pairs, part)
-        data.energy = energies.sum() / unit
+        data.energy, self.is_used = energies.sum() / unit, True
         if len(energies):
             data.eatoms = energies / unit
         if len(gradients):
@@ -137,6 +141,12 @@ class PairStyle:
                     f"{symbols[named]}. List the elements there in the order of the types, or mend `mass "
                     f"{kind}`."
                 )
+
+            nearest = int(np.abs(masses[kind] - atomic_masses).argmin())
+            is_foreign = abs(masses[kind] / atomic_masses[nearest] - 1) < 0.001 and gaps[named] > 0.01
+            if is_foreign and symbols[named] != "H" and not self.is_used:
+                message = "Type %d has the mass of %s, but `pair_coeff` makes it %s."
+                logger.warning(message, kind, chemical_symbols[nearest], symbols[named])
 
     @contextmanager
     def _failing_together(self) -> Iterator[None]:
