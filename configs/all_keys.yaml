@@ -31,6 +31,7 @@ model:
   layers: 2
   max_degree: 3           # of the spherical harmonics on the edges
   message_degree: 1       # of the features passed between layers
+  electrostatics: false   # learned charges with their long-range energy; see docs/electrostatics.md
   backend: auto           # auto: generated kernels | reference: plain torch operations, for checking
 
 training:
@@ -44,6 +45,8 @@ training:
   energy_weight: 1.0      # of the three terms of the loss; see docs/training.md
   forces_weight: 1.0
   stress_weight: 0.05
+  dipole_weight: 0.0      # of two more terms, with electrostatics
+  charges_weight: 0.0
   threads: null           # null: one per core, up to 8
   start_from: null        # a model file to fine-tune; then leave out the keys of the model's shape
   tensorboard: false      # also log to tensorboard/ in the run's folder

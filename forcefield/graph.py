@@ -19,6 +19,14 @@ def cost_of(atoms: int, edges: int) -> int:
     return edges + 12 * atoms
 
 
+class Geometry(NamedTuple):
+    """What only electrostatics needs of a frame."""
+
+    positions: np.ndarray  # [atoms, 3] Å
+    cell: np.ndarray  # [3, 3] Å
+    charge: float  # e
+
+
 @dataclass(frozen=True, eq=False)
 class Structure:
     """One frame, ready to join a batch."""
@@ -26,10 +34,14 @@ class Structure:
     species: np.ndarray  # [atoms] int64, positions in the model's list of elements
     neighbors: Neighbors
     volume: float  # Å³; zero for a frame that has no stress
+    state: int = 0  # its position among the model's
+    geometry: Geometry | None = None
 
     @property
     def cost(self) -> int:
-        return cost_of(len(self.species), len(self.neighbors.senders))
+        atoms = len(self.species)
+        pairs = 0 if self.geometry is None or self.volume else atoms**2 // 8
+        return cost_of(atoms, len(self.neighbors.senders)) + pairs
 
 
 class Example(NamedTuple):
@@ -47,6 +59,11 @@ class Graph:
     senders: Tensor  # [edges] int64
     vectors: Tensor  # [edges, 3] float64, Å, from receiver to sender
     volumes: Tensor  # [frames] float64, Å³; zero for a frame that has no stress
+    states: Tensor  # [frames] int64
+    # With electrostatics, in float64:
+    positions: Tensor | None = None  # [atoms, 3] Å
+    cells: Tensor | None = None  # [frames, 3, 3] Å
+    charges: Tensor | None = None  # [frames] e
 
     @classmethod
     def of(cls, examples: Sequence[Example]) -> "Graph":
@@ -63,6 +80,11 @@ class Graph:
         if len(structures) > 1:
             starts = (sizes.cumsum() - sizes).repeat([len(each.senders) for each in near])
             receivers, senders = receivers + starts, senders + starts
+        extras = {}
+        if geometries := [each.geometry for each in structures if each.geometry]:
+            positions, cells, charges = zip(*geometries, strict=True)
+            arrays = {"positions": np.concatenate(positions), "cells": cells, "charges": charges}
+            extras = {name: torch.from_numpy(np.array(each, np.float64)) for name, each in arrays.items()}
         return cls(
             species=torch.from_numpy(_joined([each.species for each in structures])),
             frame_of_atom=torch.from_numpy(np.arange(len(sizes)).repeat(sizes)),
@@ -70,6 +92,8 @@ class Graph:
             senders=torch.from_numpy(senders),
             vectors=torch.from_numpy(_joined([each.vectors for each in near])),
             volumes=torch.from_numpy(np.array([each.volume for each in structures], dtype=np.float64)),
+            states=torch.from_numpy(np.array([each.state for each in structures], dtype=np.int64)),
+            **extras,
         )
 
 

@@ -25,7 +25,10 @@ def hessian(evaluator: Evaluator, structure: Structure) -> np.ndarray:
     graph = Graph.join([structure] * copies)
     shifts = torch.zeros(copies * atoms, 3, dtype=torch.float64, requires_grad=True)
     moves = ops.gather_nd(shifts, graph.senders[:, None]) - ops.gather_nd(shifts, graph.receivers[:, None])
-    forces = evaluator(dataclasses.replace(graph, vectors=graph.vectors + moves)).forces.view(copies, size)
+    positions = None if graph.positions is None else graph.positions + shifts
+    forces = evaluator(
+        dataclasses.replace(graph, vectors=graph.vectors + moves, positions=positions)
+    ).forces.view(copies, size)
     rows = np.empty((size, size))
     for start in range(0, size, copies):
         picked = forces[:, start : start + copies].diagonal()

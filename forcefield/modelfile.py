@@ -17,6 +17,7 @@ from forcefield.errors import InputError
 from forcefield.model.domain import Domain
 from forcefield.model.network import weight_shapes
 from forcefield.model.settings import Architecture, checked_architecture
+from forcefield.model.states import MOST_STATES, State, States
 from forcefield.model.uncertainty import Uncertainty
 from forcefield.potential import Potential
 from forcefield.schema import field_names
@@ -59,8 +60,12 @@ def contents_of(potential: Potential) -> Contents:
         "settings": dataclasses.asdict(potential.network.architecture),
         "elements": domain.symbols,
         "radial_groups": domain.groups.tolist(),
-        "charge": domain.charge,
-        "spins": domain.spins,
+        "states": [
+            state._asdict() | {"energy": float(energy)}
+            for state, energy in zip(domain.states.known, baseline.state_energies, strict=True)
+        ],
+        "spins": domain.states.spins,
+        "hydrogen_bonds": domain.hydrogen_bonds.tolist(),
         "force_scale": domain.force_scale,
         "shortest_distances": domain.shortest_distances.tolist(),
         "core_heights": potential.repulsion.core_heights.tolist(),
@@ -90,15 +95,21 @@ def rebuild(contents: Contents) -> Potential:
         shortest_distances=distances,
         groups=np.array(header["radial_groups"], dtype=np.int64).reshape(len(symbols)),
         force_scale=float(header["force_scale"]),
-        charge=float(header["charge"]),
-        spins={formula: int(spin) for formula, spin in dict(header["spins"]).items()},
+        states=States(
+            tuple(State(float(each["charge"]), int(each["excess"])) for each in header["states"]),
+            {name: [*map(int, spins)] for name, spins in dict(header["spins"]).items()},
+        ),
+        hydrogen_bonds=np.array(header["hydrogen_bonds"], dtype=np.float64).reshape(len(symbols)),
     )
     references, bindings = (
         np.array([header[key][symbol] for symbol in symbols], dtype=np.float64)
         for key in ("reference_energies", "binding_energies")
     )
+    state_energies = np.array([each["energy"] for each in header["states"]], dtype=np.float64)
     _check_finite(
         {
+            "states": state_energies,
+            "hydrogen_bonds": domain.hydrogen_bonds,
             **arrays,
             "energies": references + bindings + domain.force_scale,
             "the repulsion": core_heights + bare_heights,
@@ -106,11 +117,12 @@ def rebuild(contents: Contents) -> Potential:
     )
     if (
         not symbols
+        or not 0 < len(domain.states) <= MOST_STATES
         or (np.diff(domain.numbers) <= 0).any()
         or not np.array_equal(np.unique(domain.groups), np.arange(len(np.unique(domain.groups))))
         or not ((distances > 0) & (distances < architecture.cutoff)).all()
     ):
-        raise ValueError("the elements, their groups or their shortest distances are impossible")
+        raise ValueError("the elements, states, groups or shortest distances are impossible")
     # Compared before the network is made, so that a header cannot claim more memory than its file holds.
     weights, posterior = weight_shapes(architecture, domain), contents.part("uncertainty")
     shapes = Uncertainty.shapes(len(symbols), weights["weights.readout"][1]) if posterior else {}
@@ -122,6 +134,7 @@ def rebuild(contents: Contents) -> Potential:
     potential.network.load_state_dict({name: torch.tensor(arrays[name]) for name in weights})
     potential.uncertainty = Uncertainty(**posterior) if posterior else None
     potential.baseline.references, potential.baseline.bindings = references, bindings
+    potential.baseline.state_energies = state_energies
     potential.repulsion.core_heights, potential.repulsion.bare_heights = core_heights, bare_heights
     return potential
 

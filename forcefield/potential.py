@@ -1,26 +1,26 @@
-"""A whole force field, and the one place that derives forces and stress."""
+"""A whole force field, and running it on batches."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-import ops
 from forcefield.data.frame import Frame
 from forcefield.errors import InputError, located
-from forcefield.graph import Example, Graph, Structure, bounded_batches, stress_volume
+from forcefield.graph import Example, Geometry, Graph, Structure, bounded_batches, stress_volume
 from forcefield.model.baseline import Baseline
 from forcefield.model.domain import Domain
+from forcefield.model.electrostatics import Electrostatics
 from forcefield.model.network import Network
 from forcefield.model.repulsion import Repulsion
 from forcefield.model.settings import Architecture, Backend
 from forcefield.model.uncertainty import Uncertainty
 from forcefield.neighbors import Neighbors, find_neighbors
+from forcefield.prediction import Prediction, derive, differentiate
 from forcefield.result import Result
 from forcefield.tensors import Outputs, differentiable_graph
 from ops.forms import Buffer, Chain, Key
@@ -30,47 +30,6 @@ _GATHERED_SIZE = 0.3  # the root mean square of each convolution's output at the
 _Function = Callable[[Mapping[Key, Tensor]], tuple[Tensor, ...]]
 
 
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """For a batch."""
-
-    energies: Tensor  # [frames] eV
-    atom_energies: Tensor  # [atoms] eV
-    forces: Tensor  # [atoms, 3] eV/Å
-    virials: Tensor | None  # [frames, 3, 3] eV, minus volume times stress; None if no frame has a volume
-    force_uncertainties: np.ndarray | None = None  # [atoms] eV/Å
-    novelties: np.ndarray | None = None  # [atoms, features]; see `Uncertainty.novelties`
-
-    def split(self, batch: Sequence[Example]) -> Iterator[tuple[Frame, Result]]:
-        """The result for each frame of the batch that this was predicted for."""
-        energies, atom_energies, forces = (
-            self.energies.numpy(),
-            self.atom_energies.numpy(),
-            self.forces.numpy(),
-        )
-        start = 0
-        for number, (frame, structure) in enumerate(batch):
-            atoms = slice(start, start + len(structure.species))
-            start = atoms.stop
-            stress = None
-            if self.virials is not None and structure.volume:
-                stress = self.virials.numpy()[number] / -structure.volume
-            doubts = None if self.force_uncertainties is None else self.force_uncertainties[atoms]
-            yield frame, Result(float(energies[number]), atom_energies[atoms], forces[atoms], stress, doubts)
-
-
-def derive(graph: Graph, atom_energies: Tensor, edge_gradients: Tensor, atom_virials: Tensor) -> Prediction:
-    """Sum energies [atoms], their gradient along each edge [edges, 3] and virials [atoms, 9]."""
-    frames, count, zeros = graph.frame_of_atom[:, None], len(graph.volumes), atom_energies.new_zeros
-    energies = ops.scatter_nd_add(zeros(count), frames, atom_energies)
-    received = ops.scatter_nd_add(zeros((len(frames), 3)), graph.receivers[:, None], edge_gradients)
-    sent = ops.scatter_nd_add(zeros((len(frames), 3)), graph.senders[:, None], edge_gradients)
-    virials = None
-    if graph.volumes.any():
-        virials = ops.scatter_nd_add(zeros((count, 9)), frames, atom_virials).view(count, 3, 3)
-    return Prediction(energies, atom_energies, received - sent, virials)
-
-
 class Evaluator:
     """A potential made ready for many calls.
 
@@ -78,6 +37,7 @@ class Evaluator:
     computed all that depends on nothing else.
     """
 
+    @torch.inference_mode(False)
     def __init__(self, potential: "Potential", frozen: bool) -> None:
         self._wiring = wiring = potential.network.wiring
         self._dtype, self._reference = potential.network.gains.dtype, potential.backend == "reference"
@@ -94,18 +54,22 @@ class Evaluator:
         self._bindings = self._inputs[wiring.scales][:, 1].double()
         self._references = torch.from_numpy(baseline.references)
         self.offsets = self._references + self._bindings  # [elements] eV
+        self._state_energies = torch.from_numpy(baseline.state_energies)
+        self._is_learning = not frozen and any(each.requires_grad for each in potential.parameters())
         self._potential, self._can_freeze = potential, frozen and not self._reference
         self._chain = self._ready(wiring.chain)
 
     def __call__(self, graph: Graph, uncertainty: bool = False) -> Prediction:
         """In float64."""
-        outputs = (self._chain_with_features if uncertainty else self._chain)(self._structure(graph))
-        energies, gradients, virials = (each.double() for each in outputs[:3])
-        prediction = derive(graph, self._with_offsets(energies, graph), gradients, virials)
-        return self._with_uncertainty(prediction, graph, outputs[3]) if uncertainty else prediction
+        chain = self._chain_with_features if uncertainty else self._chain
+        prediction, features = self._predict(graph, chain, has_offsets=True)
+        return self._with_uncertainty(prediction, graph, *features) if uncertainty else prediction
 
     def along_edges(self, graph: Graph, count: int) -> tuple[Tensor, Tensor]:
-        """The energies [count] of the first atoms, and the gradient of their sum [edges, 3], in float64."""
+        """The energies [count] of the first atoms, and the gradient of their sum [edges, 3], in float64.
+
+        For a local model, and without the energy of the state.
+        """
         inputs = self._structure(graph)
         if count == len(graph.species):
             energies, gradients, _ = self._chain(inputs)
@@ -115,14 +79,41 @@ class Evaluator:
         return self._with_offsets(energies.double(), graph)[:count], gradients.double()
 
     def without_offsets(self, graph: Graph) -> Prediction:
-        """In the network's precision, which suffices for energies that lack the atoms' `offsets`."""
-        energies, gradients, virials = self._chain(self._structure(graph))
-        return derive(graph, energies.view(-1), gradients, virials)
+        """In the network's precision, enough for energies that lack the atoms' `offsets` and the state's."""
+        return self._predict(graph, self._chain, has_offsets=False)[0]
 
     def inspect(self, buffer: Buffer, graph: Graph) -> Tensor:
         """The value of one of the wiring's buffers."""
         with torch.no_grad():
             return self._bound(_chain_to(buffer))(self._structure(graph))[0]
+
+    def _predict(self, graph: Graph, chain: _Function, has_offsets: bool) -> tuple[Prediction, list[Tensor]]:
+        """Also gives the features, if the chain has them."""
+        electrostatics, wiring, rest = self._potential.electrostatics, self._wiring, None
+        if electrostatics is None:
+            energies, gradients, virials, *features = chain(self._structure(graph))
+        else:
+            keep = torch.is_grad_enabled() and (self._is_learning or graph.vectors.requires_grad)
+            energies, gradients, found, rest = differentiate(
+                graph, lambda own: chain(self._structure(own)), electrostatics, keep
+            )
+            features, gradients = [found], gradients.to(self._dtype)
+            virials = gradients[:0]  # unused without a volume
+            if graph.volumes.any():
+                inputs = self._structure(graph) | {wiring.edge_gradients: gradients}
+                (virials,) = wiring.virial_chain(inputs, {"atoms": len(energies)}, self._reference)
+        energies = energies.view(-1)
+        if has_offsets:
+            energies, gradients, virials = (
+                self._with_offsets(energies.double(), graph),
+                gradients.double(),
+                virials.double(),
+            )
+            if len(self._state_energies) > 1:
+                shares = self._state_energies[graph.states] / torch.bincount(graph.frame_of_atom)
+                energies = energies + shares[graph.frame_of_atom]
+        prediction = derive(graph, energies, gradients, virials)
+        return rest.joined(prediction, graph) if rest else prediction, features
 
     def _with_offsets(self, energies: Tensor, graph: Graph) -> Tensor:
         return energies.view(-1) + self._bindings[graph.species] + self._references[graph.species]
@@ -154,12 +145,15 @@ class Evaluator:
 
     def _structure(self, graph: Graph) -> dict[Key, Tensor]:
         wiring = self._wiring
-        return {
+        inputs: dict[Key, Tensor] = {
             wiring.species: graph.species[:, None].to(self._dtype),
             wiring.receivers: graph.receivers,
             wiring.senders: graph.senders,
             wiring.vectors: graph.vectors.to(self._dtype),
         }
+        if wiring.states > 1:
+            inputs[wiring.kinds] = graph.states[graph.frame_of_atom] * wiring.elements + graph.species
+        return inputs
 
 
 @functools.cache
@@ -182,6 +176,9 @@ class Potential(nn.Module):
         # Not modules, so that `.float()` cannot round them.
         self.baseline = Baseline(domain, architecture.cutoff)
         self.repulsion = Repulsion(domain)
+        self.electrostatics = (
+            Electrostatics(domain, architecture.cutoff) if architecture.electrostatics else None
+        )
         self.uncertainty: Uncertainty | None = None
 
     @property
@@ -200,25 +197,24 @@ class Potential(nn.Module):
         sizes: Any = None,
         cells: Any = None,
         pbc: Any = None,
-        charge: float = 0,
+        charge: Any = 0,
+        spin: Any = None,
     ) -> Outputs:
         """A batch of structures, differentiable to any order by `positions`, `cells` and the weights.
 
         The atoms of all frames follow each other in `numbers` [atoms] and `positions` [atoms, 3], in Å, and
         `sizes` [frames] counts them. `cells` [frames, 3, 3] are periodic, unless `pbc` [frames, 3] says less.
         """
-
-        def prepare(frame: Frame) -> Example:
-            return self.prepare(dataclasses.replace(frame, charge=charge))
-
-        graph = differentiable_graph(prepare, numbers, positions, sizes, cells, pbc)
+        graph = differentiable_graph(self.prepare, numbers, positions, sizes, cells, pbc, charge, spin)
         prediction = Evaluator(self, frozen=False)(graph)
         stress = graph.volumes.new_zeros(len(graph.volumes), 3, 3)
         if prediction.virials is not None:
             stress = (
                 prediction.virials / torch.where(graph.volumes > 0, -graph.volumes, torch.inf)[:, None, None]
             )
-        return Outputs(prediction.energies, prediction.atom_energies, prediction.forces, stress)
+        return Outputs(
+            prediction.energies, prediction.atom_energies, prediction.forces, stress, prediction.charges
+        )
 
     def normalize(self, graph: Graph) -> None:
         """Set the gains so that the layers' features have a useful size on structures like `graph`."""
@@ -238,6 +234,7 @@ class Potential(nn.Module):
             domain.groups,
             domain.force_scale,
         ]
+        parts += [domain.hydrogen_bonds, domain.states.known, baseline.state_energies]
         parts += [baseline.references, baseline.bindings, repulsion.core_heights, repulsion.bare_heights]
         return torch.from_numpy(np.concatenate(parts, axis=None))
 
@@ -261,8 +258,19 @@ class Potential(nn.Module):
         """Check that the model can describe `frame`, and find its edges at the cutoff unless given."""
         with located(frame.origin):
             neighbors = neighbors or find_neighbors(frame.positions, frame.cell, frame.pbc, self.cutoff)
-            species = self.domain.species(frame)
-        return Example(frame, Structure(species, neighbors, stress_volume(frame.cell, frame.pbc)))
+            species, state, geometry = self.domain.species(frame), self.domain.states.of(frame), None
+            if self.electrostatics:
+                geometry = Geometry(frame.positions, frame.cell, frame.charge)
+                self.electrostatics.check(geometry, frame.pbc)
+        return Example(
+            frame, Structure(species, neighbors, stress_volume(frame.cell, frame.pbc), state, geometry)
+        )
+
+    def check_atoms(self, frame: Frame) -> None:
+        """Refuse its elements or its state, whatever its positions."""
+        with located(frame.origin):
+            self.domain.species(frame)
+            self.domain.states.of(frame)
 
     def predict_prepared(
         self, examples: Iterable[Example], uncertainty: bool = False

@@ -14,3 +14,5 @@ class Result:
     forces: np.ndarray  # [atoms, 3] eV/Å
     stress: np.ndarray | None  # [3, 3] eV/Å³, positive under tension; None without a periodic volume
     force_uncertainty: np.ndarray | None = None  # [atoms] eV/Å, if asked for
+    charges: np.ndarray | None = None  # [atoms] e, with electrostatics
+    dipole: np.ndarray | None = None  # [3] e Å, about the origin, with electrostatics and no periodicity

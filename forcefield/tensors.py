@@ -22,10 +22,18 @@ class Outputs(NamedTuple):
     energies: Tensor  # [atoms] eV
     forces: Tensor  # [atoms, 3] eV/Å
     stress: Tensor  # [frames, 3, 3] eV/Å³; zero for a frame without a periodic volume
+    charges: Tensor | None  # [atoms] e, with electrostatics
 
 
 def differentiable_graph(
-    prepare: Callable[[Frame], Example], numbers: Any, positions: Any, sizes: Any, cells: Any, pbc: Any
+    prepare: Callable[[Frame], Example],
+    numbers: Any,
+    positions: Any,
+    sizes: Any,
+    cells: Any,
+    pbc: Any,
+    charge: Any,
+    spin: Any,
 ) -> Graph:
     """A graph whose vectors and volumes follow `positions` and `cells` in autograd."""
     numbers = _whole(numbers, "numbers")
@@ -38,10 +46,14 @@ def differentiable_graph(
     cells = _shaped(np.zeros((3, 3)) if cells is None else cells, "cells", (len(sizes), 3, 3), torch.float64)
     positions = _shaped(positions, "positions", (len(numbers), 3), torch.float64)
 
+    charges = _shaped(charge, "charge", (len(sizes),), torch.float64).tolist()
+    spins = (
+        [None] * len(sizes) if spin is None else _shaped(spin, "spin", (len(sizes),), torch.float64).tolist()
+    )
+    frames = _frames(numbers, positions.detach().numpy(), sizes, cells.detach().numpy(), pbc.numpy())
     examples = [
-        *map(
-            prepare, _frames(numbers, positions.detach().numpy(), sizes, cells.detach().numpy(), pbc.numpy())
-        )
+        prepare(dataclasses.replace(frame, charge=own, spin=multiplicity))
+        for frame, own, multiplicity in zip(frames, charges, spins, strict=True)
     ]
     graph = Graph.of(examples)
     images = torch.from_numpy(np.concatenate([*map(_images, examples)]))
@@ -53,7 +65,8 @@ def differentiable_graph(
     volumes = (torch.linalg.cross(cells[:, 0], cells[:, 1]) * cells[:, 2]).sum(dim=1).abs() * (
         graph.volumes > 0
     )
-    return dataclasses.replace(graph, vectors=vectors, volumes=volumes)
+    whole = {} if graph.positions is None else {"positions": positions, "cells": cells}
+    return dataclasses.replace(graph, vectors=vectors, volumes=volumes, **whole)
 
 
 def _frames(
@@ -79,9 +92,12 @@ def _whole(values: Any, name: str) -> np.ndarray:
 
 
 def _shaped(values: Any, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """One cell or one `pbc` may serve all frames."""
+    """Apart from positions, one value may serve all frames."""
     tensor = (values if isinstance(values, Tensor) else torch.tensor(np.asarray(values))).to(dtype)
-    allowed = {"positions": [shape], "cells": [shape, shape[1:]], "pbc": [shape, shape[1:], ()]}[name]
+    allowed = {
+        "positions": [shape],
+        "cells": [shape, shape[1:]],
+    }.get(name, [shape, shape[1:], ()])
     if tensor.shape not in allowed or not tensor.is_cpu:
         raise InputError(
             f"{name} must have the shape {[*shape]} on the CPU, not {[*tensor.shape]} on {tensor.device}."

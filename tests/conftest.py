@@ -2,9 +2,10 @@ import os
 import tempfile
 from pathlib import Path
 
+import ase.io
 import pytest
 
-from tests.support import ROOT, SAMPLES, write_config
+from tests.support import ROOT, SAMPLES, relabelled, sample, write_config
 
 
 def pytest_configure(config):
@@ -43,11 +44,14 @@ def threads(request, monkeypatch):
     torch.set_num_threads(before)
 
 
-def _trained(folder: Path, name: str, epochs: int) -> Path:
+def _trained(folder: Path, name: str, epochs: int, more=(), **model) -> Path:
     import forcefield
 
-    data = {"train": str(SAMPLES / f"{name}_train.xyz"), "test": str(SAMPLES / f"{name}_test.xyz")}
-    return forcefield.train(write_config(folder, data=data, training={"epochs": epochs})).model_path
+    train = [str(each) for each in (SAMPLES / f"{name}_train.xyz", *more)]
+    data = {"train": train if more else train[0], "test": str(SAMPLES / f"{name}_test.xyz")}
+    data["validation"] = 0.15 if name == "crystal" else 0.05  # six frames calibrate too roughly
+    config = write_config(folder, data=data, model=model, training={"epochs": epochs})
+    return forcefield.train(config).model_path
 
 
 @pytest.fixture(scope="session")
@@ -60,6 +64,27 @@ def molecule_model(tmp_path_factory):
 def crystal_model(tmp_path_factory):
     """The default model, briefly trained on silicon carbide with stress."""
     return _trained(tmp_path_factory.mktemp("crystal"), "crystal", epochs=6)
+
+
+@pytest.fixture(scope="session")
+def polar_molecule_model(tmp_path_factory):
+    """With electrostatics, and a made-up cation that lies 10 eV above the molecule."""
+    folder = tmp_path_factory.mktemp("polar-molecule")
+    cations = [
+        relabelled(each, energy=each.get_potential_energy() + 10, forces=each.get_forces())
+        for each in sample("ethanol_train", "-60:")
+    ]
+    for each in cations:
+        each.info["charge"] = 1
+    ase.io.write(folder / "cations.xyz", cations)
+    return _trained(folder, "ethanol", 4, [folder / "cations.xyz"], electrostatics=True, preset="fast")
+
+
+@pytest.fixture(scope="session")
+def polar_crystal_model(tmp_path_factory):
+    return _trained(
+        tmp_path_factory.mktemp("polar-crystal"), "crystal", 4, electrostatics=True, preset="fast"
+    )
 
 
 @pytest.fixture

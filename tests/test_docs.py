@@ -26,6 +26,14 @@ def test_the_examples_run(page, molecule_model, monkeypatch):
     assert run_examples(page, demo=molecule_model)
 
 
+def test_the_electrostatics_examples_run(polar_molecule_model, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    found = run_examples("electrostatics.md", ions=polar_molecule_model)
+    assert found["ionisation_energy"] == pytest.approx(10, abs=0.2) and found[
+        "charges"
+    ].sum() == pytest.approx(1)
+
+
 def test_the_vibration_examples_agree_with_each_other(molecule_model, crystal_model, monkeypatch):
     pytest.importorskip("phonopy")
     monkeypatch.chdir(ROOT)

@@ -16,6 +16,7 @@ LAYERS = [
     ["forcefield.training", "forcefield.integrations"],
     ["forcefield.modelfile", "forcefield.analysis", "forcefield.hessian"],
     ["forcefield.potential"],
+    ["forcefield.prediction"],
     ["forcefield.model", "forcefield.tensors"],
     ["forcefield.graph"],
     ["forcefield.data"],

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import pickle
 
@@ -9,6 +10,7 @@ from ase import Atoms
 
 import forcefield
 from forcefield import modelfile
+from forcefield.model.settings import Architecture
 from forcefield.tensorfile import checksum
 from tests.support import ROOT, sample
 
@@ -25,10 +27,11 @@ def rewritten(source, path, header_changes=(), array_changes=()):
 
 
 @pytest.mark.parametrize("version", range(1, modelfile.FORMAT.version + 1))
-def test_a_file_of_each_format_version_gives_its_recorded_numbers(version):
-    calculator = forcefield.Calculator(FILES / f"model_v{version}.safetensors", dtype="float64")
-    for case in json.loads((FILES / f"model_v{version}.json").read_text()):
-        calculator.calculate(Atoms(**case["atoms"]))
+@pytest.mark.parametrize("kind", ["", "_polar"])
+def test_a_file_of_each_format_version_gives_its_recorded_numbers(version, kind):
+    calculator = forcefield.Calculator(FILES / f"model_v{version}{kind}.safetensors", dtype="float64")
+    for case in json.loads((FILES / f"model_v{version}{kind}.json").read_text()):
+        calculator.calculate(Atoms(**case["atoms"]), [*case["results"]])
         for name, expected in case["results"].items():
             np.testing.assert_allclose(calculator.results[name], expected, rtol=1e-7, atol=1e-6)
 
@@ -90,10 +93,11 @@ def test_a_pickle_is_refused_and_not_run(tmp_path):
         ({"elements": ["H", "C", "Zz"]}, {}, "not valid"),
         ({"elements": ["C", "H", "O"]}, {}, "not valid"),
         (
-            {"settings": {"cutoff": 5, "channels": 500, "layers": 2, "max_degree": 3, "message_degree": 1}},
+            {"settings": dataclasses.asdict(Architecture(channels=500))},
             {},
             "do not fit",
         ),
+        ({"states": []}, {}, "not valid"),
         ({"radial_groups": [0, 2, 2]}, {}, "not valid"),
         ({"radial_groups": [0, 0, 1]}, {}, "do not fit"),
         ({"force_scale": float("nan")}, {}, "not finite"),

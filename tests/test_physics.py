@@ -19,6 +19,22 @@ from tests.support import SAMPLES, sample
 ROTATION = Rotation.from_rotvec([0.3, -1.1, 0.7]).as_matrix()
 
 
+@pytest.fixture(scope="module", params=[False, True], ids=["local", "polar"], autouse=True)
+def is_polar(request):
+    """Whether the models have electrostatics."""
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def molecule_model(request, is_polar, molecule_model):
+    return request.getfixturevalue("polar_molecule_model") if is_polar else molecule_model
+
+
+@pytest.fixture(scope="module")
+def crystal_model(request, is_polar, crystal_model):
+    return request.getfixturevalue("polar_crystal_model") if is_polar else crystal_model
+
+
 @pytest.fixture(scope="module")
 def molecular(molecule_model):
     return forcefield.Calculator(molecule_model, dtype="float64")
@@ -30,9 +46,10 @@ def periodic(crystal_model):
 
 
 @pytest.fixture(params=["molecule", "crystal"])
-def system(request, molecular, periodic):
+def system(request, molecular, periodic, is_polar):
     atoms = sample("ethanol_test" if request.param == "molecule" else "crystal_test")
     atoms.calc = molecular if request.param == "molecule" else periodic
+    atoms.info["charge"] = int(is_polar and request.param == "molecule")
     return atoms
 
 
@@ -42,7 +59,9 @@ def results(calculator, atoms):
 
 
 def transformed(atoms, matrix):
-    return Atoms(atoms.numbers, atoms.positions @ matrix.T, cell=atoms.cell.array @ matrix.T, pbc=atoms.pbc)
+    atoms = atoms.copy()
+    atoms.positions, atoms.cell = atoms.positions @ matrix.T, atoms.cell.array @ matrix.T
+    return atoms
 
 
 def full_stress(voigt):
@@ -144,8 +163,12 @@ def open_cell(kind):
 
 
 @pytest.mark.parametrize("kind", ["crystal", "slab", "tilted slab", "wire"])
-def test_any_periodicity_is_invariant_and_has_the_right_stress(periodic, kind):
+def test_any_periodicity_is_invariant_and_has_the_right_stress(periodic, kind, is_polar):
     atoms = open_cell(kind)
+    if is_polar and kind != "crystal":
+        with pytest.raises(ValueError, match="all directions periodic or none"):
+            periodic.get_potential_energy(atoms)
+        return
     untouched = atoms.copy()
     energy, stress = periodic.get_potential_energy(atoms), periodic.get_stress(atoms)
     assert atoms == untouched
@@ -155,7 +178,9 @@ def test_any_periodicity_is_invariant_and_has_the_right_stress(periodic, kind):
     np.testing.assert_allclose(stress, calculate_numerical_stress(atoms, eps=1e-6), atol=1e-7)
 
 
-def test_a_slab_equals_a_crystal_with_a_wide_vacuum(periodic):
+def test_a_slab_equals_a_crystal_with_a_wide_vacuum(periodic, is_polar):
+    if is_polar:
+        pytest.skip("electrostatics refuses slabs")
     slab, spaced, flat = open_cell("tilted slab"), open_cell("crystal"), open_cell("slab")
     spaced.cell[2] *= 10
     flat.cell[2] = 0
@@ -199,7 +224,7 @@ def test_an_atom_may_lie_seven_cells_away(periodic):
         np.testing.assert_allclose(value, before[name], rtol=0, atol=1e-9)
 
 
-def test_atoms_without_neighbours_have_their_reference_energies(molecular, molecule_model):
+def test_atoms_without_neighbours_have_their_reference_energies(molecular, molecule_model, is_polar):
     free = {
         atoms.symbols[0]: atoms.get_potential_energy()
         for atoms in sample("ethanol_train", ":")
@@ -212,19 +237,22 @@ def test_atoms_without_neighbours_have_their_reference_energies(molecular, molec
         (molecule + Atoms("H", [[30, 0, 0]]), molecular.get_potential_energy(molecule) + free["H"]),
     ]
     for atoms, energy in cases:
-        assert molecular.get_potential_energy(atoms) == pytest.approx(energy, abs=1e-10)
-        assert not molecular.get_forces(atoms)[-1].any()
+        if not is_polar or len(atoms) == 1:  # separated charges interact
+            assert molecular.get_potential_energy(atoms) == pytest.approx(energy, abs=1e-10)
+            assert not molecular.get_forces(atoms)[-1].any()
         assert weight_gradients(forcefield.load(molecule_model), atoms).isfinite().all()
 
 
 @pytest.mark.parametrize("symbols", ["CO", "HH", "OO"])
-def test_nothing_jumps_at_the_cutoff(molecular, symbols):
+def test_nothing_jumps_at_the_cutoff(molecular, symbols, is_polar):
     def with_partner(distance):
         return dimer(symbols, distance) + Atoms("H", [[-1.0, 0.3, 0]])
 
     inside, outside = (results(molecular, with_partner(5.0 + step)) for step in (-1e-4, 1e-4))
-    assert inside["energy"] == pytest.approx(outside["energy"], abs=1e-9)
-    np.testing.assert_allclose(inside["forces"], outside["forces"], atol=1e-6)
+    # Only charges pull there, and gently.
+    work = 1e-4 * (inside["forces"] + outside["forces"])[1, 0] * is_polar
+    assert inside["energy"] - work == pytest.approx(outside["energy"], abs=1e-9)
+    np.testing.assert_allclose(inside["forces"], outside["forces"], atol=2e-5 if is_polar else 1e-6)
     assert np.abs(results(molecular, with_partner(4.3))["forces"][1]).max() > 1e-5
 
 
@@ -283,6 +311,14 @@ def test_the_energy_rises_as_a_bond_in_a_molecule_is_crushed(molecular):
             crushed.set_distance(np.argsort(distances)[1], hydrogen, distance, fix=0)
             energies.append(molecular.get_potential_energy(crushed))
         assert (np.diff(energies) > 0).all()
+
+
+def test_pulling_a_hydrogen_atom_off_costs_energy(molecular):
+    atoms = sample("ethanol_test")
+    for hydrogen in np.flatnonzero(atoms.numbers == 1):
+        pulled, partner = atoms.copy(), np.argsort(atoms.get_distances(hydrogen, range(len(atoms))))[1]
+        pulled.set_distance(partner, hydrogen, 2.3, fix=0)
+        assert molecular.get_potential_energy(pulled) - molecular.get_potential_energy(atoms) > 2.5
 
 
 def test_a_large_total_energy_moves_smoothly_in_float32(molecule_model):

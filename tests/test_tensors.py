@@ -67,7 +67,7 @@ def test_forces_and_stress_have_derivatives_of_their_own(potential):
     batch = batch_of(structures()[1:4])
 
     def outputs(positions, cells):
-        return potential(**batch | {"positions": positions, "cells": cells})[2:]
+        return potential(**batch | {"positions": positions, "cells": cells})[2:4]
 
     assert torch.autograd.gradcheck(
         outputs, (batch["positions"], batch["cells"]), fast_mode=True, nondet_tol=1e-10

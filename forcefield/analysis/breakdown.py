@@ -11,7 +11,7 @@ from ase.data import chemical_symbols
 from forcefield.analysis.metrics import MILLI, Tally, pairs
 from forcefield.data.contacts import ELEMENTS
 from forcefield.data.frame import Frame
-from forcefield.model.domain import formula
+from forcefield.model.states import formula
 from forcefield.potential import Potential
 from forcefield.result import Result
 
@@ -75,6 +75,7 @@ class Breakdown:
         self._worst: dict[str, list[tuple[float, int, FrameErrors]]] = defaultdict(list)
         self._offsets = np.zeros(ELEMENTS)
         self._offsets[potential.domain.numbers] = potential.baseline.references + potential.baseline.bindings
+        self._potential = potential
         for number, (frame, result) in enumerate(predictions):
             self._add(number, frame, result)
 
@@ -92,6 +93,11 @@ class Breakdown:
         found = {number: errors for heap in self._worst.values() for _, number, errors in heap}
         return sorted(found.values(), key=lambda each: (-(each.forces or 0), -abs(each.energy_per_atom or 0)))
 
+    def _offset(self, frame: Frame) -> float:
+        """eV per atom"""
+        state = self._potential.baseline.state_energies[self._potential.domain.states.of(frame)]
+        return self._offsets[frame.numbers].mean() + state / len(frame.numbers)
+
     def _add(self, number: int, frame: Frame, result: Result) -> None:
         own = Tally()
         own.add(frame, result)
@@ -106,7 +112,7 @@ class Breakdown:
             np.add.at(self._force_sums, frame.numbers, terms.sum(axis=2))
         for quantity, labels, predictions in pairs(frame, result):
             if quantity in PLOTTED and not frame.is_isolated_atom:
-                offset = self._offsets[frame.numbers].mean() if quantity == "energy_per_atom" else 0.0
+                offset = self._offset(frame) if quantity == "energy_per_atom" else 0.0
                 self.points[quantity].add(labels - offset, predictions - offset)
             if quantity in ("energy_per_atom", "forces"):
                 heap, size = self._worst[quantity], float(np.square(predictions - labels).mean())

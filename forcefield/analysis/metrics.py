@@ -6,10 +6,25 @@ from typing import Any
 import numpy as np
 
 from forcefield.data.frame import Frame
+from forcefield.data.polarity import charges_of, dipole_of
 from forcefield.result import Result
 
-UNITS = {"energy": "meV", "energy_per_atom": "meV/atom", "forces": "meV/Å", "stress": "meV/Å³"}
-TITLES = {"energy": "energy", "energy_per_atom": "energy", "forces": "forces", "stress": "stress"}
+UNITS = {
+    "energy": "meV",
+    "energy_per_atom": "meV/atom",
+    "forces": "meV/Å",
+    "stress": "meV/Å³",
+    "dipole": "me Å",
+    "charges": "me",
+}
+TITLES = {
+    "energy": "energy",
+    "energy_per_atom": "energy",
+    "forces": "forces",
+    "stress": "stress",
+    "dipole": "dipole",
+    "charges": "charges",
+}
 MILLI = 1000
 _DISTINCT = np.triu_indices(3)
 
@@ -27,6 +42,14 @@ def pairs(frame: Frame, result: Result) -> Iterator[tuple[str, np.ndarray, np.nd
         yield "forces", frame.forces.ravel(), result.forces.ravel()
     if frame.stress is not None and result.stress is not None:
         yield "stress", frame.stress[_DISTINCT], result.stress[_DISTINCT]
+    if result.dipole is not None and (dipole := dipole_of(frame)) is not None and np.isfinite(dipole).all():
+        yield "dipole", dipole, result.dipole
+    if (
+        result.charges is not None
+        and (charges := charges_of(frame)) is not None
+        and np.isfinite(charges).all()
+    ):
+        yield "charges", charges, result.charges
 
 
 class Tally:

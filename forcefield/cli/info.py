@@ -7,6 +7,7 @@ from pathlib import Path
 
 from forcefield.analysis.metrics import format_table
 from forcefield.cli.arguments import add_json_flag
+from forcefield.model.states import State
 from forcefield.yamlfile import format_yaml
 
 
@@ -25,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"Elements:   {', '.join(facts['elements'])}")
     print(f"Cutoff:     {facts['cutoff']:g} Å")
     print(f"Parameters: {facts['parameters']:,}")
-    print(f"Charge:     {facts['charge']:g}")
+    print(f"States:     {'; '.join(str(State(each['charge'], each['excess'])) for each in facts['states'])}")
     print(f"Format:     version {facts['format_version']}")
     for title, key in [
         ("Settings", "settings"),

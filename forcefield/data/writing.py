@@ -58,6 +58,7 @@ def write_predictions(path: Path | None, frames_and_results: Iterable[tuple[Fram
             {
                 "energy": float(result.energy),
                 "stress": result.stress,
+                "dipole": result.dipole,
                 "REF_energy": frame.energy,
                 "REF_stress": frame.stress,
             },
@@ -65,6 +66,7 @@ def write_predictions(path: Path | None, frames_and_results: Iterable[tuple[Fram
                 "forces": result.forces,
                 "REF_forces": frame.forces,
                 "force_uncertainty": result.force_uncertainty,
+                "charges": result.charges,
             },
         )
         for frame, result in frames_and_results

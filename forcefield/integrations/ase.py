@@ -46,7 +46,7 @@ class Calculator(calculator.Calculator):
     """Energies in eV, forces in eV/Å and, for a periodic cell, stress in eV/Å³.
 
     `dtype` is the network's precision; energies are always summed in float64. The charge and the spin
-    multiplicity are read from `atoms.info`, and must be those that the model was trained on.
+    multiplicity are read from `atoms.info`, and must be among those of the training data.
     A structure whose `force_uncertainty` exceeds `max_uncertainty` (eV/Å) raises an `UncertaintyError`.
     """
 
@@ -69,6 +69,8 @@ class Calculator(calculator.Calculator):
         self._limit = convert(max_uncertainty, float | None, "max_uncertainty", (0, math.inf))
         if self._limit is not None:
             self._potential.required_uncertainty()
+        if self._potential.electrostatics:
+            self.implemented_properties = [*_PROPERTIES, "charges", "dipole"]
         # Who asked for the last structure's uncertainty will ask again, and is spared a second pass.
         self._was_asked = False
 
@@ -146,8 +148,10 @@ class Calculator(calculator.Calculator):
             "energies": result.energies,
             "forces": result.forces,
         }
-        if doubts is not None:
-            self.results["force_uncertainty"] = doubts
+        extras = {"force_uncertainty": doubts, "charges": result.charges, "dipole": result.dipole}
+        self.results |= {name: each for name, each in extras.items() if each is not None}
+        if result.dipole is None and "dipole" in properties:
+            raise calculator.PropertyNotImplementedError("a periodic structure has no dipole")
         if result.stress is not None:
             self.results["stress"] = full_3x3_to_voigt_6_stress(result.stress)
         elif "stress" in properties:

@@ -22,7 +22,7 @@ def serve(
 
     i-PI sends only positions and a cell. The elements, the periodicity and the charge are those of `atoms`.
     """
-    fixed_potential(model_path, dtype).domain.species(as_frame(atoms))
+    fixed_potential(model_path, dtype).check_atoms(as_frame(atoms))
     own = atoms.copy()
     own.calc, own.constraints = Calculator(model_path, dtype), []
     client, calls = _connect(address), 0

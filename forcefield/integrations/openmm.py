@@ -25,11 +25,12 @@ def create_force(
     particles: Sequence[int] | None = None,
     periodic: bool = False,
     charge: float = 0,
+    spin: int | None = None,
     dtype: Precision = "float32",
 ) -> Any:
     """An `openmm.PythonForce` on the whole system, or on its `particles`, whose elements are listed in order.
 
-    Without `periodic`, it ignores the system's box. `charge` is the total of these atoms.
+    Without `periodic`, it ignores the system's box. `charge` and `spin` are those of these atoms.
     """
     openmm = require("openmm", "pip install openmm")
     if not hasattr(getattr(openmm, "PythonForce", None), "setParticles"):
@@ -43,8 +44,8 @@ def create_force(
         or not np.isin(numbers, range(1, len(chemical_symbols))).all()
     ):
         raise InputError("atomic_numbers must list one integer per atom, such as [8, 1, 1].")
-    atoms = Atoms(numbers, info={"charge": charge})
-    fixed_potential(model_path, dtype).domain.species(as_frame(atoms))
+    atoms = Atoms(numbers, info={"charge": charge} | ({} if spin is None else {"spin": spin}))
+    fixed_potential(model_path, dtype).check_atoms(as_frame(atoms))
     atoms.calc = Calculator(model_path, dtype)
     force = openmm.PythonForce(_Computation(atoms))
     if particles is not None:

@@ -3,6 +3,9 @@
 An atom has its element's reference energy. Where that is a free atom's, a bound atom lies some eV
 lower, which the network would be slow to learn. So an atom also gets its element's binding energy,
 times a factor that is one among neighbours and falls smoothly to zero as the last of them leaves.
+
+A network that never saw a broken bond to hydrogen makes breaking it far too cheap, and hot dynamics find that
+out. So a hydrogen atom that is further from every partner than any in the training data climbs a barrier.
 """
 
 import numpy as np
@@ -10,32 +13,43 @@ import numpy as np
 from forcefield.model.blueprint import Blueprint, Symbols, plain
 from forcefield.model.domain import Domain
 from forcefield.model.edges import Edges
-from ops.forms import Buffer, Form, positive_part
+from ops.forms import Buffer, Expression, Form, positive_part
 
 _REACH = 2.5  # a neighbour counts up to this multiple of its pair's shortest training distance
+TETHER_HEIGHT = 3.0  # eV; less than such a bond's strength, as the network supplies the first part
+_TETHER_START, _TETHER_WIDTH = 1.1, 1.0  # times the longest bond in the data, and Å
 
 
 class Baseline:
     def __init__(self, domain: Domain, cutoff: float) -> None:
         self.references = np.zeros(len(domain.numbers))  # [elements] eV
         self.bindings = np.zeros(len(domain.numbers))  # [elements] eV
+        self.state_energies = np.zeros(len(domain.states))  # [states] eV, of a whole frame
         near = domain.shortest_distances.ravel()
         far = np.minimum(_REACH * near, cutoff)
-        self.ramps = np.stack([far, 1 / (far - near)], axis=1)  # [pairs, 2] Å and 1/Å
+        # Any neighbour at all satisfies a tether that ends at twice the cutoff.
+        ends, widths = np.full(len(near), 2 * cutoff), np.full(len(near), cutoff)
+        tethers = _TETHER_START * domain.hydrogen_bonds + _TETHER_WIDTH
+        if domain.hydrogen_bonds.any() and tethers.max() <= cutoff:
+            ends[: len(tethers)], widths[: len(tethers)] = tethers, _TETHER_WIDTH
+        self.ramps = np.stack([far, 1 / (far - near), ends, 1 / widths], axis=1)  # [pairs, 4] Å and 1/Å
 
 
 def freedom(blueprint: Blueprint, edges: Edges, ramps: Buffer) -> Buffer:
-    """[atoms, 1]: the share of its binding energy that each atom lacks."""
+    """[atoms, 2]: the share of its binding energy that each atom lacks, and that of the tether's height."""
+
+    def cubed(value: Expression) -> Expression:
+        value = positive_part(value)
+        return value * value * value
 
     def neighbor(distance: Symbols, ramp: Symbols) -> list[Symbols]:
-        closeness = positive_part((ramp[0] - distance[0]) * ramp[1])
-        return [[closeness * closeness * closeness]]
+        return [[cubed((end - distance[0]) * slope) for end, slope in (ramp[:2], ramp[2:])]]
 
-    def rule(count: Symbols) -> list[Symbols]:
-        lack = positive_part(1 - count[0])
-        return [[lack * lack * lack]]
+    def rule(counts: Symbols) -> list[Symbols]:
+        free, loose = (cubed(1 - count) for count in counts)
+        return [[free, loose * (1 - free)]]
 
-    counts = Form([plain(1), plain(2, 0)], [plain(1, 1)], neighbor)(
+    counts = Form([plain(1), plain(4, 0)], [plain(2, 1)], neighbor)(
         edges.distances, ramps, indices=(edges.pairs, blueprint.receivers), rows="atoms"
     )
-    return Form([plain(1)], [plain(1)], rule)(*counts)[0]
+    return Form([plain(2)], [plain(2)], rule)(*counts)[0]

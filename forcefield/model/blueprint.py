@@ -6,7 +6,7 @@ from typing import Literal
 from ops.forms import Buffer, Expression, Index, Operand, block_linear, inverse_root
 
 Symbols = list[Expression]
-Rows = int | Literal["elements", "pairs of groups"]
+Rows = int | Literal["elements", "pairs of groups", "states of elements"]
 
 
 def plain(width: int, index: int | None = None) -> Operand:
@@ -32,15 +32,19 @@ class Blueprint:
     One that should learn at another `pace` is stored divided by it.
     """
 
-    def __init__(self, elements: int, groups: int, channels: int) -> None:
-        self.elements, self.groups, self.channels = elements, groups, channels
+    def __init__(self, elements: int, groups: int, states: int, channels: int) -> None:
+        self.elements, self.groups, self.states, self.channels = elements, groups, states, channels
         self.weights: dict[str, Weight] = {}
         self.species = Buffer("atoms", (1,))
         self.receivers, self.senders = Index("edges", sorted_into="atoms"), Index("edges")
         self.vectors = Buffer("edges", (3,))
 
     def weight(self, name: str, rows: Rows, *row_shape: int, spread: float = 1.0) -> Buffer:
-        counts = {"elements": self.elements, "pairs of groups": self.groups**2}
+        counts = {
+            "elements": self.elements,
+            "pairs of groups": self.groups**2,
+            "states of elements": self.states * self.elements,
+        }
         count = rows if isinstance(rows, int) else counts[rows]
         self.weights[name] = Weight(Buffer(count, row_shape), spread, rows)
         return self.weights[name].buffer

@@ -16,7 +16,7 @@ class Network(nn.Module):
 
     def __init__(self, architecture: Architecture, domain: Domain, seed: int = 0) -> None:
         super().__init__()
-        self.architecture, self._counts = architecture, (len(domain.numbers), domain.group_count)
+        self.architecture, self._counts = architecture, _counts(domain)
         generator = torch.Generator().manual_seed(seed)
         self.weights = nn.ParameterDict()
         for name, weight in self.wiring.weights.items():
@@ -43,8 +43,12 @@ class Network(nn.Module):
         }
 
 
+def _counts(domain: Domain) -> tuple[int, int, int]:
+    return len(domain.numbers), domain.group_count, len(domain.states)
+
+
 def weight_shapes(architecture: Architecture, domain: Domain) -> dict[str, tuple]:
     """The shape of each entry of such a network's `state_dict`."""
-    weights = wiring_of(architecture, len(domain.numbers), domain.group_count).weights
+    weights = wiring_of(architecture, *_counts(domain)).weights
     shapes = {f"weights.{name}": (each.buffer.rows, *each.buffer.row_shape) for name, each in weights.items()}
     return {"gains": (architecture.layers,), **shapes}

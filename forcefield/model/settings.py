@@ -21,13 +21,14 @@ class Architecture:
     layers: int = bounded(2, 1, 6)
     max_degree: int = bounded(3, 0, 4)  # of the spherical harmonics on the edges
     message_degree: int = bounded(1, 0, 3)  # of the features passed between layers
+    electrostatics: bool = False
 
 
 @dataclass(frozen=True)
 class Recipe:
     """What a preset stands for."""
 
-    shape: dict[str, int]  # where it differs from the defaults of `Architecture`
+    shape: dict[str, Any]  # where it differs from the defaults of `Architecture`
     neighbors: int  # per atom, up to which the cutoff grows to suit the data
 
 
@@ -57,10 +58,10 @@ class ModelSettings:
         for key in sorted(self.stated):
             if (own := getattr(self.architecture, key)) != (found := getattr(architecture, key)):
                 raise InputError(
-                    f"the model has {key} {found:g}, but the config asks for {own:g}. Fine-tuning keeps the "
-                    f"network's shape, so leave out model.preset and model.{key}."
+                    f"the model has {key} {_shown(found)}, but the config asks for {_shown(own)}. "
+                    f"Fine-tuning keeps the network's shape, so leave out model.preset and model.{key}."
                 )
-        shape = dataclasses.replace(architecture, cutoff=Architecture.cutoff)
+        shape = dataclasses.replace(architecture, cutoff=Architecture.cutoff, electrostatics=False)
         preset = next((name for name, each in PRESETS.items() if Architecture(**each.shape) == shape), None)
         return ModelSettings(preset or self.preset, architecture, self.backend, False, self.stated)
 
@@ -74,9 +75,13 @@ class ModelSettings:
         }
 
 
+def _shown(value: float) -> str:
+    return str(value).lower().removesuffix(".0")
+
+
 def model_settings(value: Any) -> ModelSettings:
     given = section(value, "model", MODEL_KEYS)
-    shaped = set(field_names(Architecture)) - {"cutoff"} if "preset" in given else set()
+    shaped = set(field_names(Architecture)) - {"cutoff", "electrostatics"} if "preset" in given else set()
     preset = convert(given.pop("preset", "default"), Preset, "model.preset")
     backend = convert(given.pop("backend", "auto"), Backend, "model.backend")
     if given.get("cutoff") is None:

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from forcefield.data.frame import Frame
+from forcefield.errors import InputError
 from forcefield.graph import Graph, bounded_batches
 from forcefield.model.settings import PRESETS
 from forcefield.potential import Potential
 from forcefield.training.config import Config
 from forcefield.training.cutoff import suitable_cutoff
 from forcefield.training.datasets import Datasets
-from forcefield.training.fine_tuning import Parent, new_elements, widened
+from forcefield.training.fine_tuning import Parent, newcomers, widened
 from forcefield.training.preparation import Task
 from forcefield.training.references import References
 from forcefield.training.state import State
@@ -29,6 +30,10 @@ _SHORTEST_EPOCH = 50  # steps, for that rule
 
 def resolved(config: Config, datasets: Datasets, sample: Sequence[Frame], ranks: int) -> Config:
     model, training, frames = config.model, config.training, len(datasets.train)
+    if (training.dipole_weight or training.charges_weight) and not model.architecture.electrostatics:
+        raise InputError(
+            "training.dipole_weight and training.charges_weight need model.electrostatics: true."
+        )
     if model.cutoff_is_open:
         neighbors = PRESETS[model.preset].neighbors
         model = model.with_cutoff(suitable_cutoff(datasets.train, model.architecture.cutoff, neighbors))
@@ -61,9 +66,9 @@ def first_state(
     """Fits the scales and the energies of the potential that `references` serves."""
     potential = references.potential
     record = parent.record if parent else None
-    is_new = new_elements(potential, record)
+    is_new = newcomers(potential, record)
     if parent:
-        _note_elements(potential, is_new, datasets)
+        _note_elements(potential, is_new[: len(potential.elements)], datasets)
     else:
         potential.normalize(Graph.of(next(bounded_batches(task.sample))))
     references.start(task.sample, config.data.on_error, is_new)

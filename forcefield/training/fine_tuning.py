@@ -27,13 +27,22 @@ def load_parent(path: Path) -> Parent:
     earlier = facts.get("provenance")
     files = earlier.get("files") if isinstance(earlier, dict) else None
     return Parent(
-        potential, {"name": path.name, "sha256": digest, "files": files, "elements": potential.elements}
+        potential,
+        {
+            "name": path.name,
+            "sha256": digest,
+            "files": files,
+            "elements": potential.elements,
+            "states": len(potential.domain.states),
+        },
     )
 
 
-def new_elements(potential: Potential, parent_record: dict[str, Any] | None) -> np.ndarray:
-    """[elements] bool: those that the parent, if any, lacks."""
-    return ~np.isin(potential.elements, parent_record["elements"] if parent_record else [])
+def newcomers(potential: Potential, parent_record: dict[str, Any] | None) -> np.ndarray:
+    """[elements + states] bool: those that the parent, if any, lacks."""
+    record = parent_record or {"elements": [], "states": 0}
+    is_new_state = np.arange(len(potential.domain.states)) >= record["states"]
+    return np.concatenate([~np.isin(potential.elements, record["elements"]), is_new_state])
 
 
 def widened(parent: Potential, domain: Domain) -> Potential:
@@ -52,9 +61,17 @@ def widened(parent: Potential, domain: Domain) -> Potential:
     }
     with torch.no_grad():
         child.network.gains.copy_(network.gains)
+        if (by_state := child.network.weights.get("state_embedding")) is not None:
+            by_state.zero_()  # a new state starts as no change
+            if (earlier := network.weights.get("state_embedding")) is not None:
+                kept = earlier.unflatten(0, (len(old.states), -1))[:, sources].flatten(0, 1)
+                by_state[: len(kept)] = kept
         for name, weight in network.wiring.weights.items():
+            if weight.rows == "states of elements":
+                continue
             child.network.weights[name].copy_(network.weights[name][rows.get(weight.rows, slice(None))])
     is_old = old.numbers[sources] == domain.numbers
     child.baseline.references = parent.baseline.references[sources] * is_old
     child.baseline.bindings = parent.baseline.bindings[sources] * is_old
+    child.baseline.state_energies[: len(old.states)] = parent.baseline.state_energies
     return child

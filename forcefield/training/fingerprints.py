@@ -9,6 +9,7 @@ from typing import NoReturn
 import numpy as np
 
 from forcefield.data.frame import Frame
+from forcefield.data.polarity import charges_of, dipole_of
 from forcefield.data.reading import Entry
 from forcefield.data.settings import DataSettings
 from forcefield.errors import InputError
@@ -79,6 +80,7 @@ def _essence(frame: Frame) -> bytes:
     """All that training takes from it. Run states hold digests of this, so it is part of their format."""
     energy = [] if frame.energy is None else [frame.energy]
     labels = [energy, *([] if each is None else each.ravel() for each in (frame.forces, frame.stress))]
+    labels += [[] if each is None else each for each in (dipole_of(frame), charges_of(frame))]
     scalars = [frame.weight, frame.charge, frame.spin or 0]
     parts = [frame.numbers, frame.positions.ravel(), frame.cell.ravel(), frame.pbc, scalars, *labels]
     return np.concatenate([[*map(len, parts)], *parts], dtype="<f8").tobytes()

@@ -1,4 +1,4 @@
-"""The loss: mean absolute errors of energies, forces and stress, each per labelled frame or atom.
+"""The loss: the mean absolute error of each kind of label, per labelled frame or atom.
 
 Masks, frame weights and means are all folded into one factor per label. So the loss of a set of frames is
 the sum of the losses of its parts.
@@ -12,10 +12,17 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
+from forcefield.data.polarity import charges_of, dipole_of
 from forcefield.errors import InputError
 from forcefield.graph import Example, Graph, Structure
-from forcefield.potential import Prediction
+from forcefield.model.domain import Domain
+from forcefield.prediction import Prediction
 from forcefield.training.settings import TrainingSettings
+
+TERMS = 5
+
+_NONE = torch.zeros(0)
+_CHARGE_TOLERANCE = 0.05  # e, between the sum of a frame's labels and its total
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +33,11 @@ class Target:
     energy: float  # eV, above the atoms' offsets
     forces: np.ndarray  # [atoms, 3] eV/Å
     virial: np.ndarray  # [3, 3] eV
-    counts: np.ndarray  # [3]: how many energies, force vectors and virials it brings to the loss
-    factors: np.ndarray  # [3] on their errors
-    sizes: np.ndarray  # [3]: those errors for a prediction of zero, plus the typical force's worth per atom
+    dipole: np.ndarray  # [3] e Å
+    charges: np.ndarray  # [atoms] e
+    counts: np.ndarray  # [TERMS]: how many labels of each of those kinds it brings to the loss
+    factors: np.ndarray  # [TERMS] on their errors
+    sizes: np.ndarray  # [TERMS]: those errors for a prediction of zero, plus a typical value per atom
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +52,11 @@ class Batch:
     force_factors: Tensor  # [atoms]
     virials: Tensor  # [frames, 3, 3] eV
     virial_factors: Tensor  # [frames]
+    # Empty unless they are trained on:
+    dipoles: Tensor = _NONE  # [frames, 3] e Å
+    dipole_factors: Tensor = _NONE  # [frames]
+    charges: Tensor = _NONE  # [atoms] e
+    charge_factors: Tensor = _NONE  # [atoms]
 
     def loss(self, prediction: Prediction) -> Tensor:
         """`prediction` lacks the atoms' offsets."""
@@ -50,25 +64,38 @@ class Batch:
         loss = loss + (prediction.energies - self.energies).abs().dot(self.energy_factors)
         if prediction.virials is not None and self.virial_factors.any():
             loss = loss + vector_norm(prediction.virials - self.virials, dim=(1, 2)).dot(self.virial_factors)
+        if len(self.dipoles) and prediction.dipoles is not None and prediction.charges is not None:
+            loss = loss + vector_norm(prediction.dipoles - self.dipoles, dim=1).dot(self.dipole_factors)
+            loss = loss + (prediction.charges - self.charges).abs().dot(self.charge_factors)
         return loss
 
 
 class Objective:
-    """Turns examples into batches whose loss has no unit. `offsets` [elements] are the evaluator's, in eV."""
+    """Turns examples into batches whose loss has no unit. `offsets` [elements + states] are in eV."""
 
     def __init__(
         self,
         settings: TrainingSettings,
         training: Sequence[Example],
         offsets: np.ndarray,
-        force_scale: float,
+        domain: Domain,
         dtype: type = np.float32,
     ) -> None:
-        self._offsets, self._force_scale, self._dtype = offsets, force_scale, dtype
-        weights = np.array([settings.energy_weight, settings.forces_weight, settings.stress_weight])
+        self._offsets, self._state_offsets = np.split(offsets, [len(domain.numbers)])
+        self._force_scale, self._dtype = domain.force_scale, dtype
+        weights = (
+            np.array([settings.energy_weight, settings.forces_weight, settings.stress_weight])
+            / domain.force_scale
+        )
         usual = np.mean([each.frame.weight for each in training if each.frame.weight])
-        self._weights = weights / (force_scale * usual)
-        if not any(self.target(each).factors.any() for each in training):
+        self._weights = np.array([*weights, settings.dipole_weight, settings.charges_weight]) / usual
+        used = np.sum([self.target(each).factors for each in training], axis=0)
+        for name, weight, found in zip(("dipole", "charges"), self._weights[3:], used[3:], strict=True):
+            if weight and not found:
+                raise InputError(
+                    f"training.{name}_weight is set, but no training frame has a usable '{name}'."
+                )
+        if not used.any():
             raise InputError(
                 "Every label in the data has a weight of zero. Raise training.energy_weight or its like."
             )
@@ -76,36 +103,57 @@ class Objective:
     def target(self, example: Example) -> Target:
         frame, structure = example
         atoms = len(structure.species)
-        energy, forces, virial, counts = 0.0, np.zeros((atoms, 3)), np.zeros((3, 3)), np.zeros(3)
+        energy, forces, virial, counts = 0.0, np.zeros((atoms, 3)), np.zeros((3, 3)), np.zeros(TERMS)
         if frame.energy is not None:
-            energy, counts[0] = frame.energy - self._offsets[structure.species].sum(), 1
+            energy, counts[0] = (
+                frame.energy - self._offsets[structure.species].sum() - self._state_offsets[structure.state],
+                1,
+            )
         if frame.forces is not None:
             forces, counts[1] = frame.forces, atoms
         if frame.stress is not None and structure.volume:
             virial, counts[2] = -structure.volume * frame.stress, 1
-        # Errors of a frame's energy and virial grow as the root of its size, like a sum of random terms.
-        factors = (counts > 0) * frame.weight * self._weights * [atoms**-0.5, 1, atoms**-0.5]
+        dipole, charges = np.zeros(3), np.zeros(atoms)
+        if self._weights[3] and (label := dipole_of(frame)) is not None:
+            dipole, counts[3] = label, 1
+        if self._weights[4] and (label := charges_of(frame)) is not None:
+            charges, counts[4] = label, atoms
+        if not np.isfinite(dipole).all() or (
+            counts[4] and not abs(charges.sum() - frame.charge) < _CHARGE_TOLERANCE
+        ):
+            raise InputError(
+                f"{frame.origin}: its dipole is not finite, or its charges do not sum to {frame.charge:g}."
+            )
+        # Errors of a frame's totals grow as the root of its size, like sums of random terms.
+        factors = (counts > 0) * frame.weight * self._weights * [atoms**-0.5, 1, atoms**-0.5, atoms**-0.5, 1]
         sizes = np.array([abs(energy), np.linalg.norm(forces, axis=1).sum(), np.linalg.norm(virial)])
-        sizes += self._force_scale * atoms
-        return Target(structure, energy, forces, virial, counts * (frame.weight > 0), factors, sizes)
+        sizes = np.append(
+            sizes + self._force_scale * atoms, np.array([np.abs(dipole).sum(), np.abs(charges).sum()]) + atoms
+        )
+        counts *= frame.weight > 0
+        return Target(structure, energy, forces, virial, dipole, charges, counts, factors, sizes)
 
     @staticmethod
     def totals(whole: Sequence[Target]) -> np.ndarray:
-        """[3]: how many energies, force vectors and virials a set has; at least one of each."""
+        """[TERMS]: how many labels of each kind a set has; at least one of each."""
         return np.maximum(sum(each.counts for each in whole), 1)
 
     def batch(self, part: Sequence[Target], totals: np.ndarray, energy_emphasis: float = 1.0) -> Batch:
         """The share that `part` has in the loss of a set with these `totals`."""
         factors = np.array([each.factors for each in part]) / totals
         factors[:, 0] *= energy_emphasis
-        arrays = (
+        sizes = [len(each.forces) for each in part]
+        arrays = [
             [each.energy for each in part],
             factors[:, 0],
             np.concatenate([each.forces for each in part]),
-            factors[:, 1].repeat([len(each.forces) for each in part]),
+            factors[:, 1].repeat(sizes),
             [each.virial for each in part],
             factors[:, 2],
-        )
+        ]
+        if self._weights[3:].any():
+            arrays += [[each.dipole for each in part], factors[:, 3]]
+            arrays += [np.concatenate([each.charges for each in part]), factors[:, 4].repeat(sizes)]
         graph = Graph.join([each.structure for each in part])
         tensors = (torch.from_numpy(np.array(each, self._dtype)) for each in arrays)
         return Batch(graph, float((factors * [each.sizes for each in part]).sum()), *tensors)

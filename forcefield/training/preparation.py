@@ -12,9 +12,7 @@ from forcefield.data.contacts import ELEMENTS
 from forcefield.data.fitting import outside_row_space
 from forcefield.data.frame import Frame
 from forcefield.data.selection import Selection
-from forcefield.errors import located
 from forcefield.graph import Example
-from forcefield.model.domain import Domain
 from forcefield.potential import Potential
 from forcefield.training.datasets import Datasets
 
@@ -68,15 +66,20 @@ def prepare(potential: Potential, datasets: Datasets, sample: Sequence[Frame]) -
         return [*map(potential.prepare, frames)]
 
     typical, replayed = examples(sample), bounded_sample(datasets.replay)
-    _warn_of_lone_atoms(typical, potential.cutoff)
+    if not potential.electrostatics:
+        _warn_of_lone_atoms(typical, potential.cutoff)
     reported = dict.fromkeys(("train", "validation"), Selection.of(typical))
     for name, frames in {"validation": datasets.validation, **datasets.tests}.items():
         if frames.is_on_disk and frames is not datasets.held_out:
-            _check_domain(frames, potential.domain)
+            for frame in frames:  # which would otherwise be refused only after training
+                potential.check_atoms(frame)
         reported |= {name: frames.map(potential.prepare)} if frames else {}
     return Task(
         train=datasets.train.map(potential.prepare),
-        sample=typical + examples(_supplement(sample, datasets.spanning)),
+        sample=typical
+        + examples(
+            [*_supplement(sample, datasets.spanning), *_other_states(potential, typical, datasets.train)]
+        ),
         watched=examples(bounded_sample(datasets.validation)) or typical,
         reported=reported,
         replay=datasets.replay.map(potential.prepare),
@@ -91,11 +94,20 @@ def _supplement(sample: Sequence[Frame], candidates: Iterable[Frame]) -> Iterato
     return (frame for frame in candidates if np.linalg.norm(unseen[frame.numbers].sum(axis=0)) > 1e-5)
 
 
-def _check_domain(frames: Iterable[Frame], domain: Domain) -> None:
-    """Streamed frames would otherwise be refused only after training."""
-    for frame in frames:
-        with located(frame.origin):
-            domain.species(frame)
+def _other_states(
+    potential: Potential, sample: Sequence[Example], frames: Iterable[Frame]
+) -> Iterator[Frame]:
+    """A frame with an energy for each state that the sample lacks."""
+    states = potential.domain.states
+    missing = {*range(len(states))} - {
+        each.structure.state for each in sample if each.frame.energy is not None
+    }
+    for frame in frames if missing and len(states) > 1 else ():
+        if frame.energy is not None and (state := states.of(frame)) in missing:
+            missing.remove(state)
+            yield frame
+            if not missing:
+                return
 
 
 def _warn_of_lone_atoms(examples: Sequence[Example], cutoff: float) -> None:

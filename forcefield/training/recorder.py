@@ -20,7 +20,7 @@ from forcefield.training import state as run_state
 from forcefield.training.calibration import calibrate
 from forcefield.training.config import Config
 from forcefield.training.datasets import Datasets
-from forcefield.training.fine_tuning import new_elements
+from forcefield.training.fine_tuning import newcomers
 from forcefield.training.folder import RunFolder
 from forcefield.training.log import Log
 from forcefield.training.loop import Trainer
@@ -67,7 +67,7 @@ class Recorder:
 
         potential, folder, datasets = self.state.potential, self.folder, self.datasets
         with self.trainer.at_best_weights(), calibrated_repulsion(potential):
-            references.refit([*task.sample, *task.replay_sample], new_elements(potential, self.state.parent))
+            references.refit([*task.sample, *task.replay_sample], newcomers(potential, self.state.parent))
             calibrate(potential, [*task.sample, *task.replay_sample], task.watched)
             sets = {
                 name: Breakdown(potential, potential.predict_prepared(examples))

@@ -12,6 +12,7 @@ from forcefield.data.frame import Frame
 from forcefield.data.settings import OnError
 from forcefield.errors import InputError
 from forcefield.graph import Example, Graph, bounded_batches
+from forcefield.model.states import GROUND
 from forcefield.potential import Evaluator, Potential
 
 logger = logging.getLogger(__name__)
@@ -23,7 +24,8 @@ _PLAUSIBLE_BINDING = (-15.0, 5.0)  # eV per atom; tungsten has -9
 class References:
     """Keeps the free atoms' energies that are known, and fits the rest by least squares.
 
-    For an element whose free atom is known, it is the binding energy that is fitted.
+    For an element whose free atom is known, it is the binding energy that is fitted. Where there are several
+    states, each but the neutral one of lowest spin has an energy too. Masks are [elements + states].
     """
 
     def __init__(
@@ -39,7 +41,7 @@ class References:
         self._is_known = np.array([symbol in known for symbol in potential.elements])
 
     def start(self, examples: Sequence[Example], on_error: OnError, is_new: np.ndarray) -> None:
-        """Align the potential with the labels. Elements that are new to it [elements] take all they can."""
+        """Align the potential with the labels. Whatever is new to it takes all that it can."""
         baseline = self.potential.baseline
         given = [self._known.get(symbol, 0.0) for symbol in self.potential.elements]
         baseline.references = np.where(self._is_known, given, baseline.references)
@@ -49,7 +51,7 @@ class References:
                 "No training frame has an energy, so predicted energies are right only up to a constant."
             )
             return
-        counts = self._counts(examples)
+        counts = self._counts(examples)[:, : len(self._is_known)]
         self._absorb(examples, is_new)
         binding = np.median(counts @ baseline.bindings / counts.sum(axis=1))
         if not _PLAUSIBLE_BINDING[0] < binding < _PLAUSIBLE_BINDING[1]:
@@ -69,7 +71,7 @@ class References:
         """[elements] eV per atom, which bring these frames' energies to the potential's level."""
         if not (examples := _with_energies(examples)):
             return np.zeros(len(self._is_known))
-        counts, weights = self._counts(examples), _fit_weights(examples)
+        counts, weights = self._counts(examples)[:, : len(self._is_known)], _fit_weights(examples)
         basis = row_space(counts)
         return -basis @ robust_fit(counts @ basis * weights[:, None], self._residuals(examples) * weights)
 
@@ -79,10 +81,11 @@ class References:
         return np.array([(frame.energy or 0.0) - result.energy for frame, result in predictions])
 
     def _counts(self, examples: Sequence[Example]) -> np.ndarray:
-        """[frames, elements]"""
-        return np.array(
-            [np.bincount(each.structure.species, minlength=len(self._is_known)) for each in examples]
-        )
+        """[frames, elements + states]"""
+        states = self.potential.domain.states.known
+        has_energy = np.diag([each != GROUND and len(states) > 1 for each in states])
+        atoms = [np.bincount(each.structure.species, minlength=len(self._is_known)) for each in examples]
+        return np.hstack([atoms, has_energy[[each.structure.state for each in examples]]])
 
     def _amounts(self, examples: Sequence[Example]) -> np.ndarray:
         """[frames, elements]: how many times each fitted energy enters each frame."""
@@ -98,18 +101,20 @@ class References:
 
     def _absorb(self, examples: Sequence[Example], is_new: np.ndarray) -> None:
         weights = _fit_weights(examples)
-        counts, matrix = self._counts(examples), self._amounts(examples) * weights[:, None]
-        residuals = self._residuals(examples) * weights
-        shifts = np.zeros(len(self._is_known))
+        counts, elements = self._counts(examples), len(self._is_known)
+        matrix = np.hstack([self._amounts(examples), counts[:, elements:]]) * weights[:, None]
+        residuals, shifts = self._residuals(examples) * weights, np.zeros(len(is_new))
+        is_reference = np.pad(~self._is_known, (0, len(is_new) - elements))
         # Reference energies go first: where the data cannot tell the two apart, binding energies stay small.
-        for is_free in (is_new & ~self._is_known, is_new, ~self._is_known, True):
+        for is_free in (is_new & is_reference, is_new, is_reference, True):
             # Only the compositions may tell elements apart. Slight differences in how bound their atoms are
             # would do it too, with huge energies of opposite signs.
             basis = row_space(counts * is_free)
             shifts += basis @ robust_fit(matrix @ basis, residuals - matrix @ shifts)
         baseline = self.potential.baseline
-        baseline.references = baseline.references + np.where(self._is_known, 0, shifts)
-        baseline.bindings = baseline.bindings + np.where(self._is_known, shifts, 0)
+        baseline.references = baseline.references + np.where(self._is_known, 0, shifts[:elements])
+        baseline.bindings = baseline.bindings + np.where(self._is_known, shifts[:elements], 0)
+        baseline.state_energies = baseline.state_energies + shifts[elements:]
 
 
 def _fit_weights(examples: Sequence[Example]) -> np.ndarray:

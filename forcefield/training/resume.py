@@ -14,7 +14,16 @@ from forcefield.training.state import State
 
 logger = logging.getLogger(__name__)
 
-_FIXED_TRAINING = ("batch_size", "seed", "optimizer", "energy_weight", "forces_weight", "stress_weight")
+_FIXED_TRAINING = (
+    "batch_size",
+    "seed",
+    "optimizer",
+    "energy_weight",
+    "forces_weight",
+    "stress_weight",
+    "dipole_weight",
+    "charges_weight",
+)
 _FREE_TRAINING = ("minutes", "epochs", "learning_rate", "weight_decay")
 
 

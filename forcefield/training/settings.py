@@ -26,6 +26,8 @@ class TrainingSettings:
     energy_weight: float = bounded(1.0, 0, 1e6)
     forces_weight: float = bounded(1.0, 0, 1e6)
     stress_weight: float = bounded(0.05, 0, 1e6)
+    dipole_weight: float = bounded(0.0, 0, 1e6)
+    charges_weight: float = bounded(0.0, 0, 1e6)
     threads: int | None = bounded(None, 1, 1024)
     start_from: str | None = None  # a model file
     tensorboard: bool = False

@@ -1,6 +1,5 @@
 """Measuring the training frames, so that the model's scales fit any data set."""
 
-import logging
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -9,9 +8,8 @@ from ase.data import covalent_radii
 from forcefield.data.contacts import ELEMENTS, Contacts, chunks
 from forcefield.data.frame import Frame
 from forcefield.errors import InputError
-from forcefield.model.domain import Domain, formula, lowest_spin
-
-logger = logging.getLogger(__name__)
+from forcefield.model.domain import Domain
+from forcefield.model.states import Census
 
 _SMALLEST_FORCE_SCALE = 1e-3  # eV/Å
 _MOST_GROUPS = 4  # a step's cost grows with their square
@@ -25,7 +23,11 @@ def survey(
 
     A domain that is `known` is widened, and keeps its groups and its scale.
     """
-    contacts, atoms, states = Contacts(cutoff), np.zeros(ELEMENTS, np.int64), _States()
+    contacts, atoms, states = (
+        Contacts(cutoff),
+        np.zeros(ELEMENTS, np.int64),
+        Census(known.states if known else None),
+    )
     for chunk in chunks(frames):
         for fault in contacts.add(chunk).faults.values():
             raise fault
@@ -44,15 +46,22 @@ def survey(
         )
     bond_lengths = np.add.outer(covalent_radii[numbers], covalent_radii[numbers])
     shortest = np.where(np.isinf(shortest), bond_lengths, shortest).clip(max=_LONGEST_CONTACT * cutoff)
+    bonds = _hydrogen_bonds(contacts, numbers, known)
     if known:
-        if states.charge != known.charge:
-            logger.warning("The model was for charge %g, and will be for %g.", known.charge, states.charge)
-        spins = (known.spins if states.charge == known.charge else {}) | states.spins
-        spins = {name: spin for name, spin in spins.items() if name not in states.stated_lowest}
-        groups = _more_groups(known, numbers)
-        return Domain(numbers, shortest, groups, known.force_scale, states.charge, spins)
+        return Domain(
+            numbers, shortest, _more_groups(known, numbers), known.force_scale, states.states(), bonds
+        )
     groups = _groups(covalent_radii[numbers], atoms[numbers])
-    return Domain(numbers, shortest, groups, _force_scale(sample), states.charge, states.spins)
+    return Domain(numbers, shortest, groups, _force_scale(sample), states.states(), bonds)
+
+
+def _hydrogen_bonds(contacts: Contacts, numbers: np.ndarray, known: Domain | None) -> np.ndarray:
+    """[elements] Å. A partner that no hydrogen had gets the sum of the radii."""
+    longest = np.maximum(contacts.hydrogen_bonds, covalent_radii[1] + covalent_radii)
+    if known and known.numbers[0] == 1:
+        longest[known.numbers] = np.maximum(longest[known.numbers], known.hydrogen_bonds)
+        longest *= known.hydrogen_bonds.any()
+    return longest[numbers] * (numbers[0] == 1 and not contacts.has_free_hydrogen)
 
 
 def _groups(radii: np.ndarray, atoms: np.ndarray) -> np.ndarray:
@@ -90,37 +99,3 @@ def _force_scale(frames: Sequence[Frame]) -> float:
         energies = np.array([energy / len(own) for energy, own in labelled])
         scales.append(np.std(energies - shares @ np.linalg.lstsq(shares, energies, rcond=None)[0]))
     return float(max(scales))
-
-
-class _States:
-    """All frames must have one charge, and may differ in spin only where the composition tells them apart."""
-
-    def __init__(self) -> None:
-        self.charge = 0.0
-        self.spins: dict[str, int] = {}  # by formula, those that are not the lowest
-        self.stated_lowest: set[str] = set()  # formulas
-        self._first_origin: str | None = None
-        self._stated: dict[bytes, tuple[int, str]] = {}  # by composition: a multiplicity and its origin
-
-    def add(self, frame: Frame) -> None:
-        if self._first_origin is None:
-            self.charge, self._first_origin = frame.charge, frame.origin
-        if frame.charge != self.charge:
-            raise InputError(
-                f"{frame.origin} has charge {frame.charge:g}, but {self._first_origin} has "
-                f"{self.charge:g}. The model takes no charge as an input, so train one model per charge."
-            )
-        if frame.spin is None:
-            return
-        composition = np.sort(frame.numbers).astype(np.uint8).tobytes()
-        is_first = composition not in self._stated
-        spin, origin = self._stated.setdefault(composition, (frame.spin, frame.origin))
-        if frame.spin != spin:
-            raise InputError(
-                f"{frame.origin} has spin multiplicity {frame.spin}, but {origin} has {spin} "
-                "with the same atoms. The model takes no spin as an input, so train one model per state."
-            )
-        if is_first and spin == lowest_spin(frame):
-            self.stated_lowest.add(formula(frame))
-        elif is_first:
-            self.spins[formula(frame)] = spin

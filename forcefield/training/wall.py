@@ -28,7 +28,8 @@ def calibrated_repulsion(potential: Potential) -> Iterator[None]:
     pairs = np.argwhere(np.tri(len(shortest)))
     first, second = pairs.T
     lengths = shortest[first, second, None]
-    _, pushes = scan_dimers(potential, pairs, _SHARES * lengths)
+    states = range(len(potential.domain.states))
+    pushes = np.min([scan_dimers(potential, pairs, _SHARES * lengths, state)[1] for state in states], axis=0)
     for heights, onset, zone in [
         (repulsion.core_heights, CORE_ONSET, _SHARES < _DEEP),
         (repulsion.bare_heights, BARE_ONSET, _SHARES >= _DEEP),
@@ -43,4 +44,5 @@ def calibrated_repulsion(potential: Potential) -> Iterator[None]:
 
 def calibration_cost(potential: Potential) -> int:
     """In the units of `Structure.cost`."""
-    return math.comb(len(potential.elements) + 1, 2) * len(_SHARES) * cost_of(atoms=2, edges=2)
+    dimers = math.comb(len(potential.elements) + 1, 2) * len(_SHARES) * len(potential.domain.states)
+    return dimers * cost_of(atoms=2, edges=2)

@@ -16,7 +16,7 @@ from forcefield.data.selection import Selection
 from forcefield.graph import bounded_batches
 from forcefield.potential import Evaluator, Potential
 from forcefield.training.cores import Cores
-from forcefield.training.loss import Objective
+from forcefield.training.loss import TERMS, Objective
 from forcefield.training.preparation import Task
 from forcefield.training.settings import TrainingSettings
 from forcefield.training.signals import StopRequest
@@ -51,8 +51,8 @@ class Workload:
         self.weights = torch.nn.utils.parameters_to_vector(self._parameters).detach()
         torch.nn.utils.vector_to_parameters(self.weights, self._parameters)  # makes them views of it
         self._evaluator = Evaluator(potential, frozen=False)
-        offsets = self._evaluator.offsets.numpy()
-        self._objective = Objective(settings, task.sample, offsets, potential.domain.force_scale)
+        offsets = np.concatenate([self._evaluator.offsets.numpy(), potential.baseline.state_energies])
+        self._objective = Objective(settings, task.sample, offsets, potential.domain)
         parts = [each.map(self._objective.target) for each in (task.train, task.replay) if each]
         self._targets = Selection.join(parts)
         self._validator = Validator(self._evaluator, task.watched, self._objective, team)
@@ -96,8 +96,8 @@ class Workload:
             self._team.broadcast(self._message)
 
     def _tabulate(self) -> np.ndarray:
-        """[frames, 4]: each one's cost and `Target.counts`, so that no rank need read another's frames."""
-        team, ledger = self._team, np.zeros((len(self._targets), 4), np.int32)
+        """[frames, 1 + TERMS]: costs and `Target.counts`, so that no rank need read another's frames."""
+        team, ledger = self._team, np.zeros((len(self._targets), 1 + TERMS), np.int32)
         with team.adding_up(torch.from_numpy(ledger)):
             for number in range(team.rank, len(ledger), team.size):
                 target = self._targets[number]

@@ -12,7 +12,9 @@ import forcefield
 outcomes = {}
 for name, case in json.loads(Path("cases.json").read_text()).items():
     with lammps.lammps(cmdargs=["-log", "none", "-screen", "none"]) as lmp:
-        style = forcefield.integrations.lammps.attach(lmp, case["model"], dtype="float64")
+        style = forcefield.integrations.lammps.attach(
+            lmp, case["model"], dtype="float64", charge=case["charge"]
+        )
         has_virials = name == "atom_virials"
         try:
             lmp.commands_string(case["input"])

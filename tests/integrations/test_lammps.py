@@ -89,7 +89,10 @@ def launch():
 @pytest.fixture(scope="module")
 def systems(launch, cases, tmp_path_factory):
     (molecule, molecule_model), (crystal, crystal_model) = cases["molecule"], cases["crystal"]
-    config = tiny_config(tmp_path_factory.mktemp("model"), sample("crystal_test", ":6"), model={"layers": 1})
+    frames, ion = sample("crystal_test", ":6"), crystal.copy()
+    for atoms in (ion, *frames[3:]):
+        atoms.info["charge"] = 1
+    config = tiny_config(tmp_path_factory.mktemp("model"), frames, model={"layers": 1})
     lopsided = Atoms(molecule.numbers, sample("ethanol_test").positions + 5, cell=[60, 10, 10])
     thin = Atoms(
         "SiC", [[0, 0, 0], [1.5, 0.9, 0.7]], cell=[[3.2, 0, 0], [1.5, 2.8, 0], [1.55, 0.9, 2.6]], pbc=True
@@ -97,7 +100,7 @@ def systems(launch, cases, tmp_path_factory):
     return cases | {
         "thin": (thin, crystal_model),
         "lopsided": (lopsided, molecule_model),  # one of two ranks has no atoms
-        "one_layer": (crystal, forcefield.train(config).model_path),
+        "one_layer": (ion, forcefield.train(config).model_path),
         "lone": (Atoms("HCO", np.eye(3) * 9, cell=[20, 20, 20], pbc=True), molecule_model),
     }
 
@@ -131,6 +134,7 @@ def outcomes(request, launch, systems, tmp_path_factory):
         )
         step = UNITS.get(case["units"], [0])[-1]
         inputs[name] = {"model": str(model), "input": text, "step": step, "looks": case.get("looks", 0)}
+        inputs[name]["charge"] = atoms.info.get("charge", 0)
     (folder / "cases.json").write_text(json.dumps(inputs))
     finished = launch(request.param, folder, Path(__file__).with_name("lammps_driver.py"), "outcomes.json")
     assert finished.returncode == 0, finished.stderr
@@ -200,6 +204,12 @@ def test_the_lammps_page_runs(launch, crystal_model, tmp_path):
         and "error: Type 1 has the mass" in finished.stderr
         and "Traceback" not in finished.stderr
     )
+
+
+def test_lammps_refuses_electrostatics(launch, polar_crystal_model, tmp_path):
+    (tmp_path / "in.lmp").write_text("units metal\n")
+    finished = launch(1, tmp_path, "-m", "forcefield", "lammps", "--model", polar_crystal_model, "in.lmp")
+    assert finished.returncode == 2 and "Use ASE, OpenMM or i-PI" in finished.stderr
 
 
 def test_without_lammps_one_line_says_what_to_install(command, crystal_model, monkeypatch):

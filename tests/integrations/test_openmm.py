@@ -35,10 +35,13 @@ def results(context):
     return [each.value_in_unit_system(openmm.unit.md_unit_system) * ENERGY for each in quantities]
 
 
-@pytest.mark.parametrize("name", ["molecule", "crystal"])
+@pytest.mark.parametrize("name", ["molecule", "crystal", "ion"])
 def test_openmm_equals_the_calculator_and_conserves_energy(cases, name):
     atoms, model = cases[name]
-    context = context_of(atoms, create_force(model, atoms.numbers, periodic=True, dtype="float64"))
+    force = create_force(
+        model, atoms.numbers, periodic=True, dtype="float64", charge=atoms.info.get("charge", 0)
+    )
+    context = context_of(atoms, force)
     energy, _, forces = results(context)
     assert_relative(energy, atoms.get_potential_energy(), 1e-10)
     assert_relative(forces, atoms.get_forces())

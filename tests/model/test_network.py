@@ -15,6 +15,7 @@ from ops.core import slices
 from tests.support import SAMPLES, random_potential
 
 SMALL = {"channels": 5, "max_degree": 2, "cutoff": 3.5}
+POLAR = {"electrostatics": True}
 
 
 @pytest.fixture(scope="module")
@@ -60,19 +61,17 @@ def worst_mismatch(potential, frames, found):
     )
 
 
-@pytest.mark.parametrize("backend", ["auto", "reference"])
-def test_force_loss_gradients_match_finite_differences(frames, backend):
-    potential = random_potential(frames, backend, **SMALL)
+@pytest.mark.parametrize(("backend", "more"), [("auto", {}), ("reference", {}), ("auto", POLAR)])
+def test_force_loss_gradients_match_finite_differences(frames, backend, more):
+    potential = random_potential(frames, backend, **SMALL, **more)
     assert worst_mismatch(potential, frames, gradients(potential, frames)) < 1e-5
 
 
-@pytest.mark.parametrize("architecture", [SMALL, {}], ids=["small", "default"])
+@pytest.mark.parametrize("architecture", [SMALL, {}, SMALL | POLAR], ids=["small", "default", "polar"])
 def test_the_kernels_match_the_reference(frames, architecture):
     fused, plain = (random_potential(frames, backend, **architecture) for backend in ("auto", "reference"))
-    for name, expected in vars(plain(graph_of(plain, frames))).items():
-        torch.testing.assert_close(
-            getattr(fused(graph_of(fused, frames)), name), expected, rtol=1e-10, atol=1e-11
-        )
+    found, expected = (vars(Evaluator(each, frozen=False)(graph_of(each, frames))) for each in (fused, plain))
+    torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-11)
     expected = gradients(plain, frames)
     torch.testing.assert_close(gradients(fused, frames), expected, rtol=1e-9, atol=1e-11)
     for name, found in gradients(fused.float(), frames).items():

@@ -31,9 +31,8 @@ def potential(frames):
 
 def loss_and_gradient(potential, frames, settings):
     examples, evaluator = [*map(potential.prepare, frames)], Evaluator(potential, frozen=False)
-    objective = Objective(
-        settings, examples, evaluator.offsets.numpy(), potential.domain.force_scale, np.float64
-    )
+    offsets = np.append(evaluator.offsets.numpy(), potential.baseline.state_energies)
+    objective = Objective(settings, examples, offsets, potential.domain, np.float64)
     targets = [*map(objective.target, examples)]
     batch = objective.batch(targets, objective.totals(targets))
     loss = batch.loss(evaluator.without_offsets(batch.graph))

@@ -279,8 +279,6 @@ def in_kcal(frames):
     [
         (coincide, r"frames.xyz, frame 2, atom 0: atoms 0 and 1 are at the same point"),
         (in_kcal, "--energy-unit kcal/mol"),
-        (lambda frames: frames[4].info.update(charge=1), "frame 4 has charge 1, but .* one model per charge"),
-        (lambda frames: [frames[k].info.update(spin=k) for k in (1, 3)], "one model per state"),
         (
             lambda frames: [each.info.update(weight=0) for each in frames],
             "no labelled frame with a weight above zero",

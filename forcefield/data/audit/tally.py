@@ -31,7 +31,7 @@ _ROW = np.dtype(
         ("ratio", "f4"),  # of the most squeezed pair, as in `Closest`
         ("distance", "f2"),
         ("pair", "i4", 2),
-        ("fingerprint", "u8"),  # of the elements, the geometry and the charge
+        ("fingerprint", "u8"),  # of the elements, the geometry, the charge and the spin
         *((name, "?") for name in _FLAGS),
     ]
 )
@@ -98,7 +98,11 @@ def _rows_of(frames: Sequence[Frame], closest: Closest) -> np.ndarray:
     _describe_forces(rows, starts, positions, np.concatenate(forces))
     # A sum over the atoms does not depend on their order.
     atoms = _hashed(np.column_stack([np.concatenate([each.numbers for each in frames]), positions]))
-    whole = _hashed(np.column_stack([(cells * pbc[:, :, None]).reshape(-1, 9), rows["charge"]]))
+    whole = _hashed(
+        np.column_stack(
+            [(cells * pbc[:, :, None]).reshape(-1, 9), rows["charge"], [each.spin or 0 for each in frames]]
+        )
+    )
     rows["fingerprint"] = np.add.reduceat(atoms, starts) + whole
     return rows
 

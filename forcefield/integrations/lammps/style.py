@@ -1,5 +1,6 @@
 """The object that LAMMPS calls at every step, and the set-ups that it refuses."""
 
+import dataclasses
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,7 +32,12 @@ class PairStyle:
     ndescriptors = nparams = 1  # LAMMPS wants them, but nothing uses them
 
     def __init__(self, lmp: Any, potential: Potential, charge: float) -> None:
-        potential.domain.check_charge(charge)
+        if potential.electrostatics:
+            raise InputError(
+                "A model with electrostatics cannot run in LAMMPS, whose pair styles see only nearby atoms. "
+                "Use ASE, OpenMM or i-PI, or train without model.electrostatics."
+            )
+        self._state = potential.domain.states.of_charge(charge)
         self.error: Exception | None = None
         self.is_used = False
         self.element_types, self.rcutfac = potential.elements, potential.cutoff / 2
@@ -87,11 +93,12 @@ class PairStyle:
             return np.zeros(0), gradients
         with torch.no_grad():
             energies, gradients[part.pairs] = self._evaluator.along_edges(
-                Graph.join([part.structure]), pairs.owned
+                Graph.join([dataclasses.replace(part.structure, state=self._state)]), pairs.owned
             )
         if not np.isfinite(energies.numpy().sum() + gradients.sum()):
             raise RunError("The forces are not finite. Look for overlapping atoms, or shorten the timestep.")
-        return energies.numpy(), gradients
+        share = self._potential.baseline.state_energies[self._state] / self._lmp.get_natoms()
+        return energies.numpy() + share, gradients
 
     def _with_shell(self, pairs: Pairs) -> Part:
         """LAMMPS does not tell how deep its ghosts reach, so each is compared with its owner."""
