@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 STAMP := .venv/.ready
 
-.PHONY: demo test lint setup lammps
+.PHONY: demo test lint setup lammps gpu
 
 demo: setup
 	$(BIN)/python scripts/train.py --config configs/demo.yaml --overwrite
@@ -11,6 +11,11 @@ demo: setup
 
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+
+gpu: setup
+	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no CUDA GPU.")'
+	$(BIN)/python -m pytest --cuda -k cuda tests/gpu
+	$(BIN)/python scripts/benchmarks/gpu.py $(ARGUMENTS)
 
 lint: setup
 	$(BIN)/python -m ruff check

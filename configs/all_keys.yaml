@@ -48,8 +48,10 @@ training:
   dipole_weight: 0.0      # of two more terms, with electrostatics
   charges_weight: 0.0
   threads: null           # null: one per core, up to 8
+  deterministic: false    # on a GPU, the same weights in every run, more slowly; the CPU always is
+  cuda_graphs: false      # on a GPU, replay each step as a CUDA graph; see docs/gpu.md
   start_from: null        # a model file to fine-tune; then leave out the keys of the model's shape
   tensorboard: false      # also log to tensorboard/ in the run's folder
 
-device: auto              # auto | cpu; both mean the CPU
+device: auto              # auto: a CUDA GPU if there is one | cpu | cuda | cuda:N
 output: ../runs/all_keys  # the run's folder

@@ -60,6 +60,7 @@ class Graph:
     vectors: Tensor  # [edges, 3] float64, Å, from receiver to sender
     volumes: Tensor  # [frames] float64, Å³; zero for a frame that has no stress
     states: Tensor  # [frames] int64
+    has_volume: bool  # any frame; asking `volumes` would wait for a GPU
     # With electrostatics, in float64:
     positions: Tensor | None = None  # [atoms, 3] Å
     cells: Tensor | None = None  # [frames, 3, 3] Å
@@ -93,6 +94,7 @@ class Graph:
             vectors=torch.from_numpy(_joined([each.vectors for each in near])),
             volumes=torch.from_numpy(np.array([each.volume for each in structures], dtype=np.float64)),
             states=torch.from_numpy(np.array([each.state for each in structures], dtype=np.int64)),
+            has_volume=any(each.volume for each in structures),
             **extras,
         )
 

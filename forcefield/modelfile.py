@@ -73,7 +73,7 @@ def contents_of(potential: Potential) -> Contents:
         "reference_energies": dict(zip(domain.symbols, baseline.references.tolist(), strict=True)),
         "binding_energies": dict(zip(domain.symbols, baseline.bindings.tolist(), strict=True)),
     }
-    arrays = {name: tensor.float().numpy() for name, tensor in potential.network.state_dict().items()}
+    arrays = {name: tensor.float().cpu().numpy() for name, tensor in potential.network.state_dict().items()}
     if potential.uncertainty:
         arrays |= prefixed("uncertainty", vars(potential.uncertainty))
     _check_finite(arrays)

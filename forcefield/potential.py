@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from forcefield.data.frame import Frame
+from forcefield.device import HOST, batch_limit, memory_advice, moved
 from forcefield.errors import InputError, located
-from forcefield.graph import Example, Geometry, Graph, Structure, bounded_batches, stress_volume
+from forcefield.graph import BATCH_COST, Example, Geometry, Graph, Structure, bounded_batches, stress_volume
 from forcefield.model.baseline import Baseline
 from forcefield.model.domain import Domain
 from forcefield.model.electrostatics import Electrostatics
@@ -27,6 +28,8 @@ from ops.forms import Buffer, Chain, Key
 
 _GATHERED_SIZE = 0.3  # the root mean square of each convolution's output at the start
 
+_MEMORY_ADVICE = "End its other programs, take fewer atoms, or choose the device cpu."
+
 _Function = Callable[[Mapping[Key, Tensor]], tuple[Tensor, ...]]
 
 
@@ -34,14 +37,15 @@ class Evaluator:
     """A potential made ready for many calls.
 
     It follows changes to the weights' values. A `frozen` one is for weights that no longer change, and has
-    computed all that depends on nothing else.
+    computed all that depends on nothing else. It works on the potential's device, and its results lie where
+    the graph does.
     """
 
     @torch.inference_mode(False)
     def __init__(self, potential: "Potential", frozen: bool) -> None:
         self._wiring = wiring = potential.network.wiring
         self._dtype, self._reference = potential.network.gains.dtype, potential.backend == "reference"
-        baseline = potential.baseline
+        self._device, baseline = potential.device, potential.baseline
         scales = np.stack(np.broadcast_arrays(potential.domain.force_scale, baseline.bindings), axis=1)
         tables = {
             wiring.ramps: baseline.ramps,
@@ -49,12 +53,14 @@ class Evaluator:
             wiring.scales: scales,
         }
         self._inputs = potential.network.inputs()
-        self._inputs |= {key: torch.from_numpy(table).to(self._dtype) for key, table in tables.items()}
+        self._inputs |= {
+            key: torch.from_numpy(table).to(self._device, self._dtype) for key, table in tables.items()
+        }
         # With the binding energy as the chain sees it, a free atom gets exactly its reference energy.
         self._bindings = self._inputs[wiring.scales][:, 1].double()
-        self._references = torch.from_numpy(baseline.references)
-        self.offsets = self._references + self._bindings  # [elements] eV
-        self._state_energies = torch.from_numpy(baseline.state_energies)
+        self._references = torch.from_numpy(baseline.references).to(self._device)
+        self.offsets = (self._references + self._bindings).cpu()  # [elements] eV
+        self._state_energies = torch.from_numpy(baseline.state_energies).to(self._device)
         self._is_learning = not frozen and any(each.requires_grad for each in potential.parameters())
         self._potential, self._can_freeze = potential, frozen and not self._reference
         self._chain = self._ready(wiring.chain)
@@ -62,33 +68,41 @@ class Evaluator:
     def __call__(self, graph: Graph, uncertainty: bool = False) -> Prediction:
         """In float64."""
         chain = self._chain_with_features if uncertainty else self._chain
-        prediction, features = self._predict(graph, chain, has_offsets=True)
+        with memory_advice(_MEMORY_ADVICE):
+            prediction, features = self._predict(graph, chain, has_offsets=True)
         return self._with_uncertainty(prediction, graph, *features) if uncertainty else prediction
 
     def along_edges(self, graph: Graph, count: int) -> tuple[Tensor, Tensor]:
         """The energies [count] of the first atoms, and the gradient of their sum [edges, 3], in float64.
 
-        For a local model, and without the energy of the state.
+        On the CPU, for a local model, and without the energy of the state.
         """
+        graph = self._here(graph)
         inputs = self._structure(graph)
         if count == len(graph.species):
             energies, gradients, _ = self._chain(inputs)
         else:
-            inputs[self._wiring.shares] = (torch.arange(len(graph.species)) < count).to(self._dtype)[:, None]
+            inputs[self._wiring.shares] = (torch.arange(len(graph.species), device=self._device) < count).to(
+                self._dtype
+            )[:, None]
             energies, gradients = self._partial_chain(inputs)
-        return self._with_offsets(energies.double(), graph)[:count], gradients.double()
+        return self._with_offsets(energies.double(), graph)[:count].cpu(), gradients.double().cpu()
 
     def without_offsets(self, graph: Graph) -> Prediction:
         """In the network's precision, enough for energies that lack the atoms' `offsets` and the state's."""
         return self._predict(graph, self._chain, has_offsets=False)[0]
 
     def inspect(self, buffer: Buffer, graph: Graph) -> Tensor:
-        """The value of one of the wiring's buffers."""
+        """The value of one of the wiring's buffers, on the CPU."""
         with torch.no_grad():
-            return self._bound(_chain_to(buffer))(self._structure(graph))[0]
+            return self._bound(_chain_to(buffer))(self._structure(self._here(graph)))[0].cpu()
+
+    def _here(self, graph: Graph) -> Graph:
+        return graph if graph.species.device == self._device else moved(graph, self._device)
 
     def _predict(self, graph: Graph, chain: _Function, has_offsets: bool) -> tuple[Prediction, list[Tensor]]:
         """Also gives the features, if the chain has them."""
+        home, graph = graph.species.device, self._here(graph)
         electrostatics, wiring, rest = self._potential.electrostatics, self._wiring, None
         if electrostatics is None:
             energies, gradients, virials, *features = chain(self._structure(graph))
@@ -99,7 +113,7 @@ class Evaluator:
             )
             features, gradients = [found], gradients.to(self._dtype)
             virials = gradients[:0]  # unused without a volume
-            if graph.volumes.any():
+            if graph.has_volume:
                 inputs = self._structure(graph) | {wiring.edge_gradients: gradients}
                 (virials,) = wiring.virial_chain(inputs, {"atoms": len(energies)}, self._reference)
         energies = energies.view(-1)
@@ -113,7 +127,8 @@ class Evaluator:
                 shares = self._state_energies[graph.states] / torch.bincount(graph.frame_of_atom)
                 energies = energies + shares[graph.frame_of_atom]
         prediction = derive(graph, energies, gradients, virials)
-        return rest.joined(prediction, graph) if rest else prediction, features
+        prediction = rest.joined(prediction, graph) if rest else prediction
+        return prediction if home == self._device else moved(prediction, home), features
 
     def _with_offsets(self, energies: Tensor, graph: Graph) -> Tensor:
         return energies.view(-1) + self._bindings[graph.species] + self._references[graph.species]
@@ -130,7 +145,7 @@ class Evaluator:
     def _with_uncertainty(self, prediction: Prediction, graph: Graph, features: Tensor) -> Prediction:
         potential = self._potential
         uncertainty = potential.required_uncertainty()
-        novelties = uncertainty.novelties(graph.species.numpy(), features.detach().flatten(1).numpy())
+        novelties = uncertainty.novelties(graph.species.numpy(), features.detach().flatten(1).cpu().numpy())
         forces = prediction.forces.detach().numpy() / potential.domain.force_scale
         doubts = uncertainty(graph, novelties, forces, potential.cutoff)
         doubts[np.isnan(doubts)] = np.inf
@@ -164,7 +179,7 @@ def _chain_to(buffer: Buffer) -> Chain:
 class Potential(nn.Module):
     """The network, plus reference energies and a repulsive core.
 
-    `elements`, `cutoff`, `predict` and calling it are public. The other members may change.
+    `elements`, `cutoff`, `device`, `predict` and calling it are public. The other members may change.
     """
 
     def __init__(
@@ -190,6 +205,10 @@ class Potential(nn.Module):
         """Å, of one layer."""
         return self.network.architecture.cutoff
 
+    @property
+    def device(self) -> torch.device:
+        return self.network.gains.device
+
     def forward(
         self,
         numbers: Any,
@@ -206,6 +225,7 @@ class Potential(nn.Module):
         `sizes` [frames] counts them. `cells` [frames, 3, 3] are periodic, unless `pbc` [frames, 3] says less.
         """
         graph = differentiable_graph(self.prepare, numbers, positions, sizes, cells, pbc, charge, spin)
+        graph = moved(graph, self.device)
         prediction = Evaluator(self, frozen=False)(graph)
         stress = graph.volumes.new_zeros(len(graph.volumes), 3, 3)
         if prediction.virials is not None:
@@ -239,7 +259,7 @@ class Potential(nn.Module):
         return torch.from_numpy(np.concatenate(parts, axis=None))
 
     def set_extra_state(self, state: Tensor) -> None:
-        if not torch.equal(state, self.get_extra_state()):
+        if not torch.equal(state.to(HOST), self.get_extra_state()):
             raise InputError("These weights belong to another model. Open its file with forcefield.load.")
 
     def required_uncertainty(self) -> Uncertainty:
@@ -276,7 +296,7 @@ class Potential(nn.Module):
         self, examples: Iterable[Example], uncertainty: bool = False
     ) -> Iterator[tuple[Frame, Result]]:
         evaluator = Evaluator(self, frozen=True)
-        for batch in bounded_batches(examples):
+        for batch in bounded_batches(examples, batch_limit(BATCH_COST, self.device)):
             with torch.no_grad():
                 prediction = evaluator(Graph.of(batch), uncertainty)
             yield from prediction.split(batch)

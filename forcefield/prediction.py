@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -58,7 +59,7 @@ def derive(graph: Graph, atom_energies: Tensor, edge_gradients: Tensor, atom_vir
     received = ops.scatter_nd_add(zeros((len(frames), 3)), graph.receivers[:, None], edge_gradients)
     sent = ops.scatter_nd_add(zeros((len(frames), 3)), graph.senders[:, None], edge_gradients)
     virials = None
-    if graph.volumes.any():
+    if graph.has_volume:
         virials = ops.scatter_nd_add(zeros((count, 9)), frames, atom_virials).view(count, 3, 3)
     return Prediction(energies, atom_energies, received - sent, virials)
 
@@ -103,10 +104,10 @@ def differentiate(
     `network` gives local energies, heads and features. With `keep`, the results can be differentiated again.
     """
     with torch.inference_mode(False), torch.enable_grad():
-        own = {
+        own: dict[str, Any] = {
             name: each.clone()
             for name, each in vars(graph).items()
-            if each is not None and each.is_inference()
+            if isinstance(each, Tensor) and each.is_inference()
         }
         graph = dataclasses.replace(graph, **own)
         assert graph.positions is not None and graph.cells is not None

@@ -85,3 +85,11 @@ def convert(value: Any, hint: Any, place: str, bounds: tuple[float, float] = (-m
     if isinstance(value, str) and re.fullmatch(r"[-+]?\d*,\d+([eEdD][-+]?\d+)?", value):
         advice = " Write decimals with a point."
     raise InputError(f"{place} must be {' or '.join(allowed)}, not {reprlib.repr(value)}.{advice}")
+
+
+def device_name(value: Any) -> str:
+    if not (isinstance(value, str) and re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", value)):
+        raise InputError(
+            f"The device must be auto, cpu, cuda or a numbered GPU such as cuda:1, not {value!r:.40}."
+        )
+    return value

@@ -16,7 +16,7 @@ from forcefield.graph import Example, Graph
 
 
 class Outputs(NamedTuple):
-    """In float64."""
+    """In float64, on the potential's device."""
 
     energy: Tensor  # [frames] eV
     energies: Tensor  # [atoms] eV
@@ -35,7 +35,7 @@ def differentiable_graph(
     charge: Any,
     spin: Any,
 ) -> Graph:
-    """A graph whose vectors and volumes follow `positions` and `cells` in autograd."""
+    """A graph on the CPU, whose vectors and volumes follow `positions` and `cells` in autograd."""
     numbers = _whole(numbers, "numbers")
     sizes = _whole([len(numbers)] if sizes is None else sizes, "sizes")
     if sizes.sum() != len(numbers) or not len(sizes) or sizes.min() < 1:
@@ -85,7 +85,7 @@ def _images(example: Example) -> np.ndarray:
 
 
 def _whole(values: Any, name: str) -> np.ndarray:
-    array = np.asarray(values)
+    array = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
     if array.ndim != 1 or array.dtype.kind not in "iu":
         raise InputError(f"{name} must be one row of integers, not {array.dtype} of shape {[*array.shape]}.")
     return array.astype(np.int64)
@@ -93,13 +93,11 @@ def _whole(values: Any, name: str) -> np.ndarray:
 
 def _shaped(values: Any, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """Apart from positions, one value may serve all frames."""
-    tensor = (values if isinstance(values, Tensor) else torch.tensor(np.asarray(values))).to(dtype)
+    tensor = (values if isinstance(values, Tensor) else torch.tensor(np.asarray(values))).cpu().to(dtype)
     allowed = {
         "positions": [shape],
         "cells": [shape, shape[1:]],
     }.get(name, [shape, shape[1:], ()])
-    if tensor.shape not in allowed or not tensor.is_cpu:
-        raise InputError(
-            f"{name} must have the shape {[*shape]} on the CPU, not {[*tensor.shape]} on {tensor.device}."
-        )
+    if tensor.shape not in allowed:
+        raise InputError(f"{name} must have the shape {[*shape]}, not {[*tensor.shape]}.")
     return tensor.expand(shape)

@@ -8,11 +8,17 @@ import pytest
 from tests.support import ROOT, SAMPLES, relabelled, sample, write_config
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cuda", action="store_true", help="use the GPU, instead of Triton's interpreter")
+
+
 def pytest_configure(config):
     """Tests and their subprocesses share a kernel cache that is not the user's."""
     folder = tempfile.TemporaryDirectory(prefix="kernels-")
     config.add_cleanup(folder.cleanup)
     os.environ.setdefault("OPS_CACHE_DIR", folder.name)
+    if not config.getoption("--cuda"):  # most tests expect the CPU's bits
+        os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
 
 
 def pytest_make_parametrize_id(val):
@@ -49,7 +55,6 @@ def _trained(folder: Path, name: str, epochs: int, more=(), **model) -> Path:
 
     train = [str(each) for each in (SAMPLES / f"{name}_train.xyz", *more)]
     data = {"train": train if more else train[0], "test": str(SAMPLES / f"{name}_test.xyz")}
-    data["validation"] = 0.15 if name == "crystal" else 0.05  # six frames calibrate too roughly
     config = write_config(folder, data=data, model=model, training={"epochs": epochs})
     return forcefield.train(config).model_path
 

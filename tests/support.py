@@ -51,9 +51,9 @@ def tiny_config(folder, frames, data=(), model=(), training=()):
     )
 
 
-def python(*arguments, **options):
+def python(*arguments, timeout=200, **options):
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=200, check=False, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False, **options)
 
 
 @contextmanager

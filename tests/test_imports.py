@@ -20,6 +20,7 @@ LAYERS = [
     ["forcefield.model", "forcefield.tensors"],
     ["forcefield.graph"],
     ["forcefield.data"],
+    ["forcefield.device"],
     [
         "forcefield.extras",
         "forcefield.locking",
@@ -74,7 +75,12 @@ def test_imports_go_down_only():
 
 @pytest.mark.parametrize(
     ("library", "importers"),
-    [("vesin", {"forcefield.neighbors"}), ("pickle", set()), ("multiprocessing", set())],
+    [
+        ("vesin", {"forcefield.neighbors"}),
+        ("triton", {"ops.kernels.triton_kernel"}),
+        ("pickle", set()),
+        ("multiprocessing", set()),
+    ],
 )
 def test_who_imports(library, importers):
     assert {

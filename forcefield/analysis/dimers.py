@@ -44,4 +44,4 @@ def _graph(dimers: np.ndarray, lengths: np.ndarray, state: int, charge: float) -
         "cells": np.zeros((count, 3, 3)),
         "charges": np.full(count, float(charge)),
     }
-    return Graph(**{name: torch.from_numpy(each) for name, each in arrays.items()})
+    return Graph(has_volume=False, **{name: torch.from_numpy(each) for name, each in arrays.items()})

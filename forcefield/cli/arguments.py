@@ -25,6 +25,9 @@ def add_bridge_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", required=True, type=Path, metavar="FILE", help="a trained model")
+    parser.add_argument(
+        "--device", default="auto", metavar="NAME", help="auto, cpu, cuda or cuda:N (default: auto)"
+    )
 
 
 def add_inputs(parser: argparse.ArgumentParser, inputs_help: str, count: int | str = "+") -> None:

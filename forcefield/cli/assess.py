@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
     from forcefield.learning.dynamics import TEMPERATURES
 
     temperature = convert(arguments.temperature, float, "--temperature", TEMPERATURES)
-    found = assess(arguments.model, frames, temperature, seconds, seed)
+    found = assess(arguments.model, frames, temperature, seconds, seed, arguments.device)
     if arguments.json:
         facts = dataclasses.asdict(dataclasses.replace(found, offending=[]))
         print(

@@ -33,9 +33,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     from forcefield.analysis.breakdown import Breakdown
     from forcefield.data.audit import Auditor
+    from forcefield.device import chosen_device
     from forcefield.modelfile import load_described
 
     potential, facts = load_described(arguments.model)
+    potential.to(chosen_device(arguments.device))
     sets, reports = {}, []
     for path in arguments.inputs:
         auditor = Auditor(str(path))

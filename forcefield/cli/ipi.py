@@ -26,5 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from forcefield.integrations.ipi import serve
 
-    calls = serve(arguments.model, frame.to_atoms(), arguments.address, dtype=arguments.dtype)
+    calls = serve(
+        arguments.model, frame.to_atoms(), arguments.address, dtype=arguments.dtype, device=arguments.device
+    )
     logger.info("i-PI has ended, after %d calls.", calls)

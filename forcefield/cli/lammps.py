@@ -32,7 +32,9 @@ def run(arguments: argparse.Namespace) -> None:
     switches = ["-log", arguments.log, *(word for pair in arguments.var for word in ("-var", *pair))]
     with require("lammps", INSTALL).lammps(cmdargs=switches) as lmp, ExitStack() as stack:
         style, usual = (
-            attach(lmp, arguments.model, charge=arguments.charge, dtype=arguments.dtype),
+            attach(
+                lmp, arguments.model, charge=arguments.charge, dtype=arguments.dtype, device=arguments.device
+            ),
             sys.excepthook,
         )
         # LAMMPS prints a traceback through this hook, and raises an exception of its own.

@@ -28,9 +28,10 @@ def run(arguments: argparse.Namespace) -> None:
     if output:
         check_xyz_output(output, [*arguments.inputs, arguments.model])
 
+    from forcefield.device import chosen_device
     from forcefield.modelfile import load
 
-    potential = load(arguments.model)
+    potential = load(arguments.model).to(chosen_device(arguments.device))
     # A bar would be torn apart by frames printed to the same terminal.
     with tqdm(
         potential.predict(frames, arguments.uncertainty),

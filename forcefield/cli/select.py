@@ -38,12 +38,18 @@ def run(arguments: argparse.Namespace) -> None:
     check_output_for_labelling(output, arguments)
     most = convert(arguments.max_uncertainty, float | None, "--max-uncertainty", (0, math.inf))
 
+    from forcefield.device import chosen_device
     from forcefield.learning.select import MOST_PICKS, select
     from forcefield.modelfile import load
 
     count = convert(arguments.count, int, "--count", (1, MOST_PICKS))
     with tqdm(frames, unit=" frames", delay=2, disable=None) as pool:
-        picks = select(load(arguments.model), pool, count, most=math.inf if most is None else most)
+        picks = select(
+            load(arguments.model).to(chosen_device(arguments.device)),
+            pool,
+            count,
+            most=math.inf if most is None else most,
+        )
     if not picks:
         raise RunError(
             "no frame was picked: each has no two atoms within the cutoff, or exceeds --max-uncertainty."

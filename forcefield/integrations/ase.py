@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from ase import Atoms
 from ase.calculators import calculator
 from ase.stress import full_3x3_to_voigt_6_stress
@@ -17,7 +18,6 @@ from forcefield.errors import InputError, UncertaintyError, located, suggest
 from forcefield.graph import Graph
 from forcefield.hessian import hessian
 from forcefield.integrations.loading import SKIN, Precision, fixed_potential
-from forcefield.model.settings import Device
 from forcefield.neighbors import Search
 from forcefield.potential import Evaluator
 from forcefield.schema import convert
@@ -56,16 +56,15 @@ class Calculator(calculator.Calculator):
         self,
         model: str | os.PathLike[str] | None = None,
         dtype: Precision = "float32",
-        device: Device = "auto",
+        device: str | torch.device = "auto",
         max_uncertainty: float | None = None,
         **unknown: Any,
     ) -> None:
         for name in unknown:
             known = ["model", "dtype", "device", "max_uncertainty"]
             raise InputError(f"Unknown argument '{name}'. {suggest(name, known)}")
-        convert(str(device), Device, "device")
         super().__init__()
-        self._potential = fixed_potential(model, dtype)
+        self._potential = fixed_potential(model, dtype, device)
         self._limit = convert(max_uncertainty, float | None, "max_uncertainty", (0, math.inf))
         if self._limit is not None:
             self._potential.required_uncertainty()

@@ -16,15 +16,20 @@ _PATIENCE = 30.0  # seconds for i-PI to start
 
 
 def serve(
-    model_path: str | os.PathLike[str], atoms: Atoms, address: str, *, dtype: Precision = "float32"
+    model_path: str | os.PathLike[str],
+    atoms: Atoms,
+    address: str,
+    *,
+    dtype: Precision = "float32",
+    device: str = "auto",
 ) -> int:
     """Answer i-PI on the Unix socket of that `address` until it ends, and return the number of calls.
 
     i-PI sends only positions and a cell. The elements, the periodicity and the charge are those of `atoms`.
     """
-    fixed_potential(model_path, dtype).check_atoms(as_frame(atoms))
+    fixed_potential(model_path, dtype, "cpu").check_atoms(as_frame(atoms))
     own = atoms.copy()
-    own.calc, own.constraints = Calculator(model_path, dtype), []
+    own.calc, own.constraints = Calculator(model_path, dtype, device), []
     client, calls = _connect(address), 0
     receive = client.protocol.recvposdata
 

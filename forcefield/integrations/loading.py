@@ -5,6 +5,7 @@ from typing import Literal
 
 import torch
 
+from forcefield.device import chosen_device
 from forcefield.errors import InputError
 from forcefield.modelfile import load
 from forcefield.potential import Potential
@@ -14,8 +15,10 @@ Precision = Literal["float32", "float64"]
 SKIN = 0.5  # Å, of a neighbour list that is kept between steps
 
 
-def fixed_potential(model: str | os.PathLike[str] | None, dtype: Precision) -> Potential:
+def fixed_potential(
+    model: str | os.PathLike[str] | None, dtype: Precision, device: str | torch.device
+) -> Potential:
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"model must be the path of a model file, not {type(model).__name__}.")
     precision = convert(str(dtype).removeprefix("torch."), Precision, "dtype")
-    return load(model).to(getattr(torch, precision)).requires_grad_(False)
+    return load(model).to(chosen_device(device), getattr(torch, precision)).requires_grad_(False)

@@ -27,6 +27,7 @@ def create_force(
     charge: float = 0,
     spin: int | None = None,
     dtype: Precision = "float32",
+    device: str = "auto",
 ) -> Any:
     """An `openmm.PythonForce` on the whole system, or on its `particles`, whose elements are listed in order.
 
@@ -45,8 +46,8 @@ def create_force(
     ):
         raise InputError("atomic_numbers must list one integer per atom, such as [8, 1, 1].")
     atoms = Atoms(numbers, info={"charge": charge} | ({} if spin is None else {"spin": spin}))
-    fixed_potential(model_path, dtype).check_atoms(as_frame(atoms))
-    atoms.calc = Calculator(model_path, dtype)
+    fixed_potential(model_path, dtype, "cpu").check_atoms(as_frame(atoms))
+    atoms.calc = Calculator(model_path, dtype, device)
     force = openmm.PythonForce(_Computation(atoms))
     if particles is not None:
         chosen = np.asarray(particles)

@@ -60,7 +60,9 @@ class Assessment:
         self.offending.append(dataclasses.replace(bare, info={"reason": reason}))
 
 
-def assess(model: Path, frames: Iterable[Frame], temperature: float, seconds: float, seed: int) -> Assessment:
+def assess(
+    model: Path, frames: Iterable[Frame], temperature: float, seconds: float, seed: int, device: str = "auto"
+) -> Assessment:
     """The trajectories share what the scans leave of `seconds`."""
     deadline, potential, rng = time.monotonic() + seconds, load(model), np.random.default_rng(seed)
     potential.required_uncertainty()
@@ -74,7 +76,7 @@ def assess(model: Path, frames: Iterable[Frame], temperature: float, seconds: fl
         assessment.holes += 1
         place = f"{hole.pair} has a hole of {hole.depth:.3g} eV at {hole.distance:.2f} Å"
         assessment.object_to(hole.frame, f"{place}, in {hole.frame.origin}.")
-    calculator, count = Calculator(model), max(_TRAJECTORIES, len(structures))
+    calculator, count = Calculator(model, device=device), max(_TRAJECTORIES, len(structures))
     for number, (frame, _) in zip(range(count), itertools.cycle(structures)):
         trajectory = Trajectory(frame.to_atoms(), calculator, temperature, rng)
         _Watch(assessment, frame, trajectory).follow((deadline - time.monotonic()) / (count - number))

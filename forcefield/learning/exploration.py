@@ -50,13 +50,19 @@ class Explorer:
     labels: Sequence[Frame]
     temperature: float  # K
     rng: np.random.Generator
+    device: str = "auto"
     _has_exploded: bool = False
 
     def choose(self, model: Path, count: int, tolerance: float, seconds: float) -> list[Frame]:
         """Up to `count` frames more uncertain than `tolerance` (eV/Å), so none if the model is confident."""
         potential = load(model)
         lost = max(_LOST * potential.domain.force_scale, 2 * tolerance)
-        chosen = select(potential, self._walks(Calculator(model), lost, seconds), count, least=tolerance)
+        chosen = select(
+            potential,
+            self._walks(Calculator(model, device=self.device), lost, seconds),
+            count,
+            least=tolerance,
+        )
         return chosen or shaken(self.structures, count * self._has_exploded, self.rng)
 
     def _walks(self, calculator: Calculator, lost: float, seconds: float) -> Iterator[Frame]:

@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 from forcefield.data.frame import Frame
 from forcefield.data.writing import write_frames
+from forcefield.device import chosen_device
 from forcefield.errors import InputError, RunError, located, suggest
 from forcefield.files import write_text
 from forcefield.integrations.ase import as_frame
@@ -61,6 +62,7 @@ class _Settings:
     tolerance: float
     preset: Preset
     seed: int
+    device: str
 
 
 def learn(
@@ -74,6 +76,7 @@ def learn(
     tolerance: float = 0.05,
     preset: Preset = "default",
     seed: int = 0,
+    device: str = "auto",
     **unknown: Any,
 ) -> Outcome:
     """Train a model for dynamics of `structures` at `temperature` (K), on labels from an ASE calculator.
@@ -95,6 +98,7 @@ def learn(
         convert(tolerance, float, "tolerance", (0, math.inf)),
         convert(preset, Preset, "preset"),
         convert(seed, int, "seed", (0, 2**63 - 1)),
+        str(chosen_device(device)),
     )
     ledger = Ledger(Path(output).absolute())
     try:
@@ -197,7 +201,7 @@ class _Loop:
         if self._trained is None:
             count = max(count, _FEWEST_LABELS - len(self._labels), 2 * len(self._structures))
             return shaken(self._structures, min(count, self._calls_left), rng, self._unlabelled)
-        explorer = Explorer(self._structures, self._labels, settings.temperature, rng)
+        explorer = Explorer(self._structures, self._labels, settings.temperature, rng, settings.device)
         # The first model's uncertainty rests on a frame or two, so it is not believed.
         tolerance = settings.tolerance if self._models > 1 else 0.0
         return explorer.choose(
@@ -235,7 +239,9 @@ class _Loop:
         if not this.is_trained:
             with _only(logging.WARNING if is_last else logging.ERROR):
                 has_state = (this.run / "state.safetensors").exists()
-                errors = train(this.config, resume=has_state, overwrite=not has_state).errors
+                errors = train(
+                    this.config, {"device": self._settings.device}, resume=has_state, overwrite=not has_state
+                ).errors
             message = "%s: %d labels, and a validation force RMSE of %.3g meV/Å."
             logger.info(message, this.path.name, len(self._labels), errors["validation"]["forces"]["rmse"])
         self._ledger.publish(this.model)

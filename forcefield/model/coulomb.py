@@ -37,7 +37,7 @@ def open_energies(charges: Tensor, positions: Tensor, pairs: Tensor, width: floa
 def periodic_energies(charges: Tensor, positions: Tensor, cell: Tensor, width: float) -> Tensor:
     """[atoms] eV, of one crystal."""
     inverse, volume = torch.linalg.inv(cell), torch.linalg.det(cell).abs()
-    fractions, lengths = positions @ inverse, np.linalg.norm(cell.detach().numpy(), axis=1)
+    fractions, lengths = positions @ inverse, np.linalg.norm(cell.detach().cpu().numpy(), axis=1)
     fractions = fractions - fractions.detach().floor()
     inverse, volume, fractions = (each.to(charges.dtype) for each in (inverse, volume, fractions))
     highest = np.floor(2 * math.sqrt(-math.log(_SMALLEST_TERM)) / width * lengths / (2 * math.pi)).astype(int)
@@ -82,9 +82,7 @@ def _by_waves(
 ) -> Tensor:
     """[atoms]: the potential times the volume. A wave's phase is a product of one factor per axis."""
     starts = (-highest[0], -highest[1], 0)
-    indices = [
-        torch.arange(start, end + 1, dtype=charges.dtype) for start, end in zip(starts, highest, strict=True)
-    ]
+    indices = [torch.arange(start, end + 1).to(charges) for start, end in zip(starts, highest, strict=True)]
     x, y, z = (
         torch.exp(2j * math.pi * along[:, None] * each)
         for along, each in zip(fractions.T, indices, strict=True)
@@ -97,11 +95,11 @@ def _by_waves(
 
 def _by_mesh(charges: Tensor, fractions: Tensor, inverse: Tensor, width: float, shape: list[int]) -> Tensor:
     """The same, by particle-mesh Ewald with B-splines."""
-    counts = torch.tensor(shape)
+    counts = torch.tensor(shape, device=charges.device)
     scaled = fractions * counts
     corners = scaled.detach().floor()
     x, y, z = _spline_weights(scaled - corners).unbind(dim=1)
-    a, b, c = ((corners.long()[..., None] - torch.arange(_ORDER)) % counts[:, None]).unbind(dim=1)
+    a, b, c = ((corners.long()[..., None] - torch.arange(_ORDER).to(counts)) % counts[:, None]).unbind(dim=1)
     points = (((a[:, :, None] * shape[1] + b[:, None]) * shape[2]).flatten(1)[:, :, None] + c[:, None])[
         ..., None
     ]
@@ -109,7 +107,9 @@ def _by_mesh(charges: Tensor, fractions: Tensor, inverse: Tensor, width: float, 
     spread = torch.bmm(planes[:, :, None], (charges[:, None] * z)[:, None])
     mesh = ops.scatter_nd_add(charges.new_zeros(math.prod(shape)), points, spread).view(shape)
 
-    indices = [torch.fft.fftfreq(each, 1 / each, dtype=charges.dtype) for each in shape]
+    indices = [
+        torch.fft.fftfreq(each, 1 / each, dtype=charges.dtype, device=charges.device) for each in shape
+    ]
     indices[2] = indices[2][: shape[2] // 2 + 1].abs()
     # Dividing by the splines' own transform leaves no bias, only a ripple with the atoms' places on the mesh.
     u, v, w = (torch.sinc(each / count) ** (-2 * _ORDER) for each, count in zip(indices, shape, strict=True))
@@ -122,7 +122,7 @@ def _spline_weights(offsets: Tensor) -> Tensor:
     """[..., _ORDER]: the cardinal B-spline at `offsets` [...] from 0 to 1, plus 0, 1, 2 and so on."""
     weights = torch.ones_like(offsets)[..., None]
     for degree in range(1, _ORDER):
-        rising = (offsets[..., None] + torch.arange(degree + 1)) / degree
+        rising = (offsets[..., None] + torch.arange(degree + 1, device=offsets.device)) / degree
         pad = torch.nn.functional.pad
         weights = rising * pad(weights, (0, 1)) + ((degree + 1) / degree - rising) * pad(weights, (1, 0))
     return weights

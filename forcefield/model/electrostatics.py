@@ -67,7 +67,7 @@ class Electrostatics:
         """Charges [atoms] in e and their energies [atoms] in eV, from the network's `heads` [atoms, 4]."""
         assert graph.charges is not None
         frames, (own, softness, negativity, hardness) = graph.frame_of_atom[:, None], heads.unbind(dim=1)
-        own = own + torch.from_numpy(self._first_charges).to(heads.dtype)[graph.species]
+        own = own + torch.from_numpy(self._first_charges).to(heads)[graph.species]
         softness = torch.nn.functional.softplus(softness) + _LEAST_SOFTNESS
         sums = ops.scatter_nd_add(heads.new_zeros(len(cells), 2), frames, torch.stack([own, softness], dim=1))
         charges = own + softness * ops.gather_nd(
@@ -77,7 +77,10 @@ class Electrostatics:
         return charges, on_site + self._coulomb(graph, charges, positions, cells)
 
     def _coulomb(self, graph: Graph, charges: Tensor, positions: Tensor, cells: Tensor) -> Tensor:
-        sizes, is_periodic = np.bincount(graph.frame_of_atom.numpy()), graph.volumes.detach().numpy() > 0
+        sizes, is_periodic = (
+            np.bincount(graph.frame_of_atom.cpu().numpy()),
+            graph.volumes.detach().cpu().numpy() > 0,
+        )
         starts, energies = sizes.cumsum() - sizes, torch.zeros_like(charges)
         if not is_periodic.all():
             pairs = [
@@ -85,7 +88,7 @@ class Electrostatics:
                 for start, size in zip(starts[~is_periodic], sizes[~is_periodic], strict=True)
             ]
             energies = coulomb.open_energies(
-                charges, positions, torch.from_numpy(np.concatenate(pairs)), self._width
+                charges, positions, torch.from_numpy(np.concatenate(pairs)).to(charges.device), self._width
             )
         if not is_periodic.any():
             return energies

@@ -32,7 +32,10 @@ class Network(nn.Module):
 
     def inputs(self) -> dict[Key, Tensor]:
         """Its part of what the wiring's chain takes."""
-        wiring, splines = self.wiring, torch.arange(len(self._knots)) // spline.POINTS
+        wiring, splines = (
+            self.wiring,
+            torch.arange(len(self._knots), device=self.gains.device) // spline.POINTS,
+        )
         return {
             wiring.rulers: torch.from_numpy(self._rulers).to(self.gains),
             wiring.knots: torch.from_numpy(self._knots).to(self.gains),

@@ -9,7 +9,6 @@ from forcefield.schema import bounded, build, convert, field_names, section
 
 Preset = Literal["fast", "default", "accurate"]
 Backend = Literal["auto", "reference"]
-Device = Literal["auto", "cpu"]
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from forcefield.data.settings import (
     resolve_path,
 )
 from forcefield.errors import InputError, located, suggest
-from forcefield.model.settings import MODEL_KEYS, PRESET_KEYS, Device, ModelSettings, model_settings
-from forcefield.schema import convert, field_names, in_lower_case
+from forcefield.model.settings import MODEL_KEYS, PRESET_KEYS, ModelSettings, model_settings
+from forcefield.schema import device_name, field_names, in_lower_case
 from forcefield.training.settings import TrainingSettings, training_settings
 from forcefield.yamlfile import parse_yaml, read_yaml
 
@@ -42,7 +42,7 @@ class Config:
     data: DataSettings
     model: ModelSettings
     training: TrainingSettings
-    device: Device
+    device: str
     output: Path
 
     def as_mapping(self) -> dict[str, Any]:
@@ -85,7 +85,7 @@ def _build(tree: dict[str, Any], folder: Path) -> Config:
     config = Config(
         model=model_settings(tree.get("model")),
         training=training_settings(_with_model_path(tree.get("training"), folder)),
-        device=convert(tree.get("device", "auto"), Device, "device"),
+        device=device_name(tree.get("device", "auto")),
         output=resolve_path(tree["output"], folder, "output"),
         data=data_settings(tree.get("data"), folder),
     )

@@ -15,3 +15,9 @@ def rank_and_size() -> tuple[int, int]:
             f"The environment has RANK={rank} and WORLD_SIZE={size}. Unset them, or use torchrun."
         )
     return int(rank), int(size)
+
+
+def local_rank() -> int | None:
+    """Its number among the processes of this machine, if there are several ranks."""
+    number = os.environ.get("LOCAL_RANK", "")
+    return int(number) if rank_and_size()[1] > 1 and number.isdecimal() else None

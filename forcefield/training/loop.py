@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from forcefield.errors import InputError, RunError
@@ -35,7 +37,7 @@ _BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 
 class Trainer:
-    """The leader's part. Between two moves, `state` is all there is to know of the run."""
+    """The leader's part. At each save, `state` is all there is to know of the run."""
 
     def __init__(
         self, workload: Workload, task: Task, settings: TrainingSettings, state: State, started: float
@@ -50,13 +52,12 @@ class Trainer:
         network = state.potential.network
         shapes = [each.shape for each in network.parameters()]
         self._new_optimizer = functools.partial(
-            Optimizer, settings, self._weights, shapes, network.architecture.channels
+            Optimizer, settings, self._weights, shapes, network.architecture.channels, workload.replays
         )
         self._optimizer, self._best_weights = self._new_optimizer(), self._weights.clone()
-        arrays = {"best_weights": self._best_weights.numpy(), **self._optimizer.state()}
+        self._state, self._tensors = state, {"best_weights": self._best_weights, **self._optimizer.state()}
         if state.trainer:
-            _overwrite(arrays, state.trainer)
-        self._arrays = state.trainer = arrays  # views, so the state follows the training
+            _overwrite(self._tensors, {name: torch.tensor(each) for name, each in state.trainer.items()})
 
     def fit(self, log: Log, save: Callable[[], None]) -> None:
         """Train until the budget is spent. `save` is called first, last, and every few seconds between."""
@@ -124,7 +125,8 @@ class Trainer:
 
     def _save_if_finite(self, save: Callable[[], None]) -> bool:
         """Otherwise the last state stays, and a rollback follows within a few steps."""
-        is_finite = all(np.isfinite(each).all() for each in (self._weights.numpy(), *self._arrays.values()))
+        self._state.trainer = arrays = {name: each.cpu().numpy() for name, each in self._tensors.items()}
+        is_finite = all(np.isfinite(each).all() for each in (self._weights.cpu().numpy(), *arrays.values()))
         if is_finite:
             save()
         return is_finite
@@ -140,8 +142,11 @@ class Trainer:
         if not at.epoch or at.position >= self._epoch_length:
             at.epoch, at.position = at.epoch + 1, 0
             self._order = self._epoch_order()
-        frames = self._order[at.position : at.position + self._workload.batch_size]
-        gradient, loss, size = self._workload.gradient(frames, energy_emphasis(at.share))
+        count = self._workload.batch_size
+        frames, upcoming = (
+            self._order[start : start + count].tolist() for start in (at.position, at.position + count)
+        )
+        gradient, loss, size = self._workload.gradient(frames, upcoming, energy_emphasis(at.share))
         is_taken = loss <= _EXPLOSION * size and self._optimizer.step(gradient, self.schedule.rate())
         at.steps, at.round_steps, at.position = at.steps + 1, at.round_steps + 1, at.position + len(frames)
         if is_taken:
@@ -198,10 +203,10 @@ class Trainer:
         return f"epoch {at.epoch}, validation RMSE {', '.join(shown)}"
 
 
-def _overwrite(views: dict[str, np.ndarray], values: dict[str, np.ndarray]) -> None:
+def _overwrite(views: dict[str, Tensor], values: dict[str, Tensor]) -> None:
     if {name: each.shape for name, each in views.items()} != {
         name: each.shape for name, each in values.items()
     }:
         raise InputError("The optimiser's arrays in the run state do not fit its model.")
     for name, view in views.items():
-        view[...] = values[name]
+        view.copy_(values[name])

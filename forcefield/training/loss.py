@@ -4,6 +4,7 @@ Masks, frame weights and means are all folded into one factor per label. So the 
 the sum of the losses of its parts.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -46,6 +47,8 @@ class Batch:
 
     graph: Graph
     size: float  # the loss for errors of the targets' `sizes`, which no sane model comes near
+    energy_size: float  # the energies' part of that
+    has_virials: bool
     energies: Tensor  # [frames] eV
     energy_factors: Tensor  # [frames]
     forces: Tensor  # [atoms, 3] eV/Å
@@ -58,11 +61,16 @@ class Batch:
     charges: Tensor = _NONE  # [atoms] e
     charge_factors: Tensor = _NONE  # [atoms]
 
+    def emphasising(self, emphasis: float) -> "Batch":
+        """With the energies' weight times `emphasis`."""
+        size = self.size + (emphasis - 1) * self.energy_size
+        return dataclasses.replace(self, size=size, energy_factors=self.energy_factors * emphasis)
+
     def loss(self, prediction: Prediction) -> Tensor:
         """`prediction` lacks the atoms' offsets."""
         loss = vector_norm(prediction.forces - self.forces, dim=1).dot(self.force_factors)
         loss = loss + (prediction.energies - self.energies).abs().dot(self.energy_factors)
-        if prediction.virials is not None and self.virial_factors.any():
+        if prediction.virials is not None and self.has_virials:
             loss = loss + vector_norm(prediction.virials - self.virials, dim=(1, 2)).dot(self.virial_factors)
         if len(self.dipoles) and prediction.dipoles is not None and prediction.charges is not None:
             loss = loss + vector_norm(prediction.dipoles - self.dipoles, dim=1).dot(self.dipole_factors)
@@ -138,10 +146,9 @@ class Objective:
         """[TERMS]: how many labels of each kind a set has; at least one of each."""
         return np.maximum(sum(each.counts for each in whole), 1)
 
-    def batch(self, part: Sequence[Target], totals: np.ndarray, energy_emphasis: float = 1.0) -> Batch:
+    def batch(self, part: Sequence[Target], totals: np.ndarray) -> Batch:
         """The share that `part` has in the loss of a set with these `totals`."""
         factors = np.array([each.factors for each in part]) / totals
-        factors[:, 0] *= energy_emphasis
         sizes = [len(each.forces) for each in part]
         arrays = [
             [each.energy for each in part],
@@ -156,4 +163,5 @@ class Objective:
             arrays += [np.concatenate([each.charges for each in part]), factors[:, 4].repeat(sizes)]
         graph = Graph.join([each.structure for each in part])
         tensors = (torch.from_numpy(np.array(each, self._dtype)) for each in arrays)
-        return Batch(graph, float((factors * [each.sizes for each in part]).sum()), *tensors)
+        terms = (factors * [each.sizes for each in part]).sum(axis=0)
+        return Batch(graph, float(terms.sum()), float(terms[0]), bool(factors[:, 2].any()), *tensors)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from forcefield.training.replay import Replays
 from forcefield.training.settings import TrainingSettings
 from forcefield.training.soap import Soap
 
@@ -19,10 +20,10 @@ class _AdamW:
     def __init__(self, weights: Tensor, weight_decay: float) -> None:
         self._weights, self._weight_decay = weights, weight_decay
         self._state = {name: torch.zeros_like(weights) for name in ("momentum", "variance", "top_variance")}
-        self._state["steps"] = torch.zeros((), dtype=torch.float32)
+        self._state["steps"] = weights.new_zeros((), dtype=torch.float32)
 
-    def state(self) -> dict[str, np.ndarray]:
-        return {name: each.view(-1).numpy() for name, each in self._state.items()}
+    def state(self) -> dict[str, Tensor]:
+        return {name: each.view(-1) for name, each in self._state.items()}
 
     def step(self, gradient: Tensor, rate: float) -> None:
         momentum, variance, top_variance, steps = ([each] for each in self._state.values())
@@ -39,27 +40,37 @@ class _AdamW:
         )
 
 
+def _norm(vector: Tensor) -> float:
+    if not vector.is_cpu:
+        return float(torch.linalg.vector_norm(vector))
+    return math.sqrt(np.einsum("i,i", vector.numpy(), vector.numpy()))  # torch's would depend on its threads
+
+
 class Optimizer:
     """Updates the flat `weights`, which hold tensors of `shapes` one after another."""
 
     def __init__(
-        self, settings: TrainingSettings, weights: Tensor, shapes: Sequence[torch.Size], channels: int
+        self,
+        settings: TrainingSettings,
+        weights: Tensor,
+        shapes: Sequence[torch.Size],
+        channels: int,
+        replays: Replays | None = None,
     ) -> None:
         self._method: Soap | _AdamW
         if settings.optimizer == "soap":
-            self._method = Soap(weights, shapes, channels, settings.weight_decay or 0.0)
+            self._method = Soap(weights, shapes, channels, settings.weight_decay or 0.0, replays)
         else:
             self._method = _AdamW(weights, settings.weight_decay or 0.0)
         self._usual_norm = np.zeros(1)
 
-    def state(self) -> dict[str, np.ndarray]:
+    def state(self) -> dict[str, Tensor]:
         """Views of all that it remembers. Writing to them restores it."""
-        return {"usual_norm": self._usual_norm, **self._method.state()}
+        return {"usual_norm": torch.from_numpy(self._usual_norm), **self._method.state()}
 
     def step(self, gradient: Tensor, rate: float) -> bool:
         """Take a step and return True, unless the gradient is not finite."""
-        values, usual = gradient.numpy(), float(self._usual_norm[0])
-        norm = math.sqrt(np.einsum("i,i", values, values))  # torch's sum would depend on its threads
+        norm, usual = _norm(gradient), float(self._usual_norm[0])
         if not math.isfinite(norm):
             return False
         limit = _CLIP_AT * (usual or norm)

@@ -18,6 +18,7 @@ from forcefield.training.cores import Cores, default_threads
 from forcefield.training.datasets import Datasets, load_datasets
 from forcefield.training.fine_tuning import load_parent
 from forcefield.training.folder import Outcome, RunFolder
+from forcefield.training.gpu import run_device
 from forcefield.training.log import Log
 from forcefield.training.loop import Trainer
 from forcefield.training.preparation import Task, bounded_sample, prepare
@@ -45,21 +46,24 @@ class _SetUp:
 def run(config: Config, folder: RunFolder, started: float) -> Outcome:
     """`started` is when the command began, by `time.monotonic`. Only the leader touches `folder`."""
     threads = config.training.threads or default_threads()
-    with Team() as team, Cores(threads) as cores, torch.enable_grad():
+    with run_device(config) as device, Team() as team, Cores(threads) as cores, torch.enable_grad():
         stored = team.share(
             run_state.FORMAT.read(folder.state) if folder.resume and team.is_leader else _NOTHING
         )
         set_up = (
             _resumed(config, State.of(stored, folder.state)) if stored.header else _begun(config, team.size)
         )
+        potential, task = set_up.state.potential.to(device), set_up.task
         _check_agreement(set_up, team)
-        potential, task = set_up.state.potential, set_up.task
         workload = Workload(potential, task, set_up.config.training, team, cores)
         if team.is_leader:
             logger.info(
-                "Training on %d frames of %s with a cutoff of %g Å, in batches of %d on %s%d core(s).",
+                "Training on %d frames of %s with a cutoff of %g Å, in batches of %d on %s%s.",
                 *(len(task.train), ", ".join(potential.elements), potential.cutoff, workload.batch_size),
-                *(f"{team.size} ranks of " if team.size > 1 else "", cores.most_running),
+                *(
+                    f"{team.size} ranks of " if team.size > 1 else "",
+                    f"{cores.most_running} core(s)" if device.type == "cpu" else "one GPU",
+                ),
             )
             errors = _lead(set_up, workload, folder, started)
         else:
@@ -100,6 +104,7 @@ def _check_agreement(set_up: _SetUp, team: Team) -> None:
     own = fixed_settings(set_up.state.config) | {
         "training.start_from": parent and parent["sha256"],
         "data": {key: [each.digest for each in files] for key, files in record.files.items()},
+        "device": set_up.state.potential.device.type,
         "the validation frames": checksum("", {"": record.held_out}),
     }
     leaders = team.share(Contents(own, {})).header

@@ -29,6 +29,8 @@ class TrainingSettings:
     dipole_weight: float = bounded(0.0, 0, 1e6)
     charges_weight: float = bounded(0.0, 0, 1e6)
     threads: int | None = bounded(None, 1, 1024)
+    deterministic: bool = False  # on a GPU; the CPU always is
+    cuda_graphs: bool = False
     start_from: str | None = None  # a model file
     tensorboard: bool = False
 

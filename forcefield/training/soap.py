@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from forcefield.training.cores import one_thread
+from forcefield.training.replay import Replays
 
 # By step, the momentum's memory in steps. The longer one does harm in short runs.
 _MEMORY = {1000: 100, 5000: 200}
@@ -35,7 +36,12 @@ class Soap:
     """
 
     def __init__(
-        self, weights: Tensor, shapes: Sequence[torch.Size], block_width: int, weight_decay: float = 0.0
+        self,
+        weights: Tensor,
+        shapes: Sequence[torch.Size],
+        block_width: int,
+        weight_decay: float = 0.0,
+        replays: Replays | None = None,
     ) -> None:
         self._weights, self._weight_decay = weights, weight_decay
         # The steps taken, and the share of the momentum that no longer stems from its start at zero.
@@ -44,7 +50,7 @@ class Soap:
         places = torch.cat([stack.flatten() for stack in stacks])
         # Weights move between the two orders in runs, which is many times as fast as singly.
         self._run = math.gcd(*(stack.shape[2] for stack in stacks))
-        runs = places[:: self._run] // self._run
+        runs = (places[:: self._run] // self._run).to(weights.device)
         self._to_blocks, self._padding = runs.clamp(min=0), (runs < 0).nonzero().view(-1)
         self._to_weights = runs.argsort()[len(self._padding) :]
         # In the order of the blocks. Both moments are kept in the eigenbases.
@@ -53,13 +59,17 @@ class Soap:
         self._stacks = [
             _Stack(*part.unflatten(1, stack.shape)) for part, stack in zip(parts, stacks, strict=True)
         ]
+        # What changes from step to step, in a form that a captured step reads anew.
+        self._factors = weights.new_zeros(3)
+        self._observe = replays.of(self._observe_all) if replays else self._observe_all
+        self._update = replays.of(self._update_all) if replays else self._update_all
 
-    def state(self) -> dict[str, np.ndarray]:
+    def state(self) -> dict[str, Tensor]:
         """Views of all that it remembers."""
-        arrays = {"counters": self._counters}
+        arrays = {"counters": torch.from_numpy(self._counters)}
         for stack in self._stacks:
             for name in ("momentum", "variance", "left", "right", "left_covariance", "right_covariance"):
-                arrays["{}x{}.{}".format(*stack.work.shape[1:], name)] = getattr(stack, name).numpy()
+                arrays["{}x{}.{}".format(*stack.work.shape[1:], name)] = getattr(stack, name)
         return arrays
 
     def step(self, gradient: Tensor, rate: float) -> None:
@@ -67,24 +77,38 @@ class Soap:
         runs = work.view(-1, self._run)
         torch.index_select(gradient.view(-1, self._run), 0, self._to_blocks, out=runs)
         runs.index_fill_(0, self._padding, 0)
-        for stack in self._stacks:
-            if steps < 10 or steps % 2 == 0:
-                stack.observe()
-            if steps < 10 or steps % (_REFRESH_STEPS // 3 if steps < 500 else _REFRESH_STEPS) == 0:
+        if steps < 10 or steps % 2 == 0:
+            self._observe()
+        if steps < 10 or steps % (_REFRESH_STEPS // 3 if steps < 500 else _REFRESH_STEPS) == 0:
+            for stack in self._stacks:
                 stack.refresh_bases()
-            stack.into_bases()
         memory = float(np.interp(steps, [*_MEMORY], [*_MEMORY.values()]))
-        self._momentum.lerp_(work, 1 / memory)
         filled += (1 - filled) / memory
         self._counters[:] = steps, filled
+        unbiasing = math.sqrt(1 - _VARIANCE_DECAY**steps) / filled
+        factors = np.array([1 / memory, 1 - rate * self._weight_decay, -rate * unbiasing])
+        self._factors.copy_(torch.from_numpy(factors))
+        self._update()
+
+    def _observe_all(self) -> None:
+        for stack in self._stacks:
+            stack.observe()
+
+    def _update_all(self) -> None:
+        work = self._gradient
+        novelty, kept, pace = (
+            self._factors.tolist() if work.is_cpu else self._factors
+        )  # numbers are faster there
+        for stack in self._stacks:
+            stack.into_bases()
+        self._momentum.lerp_(work, novelty)
         self._variance.mul_(_VARIANCE_DECAY).addcmul_(work, work, value=1 - _VARIANCE_DECAY)
         work.lerp_(self._momentum, 1 - _LOOK_AHEAD).div_(self._variance.sqrt().add_(_EPSILON))
         for stack in self._stacks:
             stack.out_of_bases()
         if self._weight_decay:
-            self._weights.mul_(1 - rate * self._weight_decay)
-        unbiasing = math.sqrt(1 - _VARIANCE_DECAY**steps) / filled
-        self._weights.add_(runs.index_select(0, self._to_weights).view(-1), alpha=-rate * unbiasing)
+            self._weights.mul_(kept)
+        self._weights.add_(work.view(-1, self._run).index_select(0, self._to_weights).view(-1).mul_(pace))
 
 
 def _stacked_places(shapes: Sequence[torch.Size], block_width: int) -> list[Tensor]:
@@ -113,7 +137,7 @@ class _Stack:
     def __init__(self, work: Tensor, momentum: Tensor, variance: Tensor) -> None:
         self.work, self.momentum, self.variance = work, momentum, variance
         blocks, *sides = work.shape
-        self.left, self.right = (torch.eye(side, dtype=work.dtype).repeat(blocks, 1, 1) for side in sides)
+        self.left, self.right = (torch.eye(side).to(work).repeat(blocks, 1, 1) for side in sides)
         self.left_covariance, self.right_covariance = (
             torch.zeros_like(self.left),
             torch.zeros_like(self.right),

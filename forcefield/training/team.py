@@ -1,6 +1,7 @@
 """The processes of one run, and how they exchange numbers. The only importer of torch.distributed."""
 
 import atexit
+import functools
 import heapq
 import json
 import logging
@@ -39,7 +40,7 @@ class Team:
     """Rank 0 leads. For a process on its own, every exchange does nothing.
 
     A step's numbers travel along a binary tree of single messages. gloo's collectives hand each exchange
-    from thread to thread, which costs milliseconds while all cores are busy.
+    from thread to thread, which costs milliseconds while all cores are busy. A GPU's numbers go by NCCL.
     """
 
     def __init__(self) -> None:
@@ -89,6 +90,9 @@ class Team:
     def broadcast(self, tensor: Tensor) -> None:
         """Overwrite it with the leader's."""
         with self._in_contact():
+            if tensor.is_cuda and self.size > 1:
+                dist.broadcast(tensor, 0, self._nccl)
+                return
             if not self.is_leader:
                 dist.recv(tensor, self._parent, self._prompt)
             for child in self._children:
@@ -97,6 +101,11 @@ class Team:
     @contextmanager
     def adding_up(self, tensor: Tensor) -> Iterator[None]:
         """Fill it within the block. After that, the leader's holds the sum over the ranks."""
+        if tensor.is_cuda and self.size > 1:
+            yield
+            with self._in_contact():
+                dist.reduce(tensor, 0, group=self._nccl)
+            return
         parts = {child: torch.empty_like(tensor) for child in self._children}
         with self._in_contact():  # asked for early, they arrive while this rank is at work
             arrivals = [dist.irecv(part, child, self._prompt) for child, part in parts.items()]
@@ -108,6 +117,13 @@ class Team:
                 tensor += part
             if not self.is_leader:
                 dist.send(tensor, self._parent, self._prompt)
+
+    @functools.cached_property
+    def _nccl(self) -> dist.ProcessGroup:
+        """All ranks first ask for it at the same exchange."""
+        group = dist.new_group(backend="nccl", timeout=_STEP_TIMEOUT)
+        self._stack.callback(dist.destroy_process_group, group)
+        return group
 
     def _share_bytes(self, content: bytes) -> bytes:
         length = torch.tensor(len(content))

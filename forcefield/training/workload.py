@@ -5,6 +5,7 @@ different hardware cannot drift apart.
 """
 
 import enum
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,21 +14,22 @@ from torch import Tensor
 
 from forcefield.analysis.metrics import Errors
 from forcefield.data.selection import Selection
-from forcefield.graph import bounded_batches
+from forcefield.errors import RunError
 from forcefield.potential import Evaluator, Potential
 from forcefield.training.cores import Cores
-from forcefield.training.loss import TERMS, Objective
+from forcefield.training.gpu import check_capture
+from forcefield.training.gradients import Gradients
+from forcefield.training.loss import TERMS, Batch, Objective
 from forcefield.training.preparation import Task
+from forcefield.training.replay import Replays
 from forcefield.training.settings import TrainingSettings
 from forcefield.training.signals import StopRequest
 from forcefield.training.team import Team, balanced_share
 from forcefield.training.validation import Validator
 
-_PART_COST = 100_000  # a larger batch is differentiated in parts, which bounds the memory of a step
-
 
 class Gradient(NamedTuple):
-    values: Tensor  # [weights]
+    values: Tensor  # [weights], until the next is asked for
     loss: float
     size: float  # see `Batch.size`
 
@@ -55,18 +57,25 @@ class Workload:
         self._objective = Objective(settings, task.sample, offsets, potential.domain)
         parts = [each.map(self._objective.target) for each in (task.train, task.replay) if each]
         self._targets = Selection.join(parts)
+        if settings.cuda_graphs:
+            check_capture(potential)
+        self.replays = Replays(potential.device) if settings.cuda_graphs else None
+        # The loss's size, the requests to stop and any bad index travel with the gradient.
+        self._gradients = Gradients(potential, self._evaluator, self._objective, self.replays, extras=3)
+        self._prefetched: dict[tuple[int, ...], list[Batch]] = {}
         self._validator = Validator(self._evaluator, task.watched, self._objective, team)
         if team.size > 1:
             self._ledger = self._tabulate()
-            # The order, the energy's emphasis, a count of frames and their numbers; then the weights.
-            fields = 8 * (3 + self.batch_size)
-            self._message = torch.zeros(fields + self.weights.nbytes, dtype=torch.uint8)
-            self._fields = self._message[:fields].view(torch.float64).numpy()
+            # The order, the energy's emphasis, two counts of frames and their numbers; then the weights.
+            fields = 8 * (4 + 2 * self.batch_size)
+            self._message = self.weights.new_zeros(fields + self.weights.nbytes, dtype=torch.uint8)
+            self._fields = self._message[:fields].view(torch.float64)
             self._sent_weights = self._message[fields:].view(self.weights.dtype)
 
-    def gradient(self, frames: np.ndarray, energy_emphasis: float) -> Gradient:
-        self._send(_Order.GRADIENT, energy_emphasis, len(frames), *frames.tolist())
-        return self._gradient(frames, energy_emphasis)
+    def gradient(self, frames: list[int], upcoming: list[int], energy_emphasis: float) -> Gradient:
+        """While a GPU works on `frames`, the host prepares the `upcoming` ones."""
+        self._send(_Order.GRADIENT, energy_emphasis, len(frames), len(upcoming), *frames, *upcoming)
+        return self._gradient(frames, upcoming, energy_emphasis)
 
     def validate(self) -> tuple[float, float, Errors]:
         self._send(_Order.VALIDATE)
@@ -81,9 +90,10 @@ class Workload:
             while True:
                 self._team.broadcast(self._message)
                 self.weights.copy_(self._sent_weights)
-                order, emphasis, count = self._fields[:3].tolist()
+                order, emphasis, *rest = self._fields.tolist()
+                count, ahead, *frames = map(int, rest)
                 if order == _Order.GRADIENT:
-                    self._gradient(self._fields[3 : 3 + int(count)].astype(np.int64), emphasis)
+                    self._gradient(frames[:count], frames[count : count + ahead], emphasis)
                 elif order == _Order.VALIDATE:
                     self._validator()
                 else:
@@ -91,7 +101,7 @@ class Workload:
 
     def _send(self, *fields: float) -> None:
         if self._team.size > 1:
-            self._fields[: len(fields)] = fields
+            self._fields[: len(fields)] = torch.tensor(fields, dtype=torch.float64)
             self._sent_weights.copy_(self.weights)
             self._team.broadcast(self._message)
 
@@ -106,25 +116,29 @@ class Workload:
         team.broadcast(torch.from_numpy(ledger))
         return ledger
 
-    def _gradient(self, frames: np.ndarray, emphasis: float) -> Gradient:
+    def _batches(self, frames: list[int]) -> Iterable[Batch]:
+        """This rank's share."""
         team = self._team
         if team.size == 1:
-            targets = [self._targets[number] for number in frames.tolist()]
-            totals = self._objective.totals(targets)
-        else:
-            rows = self._ledger[frames]
-            targets = [self._targets[frames[at]] for at in balanced_share(rows[:, 0], team.rank, team.size)]
-            totals = np.maximum(rows[:, 1:].sum(axis=0), 1)
-        # The gradient, the loss, its size and the requests to stop travel together.
-        sums = self.weights.new_zeros(len(self.weights) + 3)
-        values, scalars = sums[:-3], sums.numpy()[-3:]
-        with team.adding_up(sums):
-            for part in bounded_batches(targets, _PART_COST):
-                batch = self._objective.batch(part, totals, emphasis)
-                share = batch.loss(self._evaluator.without_offsets(batch.graph))
-                values += torch.cat([each.view(-1) for each in torch.autograd.grad(share, self._parameters)])
-                scalars[:2] += share.item(), batch.size
-            scalars[2] = self.stop.is_made
-        self.is_stopping = bool(scalars[2])
+            targets = [self._targets[number] for number in frames]
+            return self._gradients.batches(targets, self._objective.totals(targets))
+        rows = self._ledger[frames]
+        targets = [self._targets[frames[at]] for at in balanced_share(rows[:, 0], team.rank, team.size)]
+        return self._gradients.batches(targets, np.maximum(rows[:, 1:].sum(axis=0), 1))
+
+    def _gradient(self, frames: list[int], upcoming: list[int], emphasis: float) -> Gradient:
+        gradients, size = self._gradients, 0.0
+        sums = gradients.sums.zero_()
+        with self._team.adding_up(sums):
+            for batch in self._prefetched.pop(tuple(frames), None) or self._batches(frames):
+                gradients.add(batch := batch.emphasising(emphasis))
+                size += batch.size
+            if upcoming and not sums.is_cpu:
+                self._prefetched = {tuple(upcoming): [*self._batches(upcoming)]}
+            sums[-3], sums[-2], sums[-1] = size, self.stop.is_made, gradients.bad_index
+        loss, size, stops, bad_indices = sums[-4:].tolist()  # the first wait for a GPU
+        if bad_indices:
+            raise RunError("A kernel met an index out of bounds. To find it, use --resume with device=cpu.")
+        self.is_stopping = bool(stops)
         self._cores.adapt()
-        return Gradient(values, float(scalars[0]), float(scalars[1]))
+        return Gradient(sums[:-4], loss, size)

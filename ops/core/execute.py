@@ -97,5 +97,28 @@ def _torch_scatter(table: Tensor, index: Tensor, updates: Tensor, reduce: str, i
         order = torch.arange(len(rows), device=rows.device)
         last = order.new_zeros(len(table)).scatter_reduce_(0, rows, order, "amax")
         table.index_copy_(0, rows, updates[last[rows]])
-    else:
+        return
+    if table.dtype is torch.bool:  # CUDA reduces bytes, but not truth values
+        table, updates = table.view(torch.uint8), updates.view(torch.uint8)
+        reduce = {"sum": "amax", "prod": "amin"}.get(reduce, reduce)
+    if reduce in ("amax", "amin"):
         table.scatter_reduce_(0, rows[:, None].expand_as(updates), updates, reduce, include_self=include_self)
+    elif reduce == "sum":
+        (table if include_self else table.index_fill_(0, rows, 0)).index_add_(0, rows, updates)
+    else:
+        rows, products = _products_by_row(rows, updates)
+        table.index_copy_(0, rows, table[rows] * products if include_self else products)
+
+
+def _products_by_row(rows: Tensor, updates: Tensor) -> tuple[Tensor, Tensor]:
+    """The sorted `rows`, each with the product of all its updates, by a scan that doubles its reach.
+
+    Atomic products do not exist for every dtype, and would come in any order.
+    """
+    rows, order = rows.sort(stable=True)
+    products, reach = updates[order], 1
+    while reach < len(rows):
+        is_same = (rows[reach:] == rows[:-reach])[:, None]
+        products[reach:] = torch.where(is_same, products[:-reach] * products[reach:], products[reach:])
+        reach *= 2
+    return rows, products[torch.searchsorted(rows, rows, right=True) - 1]

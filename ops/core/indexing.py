@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ops.core import bounds
 from ops.core.primitive import Primitive, batch_first
 from ops.kernels import rows as native
 
@@ -23,12 +24,18 @@ def flatten_index(index: Tensor, sizes: Sequence[int], axis: int = COORDINATES) 
         if rows is None:
             raise out_of_bounds(index, sizes, axis)
         return rows
-    rows = coordinates.new_zeros(coordinates.shape[:-1], dtype=torch.int64)
+    rows, flag = (
+        coordinates.new_zeros(coordinates.shape[:-1], dtype=torch.int64),
+        bounds.deferring(index.device),
+    )
     for column, size in zip(coordinates.long().unbind(-1), sizes, strict=True):
-        if ((column < -size) | (column >= size)).any():
+        inside = column.clamp(-size, size - 1) if size else column + 1
+        if flag is not None and size:
+            flag |= (inside != column).any()
+        elif not torch.equal(inside, column):
             raise out_of_bounds(index, sizes, axis)
-        rows.mul_(size).add_(torch.where(column < 0, column + size, column))
-    return rows
+        rows = inside.remainder_(max(size, 1)).add_(rows, alpha=size)
+    return rows.contiguous()
 
 
 def check_coordinates(index: Tensor, sizes: Sequence[int]) -> None:

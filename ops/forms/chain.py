@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from ops.arguments import checked_index
+from ops.forms.device_plan import Placement
 from ops.forms.flow import Buffer, Index, Key, Size, is_input, read_by, steps_for
 from ops.forms.gradient import Gradient
 from ops.forms.passes import Pass, apply
 from ops.forms.plan import Workspace
 from ops.forms.tiling import Tiling, tile
+from ops.kernels.triton_kernel import DEVICE_TYPES
 from ops.kernels.writer import FLOAT_TYPES
 
 
@@ -43,14 +45,14 @@ class Chain:
         """The outputs.
 
         `tensors` holds a value for each input and index; `sizes`, the named sizes that they don't show.
-        Generated kernels run on the CPU; elsewhere, or if `reference` is set, torch operations do.
+        Generated kernels run on the CPU and with CUDA; elsewhere, or with `reference`, torch operations do.
         """
         inputs = _checked(self._inputs, tensors)
         like = _common_type(inputs)
         resolved = self._all_sizes(inputs, {**(sizes or {}), **self._known})  # type: ignore[dict-item]
-        if reference or not like.is_cpu:
+        if reference or not _has_kernels(like):
             return self._run_reference(inputs, resolved)
-        return self._run(self._pass, Workspace(), inputs, resolved, like.dtype)
+        return self._run(self._pass, Workspace(), inputs, resolved, like)
 
     def frozen(self, tensors: Mapping[Key, Tensor]) -> Callable[[Mapping[Key, Tensor]], tuple[Tensor, ...]]:
         """A function of the other inputs. It holds copies of these, and has done what they suffice for."""
@@ -58,17 +60,17 @@ class Chain:
             given = _checked([key for key in self._inputs if key in tensors], tensors)
             fixed = {key: tensor.detach().clone() for key, tensor in given.items()}
         like, known = _common_type(fixed), _with_rows(fixed, self._known)
-        if not like.is_cpu:
+        if not _has_kernels(like):
             return lambda others: self({**others, **fixed})
         before, rest = self._split(frozenset(fixed), known)
-        tiling = self._tile(before, dict.fromkeys(self._sizes, 0) | known, fixed, like.dtype)
+        tiling = self._tile(before, dict.fromkeys(self._sizes, 0) | known, fixed, like)
         _, workspace = before.run([fixed[key] for key in before.inputs], tiling, Workspace(), keep=True)
         free, sample = [key for key in self._inputs if key not in fixed], {Buffer(0, ()): like}
 
         def run(others: Mapping[Key, Tensor]) -> tuple[Tensor, ...]:
             inputs = _checked(free, others)
             _common_type({**inputs, **sample})  # type: ignore[dict-item]
-            return self._run(rest, workspace, inputs | fixed, self._all_sizes(inputs, known), like.dtype)
+            return self._run(rest, workspace, inputs | fixed, self._all_sizes(inputs, known), like)
 
         return run
 
@@ -78,9 +80,9 @@ class Chain:
         earlier: Workspace,
         inputs: Mapping[Key, Tensor],
         sizes: Mapping[Size, int],
-        dtype: torch.dtype,
+        like: Tensor,
     ) -> tuple[Tensor, ...]:
-        tiling = self._tile(part, sizes, inputs, dtype)
+        tiling = self._tile(part, sizes, inputs, like)
         return apply(part, tiling, earlier, [inputs[key] for key in part.inputs])
 
     def _split(self, fixed: frozenset[Key], known: Mapping[Size, int]) -> tuple[Pass, Pass]:
@@ -111,11 +113,13 @@ class Chain:
         return sizes
 
     def _tile(
-        self, part: Pass, sizes: Mapping[Size, int], inputs: Mapping[Key, Tensor], dtype: torch.dtype
-    ) -> Tiling:
+        self, part: Pass, sizes: Mapping[Size, int], inputs: Mapping[Key, Tensor], like: Tensor
+    ) -> Tiling | Placement:
+        if like.device.type in DEVICE_TYPES:
+            return Placement(sizes, like.dtype, like.device)
         return tile(
             {size: sizes[size] for size in self._sizes},
-            dtype,
+            like.dtype,
             part.cost,
             inputs,
             self._sorted if self._sorted in inputs else None,
@@ -142,6 +146,10 @@ class Chain:
             outputs = tuple(map(value, self._outputs))
         values.clear()  # `value` refers to itself, so it would hold them until the next garbage collection
         return outputs if keep_graph else tuple(output.detach() for output in outputs)
+
+
+def _has_kernels(like: Tensor) -> bool:
+    return like.is_cpu or like.device.type in DEVICE_TYPES
 
 
 def _with_rows(inputs: Mapping[Key, Tensor], known: Mapping[Size, int]) -> dict[Size, int]:

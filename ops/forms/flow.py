@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -46,6 +47,17 @@ class Index:
 Key = Buffer | Index
 
 
+class Launch(NamedTuple):
+    """A step's dense tensors on a GPU."""
+
+    items: int
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    indices: Sequence[Tensor]
+    overwrite: tuple[bool, ...]  # which outputs to set; the others are added to
+    flag: Tensor  # to set if an index is out of bounds
+
+
 class Step(ABC):
     """One kernel. Making a step enters it as a writer of its outputs.
 
@@ -74,6 +86,10 @@ class Step(ABC):
     @abstractmethod
     def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Kernel:
         """A kernel that sets the outputs marked in `overwrite` and adds to the others."""
+
+    @abstractmethod
+    def launch(self, launch: Launch) -> None:
+        """Start the same work on a GPU."""
 
     def pull_back(self, adjoints: Mapping[Buffer, Buffer]) -> None:
         """Make the steps that add to the adjoints of the sources, from those of the outputs."""

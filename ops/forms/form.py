@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from ops.forms.expression import ZERO, Expression, Kind, evaluation_order
-from ops.forms.flow import Buffer, Index, Key, Size, Step
+from ops.forms.flow import Buffer, Index, Key, Launch, Size, Step
 from ops.forms.form_kernel import form_source
+from ops.forms.form_launch import launch_form
 from ops.forms.program import Operand, Program, gradient_program
 from ops.forms.reference import run_reference
 from ops.kernels.compiler import Kernel, host
@@ -110,6 +111,9 @@ class _FormStep(Step):
             self.program, dtype, overwrite, tuple(isinstance(each, Buffer) for each in self.indices)
         )
 
+    def launch(self, launch: Launch) -> None:
+        launch_form(self.program, launch)
+
     def pull_back(self, adjoints: Mapping[Buffer, Buffer]) -> None:
         given = {position: adjoints[each] for position, each in enumerate(self.outputs) if each in adjoints}
         wanted = {position: adjoints[each] for position, each in enumerate(self.inputs) if each in adjoints}
@@ -122,7 +126,7 @@ class _FormStep(Step):
         indices = [index.flatten().nan_to_num().long() for index in indices]
         self.check_bounds(dict(zip(self.indices, indices, strict=True)), sizes)
         rows = [sizes[output.rows] for output in self.outputs]
-        return run_reference(self.program, inputs, indices, sizes[self.items], rows)
+        return run_reference(self.program, inputs, indices, sizes[self.items], rows, inputs[0])
 
     def check_bounds(self, indices: Mapping[Key, Tensor], sizes: Mapping[Size, int]) -> None:
         operands = self.program.inputs + self.program.outputs

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from ops.forms.flow import Buffer, Size, Step
+from ops.forms.flow import Buffer, Launch, Size, Step
 from ops.forms.linear_kernel import LinearShape, Role, linear_source, transpose_source
 from ops.kernels.compiler import Kernel, host
 
@@ -49,6 +49,12 @@ def _transposed(weight: Buffer) -> Buffer:
     return _TransposeStep(weight.rows, [weight], [Buffer(weight.rows, weight.row_shape[::-1])]).outputs[0]
 
 
+@functools.cache
+def _membership(blocks: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """[segments, blocks]: one where a segment belongs to a block."""
+    return torch.eye(len(blocks), dtype=dtype).repeat_interleave(torch.tensor(blocks), dim=0).to(device)
+
+
 class _TransposeStep(Step):
     def stays_in_tile(self, operand: int) -> bool:
         return True
@@ -58,6 +64,9 @@ class _TransposeStep(Step):
 
     def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Kernel:
         return _transposing(*self.inputs[0].row_shape, dtype)
+
+    def launch(self, launch: Launch) -> None:
+        launch.outputs[0].copy_(launch.inputs[0].mT)
 
 
 class _LinearStep(Step):
@@ -77,6 +86,23 @@ class _LinearStep(Step):
 
     def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Kernel:
         return _kernel(self.shape, self.result, overwrite[0], dtype)
+
+    def launch(self, launch: Launch) -> None:
+        """One batched product over the segments, which torch hands to cuBLAS."""
+        (first, second), (out,), scale = launch.inputs, launch.outputs, self.shape.scale
+        membership = _membership(self.shape.blocks, out.dtype, out.device)
+
+        def by_segment(tensor: Tensor) -> Tensor:
+            return tensor.view(launch.items, len(membership), -1).transpose(0, 1)
+
+        if self.result == Role.WEIGHT:
+            products = torch.bmm(by_segment(second).mT, by_segment(first))
+            out.view(len(out), -1).addmm_(membership.T, products.flatten(1), alpha=scale)
+        else:
+            matrices = (membership @ second.flatten(1)).unflatten(1, second.shape[1:])
+            by_segment(out).baddbmm_(
+                by_segment(first), matrices, beta=int(not launch.overwrite[0]), alpha=scale
+            )
 
     def pull_back(self, adjoints: Mapping[Buffer, Buffer]) -> None:
         for role in Role:

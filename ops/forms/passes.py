@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ops.forms.device_plan import DevicePlan, Placement
 from ops.forms.flow import Buffer, Key, Size, Step, gradients, is_input, read_by, steps_for
 from ops.forms.plan import Plan, Workspace
 from ops.forms.tiling import Cost, Tiling
@@ -31,12 +32,17 @@ class Pass:
         )
         self.cost = Cost(_widths(computed), _widths(shared))
         self._plans: dict[tuple, Plan] = {}
+        self._device_plans: dict[bool, DevicePlan] = {}
         self._backward: dict[tuple, tuple[Pass, list[Buffer], list[Buffer]]] = {}
 
     def run(
-        self, tensors: Sequence[Tensor], tiling: Tiling, earlier: Workspace, keep: bool
+        self, tensors: Sequence[Tensor], tiling: Tiling | Placement, earlier: Workspace, keep: bool
     ) -> tuple[list[Tensor], Workspace]:
         """With `keep`, the workspace holds all that later passes may need."""
+        if isinstance(tiling, Placement):
+            if keep not in self._device_plans:
+                self._device_plans[keep] = DevicePlan(self._steps, self.inputs, self.outputs, keep)
+            return self._device_plans[keep].run(tensors, tiling, earlier)
         plan = self._plans.get((tiling.dtype, keep))
         if plan is None:
             plan = self._plans[tiling.dtype, keep] = Plan(
@@ -63,7 +69,9 @@ def _widths(buffers: Iterable[Buffer]) -> Counter[Size]:
     return widths
 
 
-def apply(this: Pass, tiling: Tiling, earlier: Workspace, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+def apply(
+    this: Pass, tiling: Tiling | Placement, earlier: Workspace, tensors: Sequence[Tensor]
+) -> tuple[Tensor, ...]:
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return _Differentiable.apply(this, tiling, earlier, *tensors)
     return tuple(this.run(tensors, tiling, earlier, keep=False)[0])
@@ -72,7 +80,7 @@ def apply(this: Pass, tiling: Tiling, earlier: Workspace, tensors: Sequence[Tens
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, this: Pass, tiling: Tiling, earlier: Workspace, *tensors: Tensor
+        ctx: Any, this: Pass, tiling: Tiling | Placement, earlier: Workspace, *tensors: Tensor
     ) -> tuple[Tensor, ...]:
         outputs, ctx.workspace = this.run(tensors, tiling, earlier, keep=True)
         ctx.this, ctx.tiling = this, tiling

@@ -25,7 +25,7 @@ _WORD = 8  # bytes
 
 @dataclass(frozen=True)
 class Workspace:
-    """Buffers that have been computed, their addresses, and the memory that holds them."""
+    """Computed buffers, their addresses, and the memory that holds them: on a GPU, a tensor each."""
 
     buffers: tuple[Buffer, ...] = ()
     addresses: tuple[int, ...] = ()
@@ -99,7 +99,7 @@ class Plan:
         self, inputs: Sequence[Tensor], tiling: Tiling, earlier: Workspace
     ) -> tuple[list[Tensor], Workspace]:
         """The outputs, and `earlier` joined by the buffers kept here. Shapes must have been checked."""
-        inputs = [_dense(tensor) for tensor in inputs]
+        inputs = [dense(tensor) for tensor in inputs]
         outputs = [
             allocate((tiling.sizes[each.rows], *each.row_shape), self._dtype) for each in self._outputs
         ]
@@ -114,7 +114,7 @@ class Plan:
         ]
         for stage in self._stages:
             if not run_together(kernel, [stage + part for part in parts]):
-                self._explain_failure(dict(zip(self._inputs, inputs, strict=True)), tiling.sizes)
+                raise bounds_error(self._steps, dict(zip(self._inputs, inputs, strict=True)), tiling.sizes)
         if not self._keep:
             earlier.spare[:] = [memory]
             return outputs, earlier
@@ -149,13 +149,20 @@ class Plan:
             addresses += share[:, None] * (strides.take(self._keys, mode="clip") * self._is_per_share)
         return values
 
-    def _explain_failure(self, inputs: Mapping[Key, Tensor], sizes: Mapping[Size, int]) -> None:
-        for step in self._steps:
+
+def bounds_error(
+    steps: Sequence[Step], inputs: Mapping[Key, Tensor], sizes: Mapping[Size, int]
+) -> IndexError:
+    """Why one of the `steps` has failed."""
+    try:
+        for step in steps:
             step.check_bounds(inputs, sizes)
-        for key, tensor in inputs.items():
-            if isinstance(key, Index) and key.sorted_into and (tensor.diff() < 0).any():
-                raise IndexError(f"{key} must be sorted")
-        raise IndexError("a computed index is out of bounds")
+    except IndexError as error:
+        return error
+    for key, tensor in inputs.items():
+        if isinstance(key, Index) and key.sorted_into and (tensor.diff() < 0).any():
+            return IndexError(f"{key} must be sorted")
+    return IndexError("a computed index is out of bounds")
 
 
 def _at_least(length: int, spare: list[Tensor]) -> Tensor:
@@ -167,8 +174,8 @@ def _at_least(length: int, spare: list[Tensor]) -> Tensor:
     return allocate((length + length // 16,), torch.uint8)
 
 
-def _dense(tensor: Tensor) -> Tensor:
+def dense(tensor: Tensor) -> Tensor:
     """autograd's lazy zeros have no memory, and a negated view's memory holds the opposite values."""
     if tensor._is_zerotensor():
-        return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     return tensor.resolve_neg().contiguous()

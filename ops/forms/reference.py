@@ -11,9 +11,14 @@ from ops.nd import gather_nd, scatter_nd_add
 
 
 def run_reference(
-    program: Program, inputs: Sequence[Tensor], indices: Sequence[Tensor], items: int, rows: Sequence[int]
+    program: Program,
+    inputs: Sequence[Tensor],
+    indices: Sequence[Tensor],
+    items: int,
+    rows: Sequence[int],
+    like: Tensor,
 ) -> tuple[Tensor, ...]:
-    """The outputs of `program`, which have `rows` rows each."""
+    """The outputs of `program`, which have `rows` rows each and the type and device of `like`."""
     segments = [
         _gather(operand, tensor.reshape(len(tensor), *operand.row_shape(program.channels)), indices)
         for operand, tensor in zip(program.inputs, inputs, strict=True)
@@ -23,7 +28,7 @@ def run_reference(
         arguments = [values[argument] for argument in node.arguments]
         match node.kind:
             case Kind.CONSTANT:
-                values[node] = inputs[0].new_tensor(node.data[0])
+                values[node] = like.new_full((), node.data[0])
             case Kind.LOAD:
                 values[node] = segments[node.data[0]][node.data[1]]
             case Kind.ADD:
@@ -49,7 +54,7 @@ def run_reference(
         if operand.index is not None:
             zeros = updates.new_zeros(count, *operand.row_shape(program.channels))
             updates = updates.unflatten(1, (operand.span, operand.segments))
-            updates = scatter_nd_add(zeros, _spanned(operand, indices[operand.index]), updates)
+            updates = scatter_nd_add(zeros, spanned(operand, indices[operand.index]), updates)
         outputs.append(updates)
     return tuple(outputs)
 
@@ -57,10 +62,10 @@ def run_reference(
 def _gather(operand: Operand, tensor: Tensor, indices: Sequence[Tensor]) -> tuple[Tensor, ...]:
     """One tensor [items, channels or 1] per segment."""
     if operand.index is not None:
-        tensor = gather_nd(tensor, _spanned(operand, indices[operand.index])).flatten(1, 2)
+        tensor = gather_nd(tensor, spanned(operand, indices[operand.index])).flatten(1, 2)
     return (tensor if operand.channelled else tensor[..., None]).unbind(dim=1)
 
 
-def _spanned(operand: Operand, index: Tensor) -> Tensor:
+def spanned(operand: Operand, index: Tensor) -> Tensor:
     """Coordinates [items, span, 1] of the rows that each item uses."""
     return (index[:, None] + torch.arange(operand.span, device=index.device))[..., None]

@@ -6,6 +6,7 @@ import functools
 import itertools
 import json
 import resource
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ import numpy as np
 import sets
 from ase import Atoms
 from ase.build import molecule
+from ase.calculators.calculator import CalculationFailed
 from ase.calculators.singlepoint import SinglePointCalculator
 
 import forcefield
@@ -66,7 +68,11 @@ def scan(names: tuple[str, str], rng: np.random.Generator) -> Iterator[Atoms]:
         while (lack := gap - atoms.get_all_distances()[: len(first), len(first) :].min()) > 1e-3:
             atoms.positions[len(first) :, 0] += lack
         reference = TBLite(charge=charge, verbosity=0)
-        labels = {"energy": reference.get_potential_energy(atoms), "forces": reference.get_forces(atoms)}
+        try:
+            labels = {"energy": reference.get_potential_energy(atoms), "forces": reference.get_forces(atoms)}
+        except CalculationFailed:
+            print(f"Left out, as xTB did not converge: {' and '.join(names)} at {gap:.1f} Å", file=sys.stderr)
+            continue
         atoms.info["charge"], atoms.calc = charge, SinglePointCalculator(atoms, **labels)
         yield atoms
 

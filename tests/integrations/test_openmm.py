@@ -51,7 +51,10 @@ def test_openmm_equals_the_calculator_and_conserves_energy(cases, name):
 
 
 def test_openmm_sees_the_pressure_through_a_changing_box(cases):
-    atoms, model = cases["crystal"]
+    relaxed, model = cases["crystal"]
+    atoms = relaxed.copy()
+    atoms.calc = relaxed.calc
+    atoms.set_cell(0.97 * atoms.cell, scale_atoms=True)  # a pressure near zero has no relative error
     context, energies = (
         context_of(atoms, create_force(model, atoms.numbers, periodic=True, dtype="float64")),
         [],

@@ -13,6 +13,7 @@ from forcefield import modelfile
 from forcefield.data import read
 from forcefield.errors import InputError
 from forcefield.potential import Evaluator
+from forcefield.training.calibration import calibrate
 from tests.support import SAMPLES, relabelled, sample, tiny_config
 
 
@@ -22,15 +23,24 @@ def uncertainty(calculator, atoms):
 
 @pytest.mark.parametrize(("model", "name"), [("molecule_model", "ethanol"), ("crystal_model", "crystal")])
 def test_it_covers_and_ranks_the_errors_of_other_frames(request, model, name):
-    results = [
-        *forcefield.load(request.getfixturevalue(model)).predict(
-            read(SAMPLES / f"{name}_test.xyz"), uncertainty=True
-        )
-    ]
-    errors = np.concatenate([result.forces - frame.forces for frame, result in results])
-    guesses = np.concatenate([result.force_uncertainty for _, result in results])
-    assert 0.85 < np.mean(np.abs(errors) < 1.645 * guesses[:, None]) < 0.95
+    """One small set calibrates only to a few percent, so the coverage is a mean over several."""
+    potential, coverages = forcefield.load(request.getfixturevalue(model)), []
+    training, others = (
+        [*map(potential.prepare, read(SAMPLES / f"{name}_{part}.xyz"))] for part in ("train", "test")
+    )
+
+    def predicted(examples):
+        results = [*potential.predict_prepared(examples, uncertainty=True)]
+        errors = np.concatenate([result.forces - frame.forces for frame, result in results])
+        return errors, np.concatenate([result.force_uncertainty for _, result in results])
+
+    errors, guesses = predicted(others)
     assert spearmanr(guesses, np.linalg.norm(errors, axis=1))[0] > 0.3
+    for fold in range(3):
+        calibrate(potential, training, [each for at, each in enumerate(others) if at % 3 != fold])
+        errors, guesses = predicted(others[fold::3])
+        coverages.append(np.mean(np.abs(errors) < 1.645 * guesses[:, None]))
+    assert 0.87 < np.mean(coverages) < 0.93
 
 
 def test_it_is_invariant_and_local(molecule_model):

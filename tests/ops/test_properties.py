@@ -178,7 +178,7 @@ def test_solve(data, batch, size, dtype, left):
 
 @pytest.mark.parametrize("reduce", ["assign", "sum", "prod", "amax", "amin"])
 @settings(seeded, max_examples=30)
-@given(nd_cases([torch.float32, torch.int64]), st.booleans())
+@given(nd_cases([torch.float32, torch.int64, torch.int8, torch.bool]), st.booleans())
 def test_the_route_for_other_devices(reduce, case, include_self):
     x, index, updates = case
     table = x.contiguous().clone()

@@ -70,3 +70,16 @@ def test_the_reading_benchmark_reports_both_tables(tmp_path):
     )
     assert finished.returncode == 0, finished.stderr
     assert "| acac | 20 | " in finished.stdout and finished.stdout.splitlines()[-1].startswith("| 50 | ")
+
+
+def test_the_gpu_benchmark_runs_on_the_cpu_too(tmp_path):
+    files = ("acac/train_300K.xyz", "mlearn/Si_train.xyz.xz")
+    for name, frames in zip(
+        (*files, "mlearn/Si_test.xyz.xz"), ("ethanol_test", "crystal_test", "crystal_test"), strict=True
+    ):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        ase.io.write(tmp_path / name, sample(frames, ":5"))
+    options = ["--device", "cpu", "--epochs", 2, "--cells", 1, 1, 2, "--without-mace"]
+    finished = python(ROOT / "scripts/benchmarks/gpu.py", "--data", tmp_path, "--output", tmp_path, *options)
+    assert finished.returncode == 0, finished.stderr
+    assert "| reference | " in finished.stdout and finished.stdout.count("| 16 Si atoms") == 2

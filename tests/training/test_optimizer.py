@@ -38,8 +38,8 @@ def test_weight_decay_shrinks_weights_that_have_no_gradient(name):
 def test_a_gradient_that_is_not_finite_leaves_no_trace():
     weights = torch.ones(COUNT)
     optimizer = Optimizer(TrainingSettings(), weights, SHAPES, 8)
-    before = {name: each.tobytes() for name, each in optimizer.state().items()}
+    before = {name: each.numpy().tobytes() for name, each in optimizer.state().items()}
     assert not optimizer.step(torch.full((COUNT,), torch.nan), 0.1)
     assert (weights == 1).all() and before == {
-        name: each.tobytes() for name, each in optimizer.state().items()
+        name: each.numpy().tobytes() for name, each in optimizer.state().items()
     }

@@ -12,7 +12,12 @@ __all__ = ["attach"]
 
 
 def attach(
-    lmp: Any, model_path: str | os.PathLike[str], *, charge: float = 0, dtype: Precision = "float32"
+    lmp: Any,
+    model_path: str | os.PathLike[str],
+    *,
+    charge: float = 0,
+    dtype: Precision = "float32",
+    device: str = "auto",
 ) -> PairStyle:
     """Let the input of this `lammps.lammps` say `pair_style ${forcefield}`, and then `pair_coeff * * C Si`.
 
@@ -23,7 +28,7 @@ def attach(
         raise InputError(f"This LAMMPS lacks ML-IAP or its Python part: {INSTALL}")
     mliap, style = (
         require("lammps.mliap", INSTALL),
-        PairStyle(lmp, fixed_potential(model_path, dtype), charge),
+        PairStyle(lmp, fixed_potential(model_path, dtype, device), charge),
     )
     mliap.activate_mliappy(lmp)
     mliap.load_unified(style)

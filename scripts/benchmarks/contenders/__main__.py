@@ -28,6 +28,8 @@ def seconds_per_call(atoms: Atoms, seconds: float, rng: np.random.Generator) -> 
 def answer(toolkit: Any, request: dict[str, Any], ready: dict[tuple, Atoms], rng: np.random.Generator) -> Any:
     if request["job"] == "train":
         return importlib.import_module("contenders.training").train(toolkit.Learner, **request["settings"])
+    if request["job"] == "step":
+        return toolkit.step_seconds(**request["settings"])
     key = (request["structure"], request["size"])
     if key not in ready:
         ready[key] = atoms = next(ase.io.iread(request["structure"]))
