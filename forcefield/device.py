@@ -1,7 +1,6 @@
 """Choosing the device, and moving records of tensors to it."""
 
 import dataclasses
-import importlib.util
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +11,12 @@ from torch import Tensor
 
 from forcefield.errors import InputError, RunError
 from forcefield.schema import device_name
+from ops.kernels.triton_kernel import obstacle
 
 logger = logging.getLogger(__name__)
 
 HOST = torch.device("cpu")
 _GPU_BATCH = 8  # times the work that the CPU takes at once
-_INSTALL = 'pip install ".[gpu]"'
 _Record = TypeVar("_Record", bound=Any)
 
 
@@ -28,16 +27,16 @@ def chosen_device(name: object, usual_gpu: int | None = None) -> torch.device:
         return HOST
     if not torch.cuda.is_available():
         raise InputError(f"The device is {name}, but torch {torch.__version__} sees no CUDA GPU. Choose cpu.")
-    if not importlib.util.find_spec("triton"):
+    if reason := obstacle():
         if name != "auto":
-            raise InputError(f"A GPU needs Triton, which is not installed: {_INSTALL}")
-        logger.warning("The GPU is not used, as Triton is not installed: %s", _INSTALL)
+            raise InputError(f"The GPU cannot be used, as {reason}")
+        logger.warning("The GPU is not used, as %s", reason)
         return HOST
     number = int(name.partition(":")[2] or (torch.cuda.current_device() if usual_gpu is None else usual_gpu))
     if number >= torch.cuda.device_count():
         raise InputError(
-            f"GPU {number} is needed, but torch sees {torch.cuda.device_count()}, counted from 0. Choose "
-            "another device, and start at most one process per GPU."
+            f"GPU {number} is needed, but torch sees {torch.cuda.device_count()}, counted from 0. Start at "
+            "most one process per GPU, or choose another device, such as cpu."
         )
     return torch.device("cuda", number)
 
@@ -51,7 +50,7 @@ def moved(record: _Record, device: torch.device) -> _Record:
 
     def move(tensor: Tensor) -> Tensor:
         if device.type == "cuda" and tensor.is_cpu and not tensor.requires_grad:
-            return tensor.pin_memory().to(device, non_blocking=True)
+            return tensor.contiguous().pin_memory().to(device, non_blocking=True)
         return tensor.to(device)
 
     changes: dict[str, Any] = {}

@@ -12,6 +12,7 @@ import numpy as np
 from ase import units
 
 from forcefield.data.frame import Frame
+from forcefield.device import chosen_device
 from forcefield.errors import InputError
 from forcefield.graph import Example
 from forcefield.integrations.ase import Calculator, as_frame
@@ -64,7 +65,11 @@ def assess(
     model: Path, frames: Iterable[Frame], temperature: float, seconds: float, seed: int, device: str = "auto"
 ) -> Assessment:
     """The trajectories share what the scans leave of `seconds`."""
-    deadline, potential, rng = time.monotonic() + seconds, load(model), np.random.default_rng(seed)
+    deadline, potential, rng = (
+        time.monotonic() + seconds,
+        load(model).to(chosen_device(device)),
+        np.random.default_rng(seed),
+    )
     potential.required_uncertainty()
     structures, given = _draw(potential, frames, rng)
     for each in structures:

@@ -50,12 +50,12 @@ class Explorer:
     labels: Sequence[Frame]
     temperature: float  # K
     rng: np.random.Generator
-    device: str = "auto"
+    device: str = "cpu"
     _has_exploded: bool = False
 
     def choose(self, model: Path, count: int, tolerance: float, seconds: float) -> list[Frame]:
         """Up to `count` frames more uncertain than `tolerance` (eV/Å), so none if the model is confident."""
-        potential = load(model)
+        potential = load(model).to(self.device)
         lost = max(_LOST * potential.domain.force_scale, 2 * tolerance)
         chosen = select(
             potential,

@@ -20,6 +20,10 @@ _ADVICE = (
 
 @contextmanager
 def run_device(config: Config) -> Iterator[torch.device]:
+    if ":" in config.device and local_rank():
+        raise InputError(
+            f"Several ranks cannot share {config.device}. Set device=cuda, which gives each its own."
+        )
     device = chosen_device(config.device, local_rank())
     with ExitStack() as stack:
         stack.enter_context(memory_advice(_ADVICE))

@@ -1,10 +1,24 @@
 """Capturing many small GPU launches in a CUDA graph, which starts them all at once."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
 _WARM_UP_CALLS = 2  # in which kernels are compiled and checked, and libraries set up
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing an earlier run's graph would spoil a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Replays:
@@ -29,7 +43,10 @@ class Replays:
                     return self._on_own_stream(function)
                 if calls == _WARM_UP_CALLS + 1:
                     # Other threads, such as NCCL's, may go on using the GPU meanwhile.
-                    with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                    with (
+                        _no_collection(),
+                        torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"),
+                    ):
                         function()
                 return graph.replay()
 

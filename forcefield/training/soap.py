@@ -87,7 +87,7 @@ class Soap:
         self._counters[:] = steps, filled
         unbiasing = math.sqrt(1 - _VARIANCE_DECAY**steps) / filled
         factors = np.array([1 / memory, 1 - rate * self._weight_decay, -rate * unbiasing])
-        self._factors.copy_(torch.from_numpy(factors))
+        self._factors.copy_(torch.from_numpy(factors), non_blocking=True)
         self._update()
 
     def _observe_all(self) -> None:

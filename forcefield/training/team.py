@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
@@ -36,6 +36,11 @@ def balanced_share(costs: np.ndarray, rank: int, size: int) -> list[int]:
     return sorted(own)
 
 
+def _disband() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
 class Team:
     """Rank 0 leads. For a process on its own, every exchange does nothing.
 
@@ -55,7 +60,7 @@ class Team:
                 with self._in_contact():
                     if not dist.is_initialized():  # kept, as torchrun lets its processes meet only once
                         dist.init_process_group("gloo", timeout=_SET_UP_TIMEOUT)
-                        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+                        atexit.register(_disband)
                     self._patient, self._prompt = groups = [
                         dist.new_group(backend="gloo", timeout=each)
                         for each in (_SET_UP_TIMEOUT, _STEP_TIMEOUT)
@@ -69,8 +74,8 @@ class Team:
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
+    def __exit__(self, *fault: Any) -> None:
+        self._stack.__exit__(*fault)
 
     def share(self, contents: Contents) -> Contents:
         """The leader's `contents`. It waits for ranks that are still setting up."""
@@ -122,7 +127,14 @@ class Team:
     def _nccl(self) -> dist.ProcessGroup:
         """All ranks first ask for it at the same exchange."""
         group = dist.new_group(backend="nccl", timeout=_STEP_TIMEOUT)
-        self._stack.callback(dist.destroy_process_group, group)
+
+        def leave(fault: type[BaseException] | None, *_: object) -> None:
+            if fault is None:
+                dist.destroy_process_group(group)
+            else:  # that would wait for ranks that are waiting for this one; torchrun ends them
+                atexit.unregister(_disband)
+
+        self._stack.push(leave)
         return group
 
     def _share_bytes(self, content: bytes) -> bytes:

@@ -135,7 +135,8 @@ class Workload:
                 size += batch.size
             if upcoming and not sums.is_cpu:
                 self._prefetched = {tuple(upcoming): [*self._batches(upcoming)]}
-            sums[-3], sums[-2], sums[-1] = size, self.stop.is_made, gradients.bad_index
+            for place, value in zip(sums[-3:], (size, self.stop.is_made, gradients.bad_index), strict=True):
+                place.fill_(value)  # an assignment would wait for a GPU
         loss, size, stops, bad_indices = sums[-4:].tolist()  # the first wait for a GPU
         if bad_indices:
             raise RunError("A kernel met an index out of bounds. To find it, use --resume with device=cpu.")

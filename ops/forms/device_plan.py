@@ -45,6 +45,9 @@ class DevicePlan:
         self, inputs: Sequence[Tensor], place: Placement, earlier: Workspace
     ) -> tuple[list[Tensor], Workspace]:
         """The outputs, and `earlier` joined by the buffers kept here. Shapes must have been checked."""
+        if torch.is_autocast_enabled(place.device.type):
+            with torch.autocast(place.device.type, enabled=False):
+                return self.run(inputs, place, earlier)
         given = dict(zip(self._inputs, map(dense, inputs), strict=True))
         tensors = given | dict(zip(earlier.buffers, earlier.memory, strict=True))
         deferred = bounds.deferring(place.device)

@@ -92,8 +92,8 @@ def _checked_kernel(variant: Variant, device: torch.device) -> TritonKernel | No
         kernel = TritonKernel(triton_source(*variant))
         with without_coalescing():
             _launch(kernel, variant.program, found)
-    except ImportError:
-        fault = 'Triton is not installed (pip install ".[gpu]")'
+    except ModuleNotFoundError as error:
+        fault = f'{error.name} is not installed (pip install ".[gpu]")'
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # Triton's compilers raise many kinds

@@ -1,5 +1,6 @@
 """Generated source as a Triton kernel. The only importer of Triton, which is an extra."""
 
+import functools
 import hashlib
 import linecache
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,20 @@ class Source(NamedTuple):
     text: str
     signature: Mapping[str, str]  # each argument's type, in Triton's notation
     warps: int
+
+
+@functools.cache
+def obstacle() -> str | None:
+    """Why no kernel can run on this machine's GPUs, if none can."""
+    try:
+        import triton
+
+        triton.runtime.driver.active.get_current_target()
+    except ModuleNotFoundError as error:
+        return f'{error.name} is not installed: pip install ".[gpu]"'
+    except Exception as error:  # it builds its launcher, which fails in many ways
+        return f"Triton does not start. It needs a C compiler and Python's headers. ({str(error)[-300:]})"
+    return None
 
 
 @contextmanager

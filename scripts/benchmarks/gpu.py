@@ -2,8 +2,10 @@
 
 import argparse
 import csv
+import multiprocessing
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -31,15 +33,13 @@ def our_step(label: str, training: str, device: torch.device, arguments: argpars
     folder = arguments.output / f"gpu {label}"
     settings = {"data.train": training, "data.test": None, "device": str(device), "output": folder}
     settings |= {"training.batch_size": _BATCH, "training.epochs": arguments.epochs}
-    if is_gpu := device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
     forcefield.train(sets.CONFIGS["acac"], settings | _RUNS[label], overwrite=True)
     with (folder / "log.csv").open() as file:
         step = sets.seconds_per_step([*csv.DictReader(file)])
     return [
         label,
         f"{1e3 * step:.2f}",
-        f"{torch.cuda.max_memory_allocated(device) / 1e6:.0f}" if is_gpu else "–",
+        f"{torch.cuda.max_memory_allocated(device) / 1e6:.0f}" if device.type == "cuda" else "–",
     ]
 
 
@@ -92,7 +92,9 @@ def main() -> None:
 
     device, (training, _) = chosen_device(arguments.device), sets.files_of("acac", arguments.data)
     labels = [each for each in _RUNS if device.type == "cuda" or "CUDA" not in each]
-    steps = [our_step(label, training, device, arguments) for label in labels]
+    # A process for each, so that none inherits another's memory.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        steps = [pool.submit(our_step, label, training, device, arguments).result() for label in labels]
     if not arguments.without_mace:
         steps.append(mace_step(training, device, arguments))
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU")

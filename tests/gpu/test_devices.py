@@ -37,7 +37,10 @@ def test_each_op_and_two_gradients_on_cuda(cuda, name):
 
 @pytest.mark.parametrize("include_self", [True, False])
 @pytest.mark.parametrize("reduce", REDUCTIONS)
-def test_each_reduction_and_dtype_on_cuda(cuda, deterministic, reduce, include_self):
+@pytest.mark.parametrize("in_order", [False, True])
+def test_each_reduction_and_dtype_on_cuda(cuda, request, in_order, reduce, include_self):
+    if in_order:
+        request.getfixturevalue("deterministic")
     generator = torch.Generator().manual_seed(0)
     x, source = (torch.randint(1, 4, shape, generator=generator) for shape in [(9, 3), (30, 3)])
     index = torch.randint(-7, 7, (30, 3), generator=generator)
@@ -135,8 +138,10 @@ def test_predictions_on_cuda_equal_those_on_the_cpu(cuda, name, command, tmp_pat
         for key, expected in results[1].items():
             np.testing.assert_allclose(results[0][key], expected, rtol=1e-5, atol=1e-8)
 
-    positions = torch.tensor(small.positions).to(cuda).requires_grad_()
-    outputs = forcefield.load(model).to(cuda)(torch.tensor(small.numbers).to(cuda), positions)
+    positions = torch.tensor(small.positions).repeat(2, 1).to(cuda).requires_grad_()
+    outputs = forcefield.load(model).to(cuda)(
+        torch.tensor(small.numbers).repeat(2).to(cuda), positions, [9, 9]
+    )
     (gradient,) = torch.autograd.grad(outputs.energy.sum(), positions)
     assert outputs.forces.device == cuda
     torch.testing.assert_close(-gradient.cpu(), outputs.forces.cpu(), rtol=0, atol=1e-5)
@@ -156,7 +161,7 @@ def test_predictions_on_cuda_equal_those_on_the_cpu(cuda, name, command, tmp_pat
         == 0
     )
     np.testing.assert_allclose(
-        ase.io.read(tmp_path / "out.xyz").get_forces(), outputs.forces.detach().cpu(), atol=1e-5
+        ase.io.read(tmp_path / "out.xyz").get_forces(), outputs.forces[:9].detach().cpu(), atol=1e-5
     )
 
 

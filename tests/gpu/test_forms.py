@@ -75,6 +75,12 @@ def test_a_chain_matches_the_reference_to_the_second_gradient(device, channels, 
     assert_close(derivatives(example, dtype, device), derivatives(example, dtype, reference=True), dtype)
 
 
+def test_autocast_changes_nothing_under_triton(triton):
+    with torch.autocast("cpu"):
+        found = derivatives(Example(5), torch.float32, orders=0)
+    assert_close(found, derivatives(Example(5), torch.float32, reference=True, orders=0), torch.float32)
+
+
 def test_a_third_derivative_and_no_items(device):
     example = Example(3, with_gradient=True)
     assert_close(
@@ -136,11 +142,19 @@ def recorded_sources(monkeypatch):
     return sources
 
 
-@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize(
+    ("dtype", "more"),
+    [
+        (torch.float32, {}),
+        (torch.float64, {}),
+        (torch.float32, {"electrostatics": True, "layers": 1, "channels": 24}),
+    ],
+    ids=["float32", "float64", "polar"],
+)
 def test_the_models_triton_kernels_match_the_reference_and_compile(
-    triton, unchecked, monkeypatch, tmp_path, dtype
+    triton, unchecked, monkeypatch, tmp_path, dtype, more
 ):
-    sources, shape = recorded_sources(monkeypatch), {"channels": 3, "max_degree": 1, "cutoff": 3.0}
+    sources, shape = recorded_sources(monkeypatch), {"channels": 3, "max_degree": 1, "cutoff": 3.0, **more}
     assert_close(model_results(dtype, **shape), model_results(dtype, backend="reference", **shape), dtype)
     environment = os.environ | {
         "TRITON_INTERPRET": "0",
@@ -151,7 +165,7 @@ def test_the_models_triton_kernels_match_the_reference_and_compile(
         "-c", COMPILING, input=json.dumps([each for _, each in sources]), env=environment, timeout=900
     )
     assert finished.returncode == 0, finished.stderr
-    assert int(finished.stdout) > 50
+    assert int(finished.stdout) > 40
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
