@@ -64,7 +64,7 @@ def contents_of(potential: Potential) -> Contents:
             state._asdict() | {"energy": float(energy)}
             for state, energy in zip(domain.states.known, baseline.state_energies, strict=True)
         ],
-        "spins": domain.states.spins,
+        "formulas": domain.states.by_formula,
         "hydrogen_bonds": domain.hydrogen_bonds.tolist(),
         "force_scale": domain.force_scale,
         "shortest_distances": domain.shortest_distances.tolist(),
@@ -97,7 +97,7 @@ def rebuild(contents: Contents) -> Potential:
         force_scale=float(header["force_scale"]),
         states=States(
             tuple(State(float(each["charge"]), int(each["excess"])) for each in header["states"]),
-            {name: [*map(int, spins)] for name, spins in dict(header["spins"]).items()},
+            {name: [*map(int, each)] for name, each in dict(header["formulas"]).items()},
         ),
         hydrogen_bonds=np.array(header["hydrogen_bonds"], dtype=np.float64).reshape(len(symbols)),
     )
@@ -118,6 +118,8 @@ def rebuild(contents: Contents) -> Potential:
     if (
         not symbols
         or not 0 < len(domain.states) <= MOST_STATES
+        or not {at for each in domain.states.by_formula.values() for at in each}
+        <= {*range(len(domain.states))}
         or (np.diff(domain.numbers) <= 0).any()
         or not np.array_equal(np.unique(domain.groups), np.arange(len(np.unique(domain.groups))))
         or not ((distances > 0) & (distances < architecture.cutoff)).all()

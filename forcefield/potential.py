@@ -60,7 +60,9 @@ class Evaluator:
         self._bindings = self._inputs[wiring.scales][:, 1].double()
         self._references = torch.from_numpy(baseline.references).to(self._device)
         self.offsets = (self._references + self._bindings).cpu()  # [elements] eV
-        self._state_energies = torch.from_numpy(baseline.state_energies).to(self._device)
+        self._state_energies = torch.from_numpy(np.append(baseline.state_energies, 0)).to(
+            self._device
+        )  # 0: FREE_ATOM
         self._is_learning = not frozen and any(each.requires_grad for each in potential.parameters())
         self._potential, self._can_freeze = potential, frozen and not self._reference
         self._chain = self._ready(wiring.chain)
@@ -123,7 +125,7 @@ class Evaluator:
                 gradients.double(),
                 virials.double(),
             )
-            if len(self._state_energies) > 1:
+            if wiring.states > 1:
                 shares = self._state_energies[graph.states] / torch.bincount(graph.frame_of_atom)
                 energies = energies + shares[graph.frame_of_atom]
         prediction = derive(graph, energies, gradients, virials)
@@ -167,7 +169,9 @@ class Evaluator:
             wiring.vectors: graph.vectors.to(self._dtype),
         }
         if wiring.states > 1:
-            inputs[wiring.kinds] = graph.states[graph.frame_of_atom] * wiring.elements + graph.species
+            inputs[wiring.kinds] = (
+                graph.states.clamp(min=0)[graph.frame_of_atom] * wiring.elements + graph.species
+            )
         return inputs
 
 

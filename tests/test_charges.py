@@ -1,5 +1,7 @@
 """Ions, spin states and electrostatics, from a file to a prediction."""
 
+import json
+
 import ase.io
 import numpy as np
 import pytest
@@ -71,7 +73,7 @@ def test_each_state_has_its_own_curve(oxygen_model):
     ("info", "message"),
     [
         ({"charge": 2}, "trained on charge -1 or 0 or 1 only"),
-        ({"spin": 5}, "O2 at multiplicity (1 or 3|3 or 1) only"),
+        ({"spin": 5}, "O2 at multiplicity 1 or 3 only"),
         ({"charge": 1, "spin": 4}, r"O2\+1 at multiplicity 2 only"),
     ],
 )
@@ -96,6 +98,71 @@ def test_fine_tuning_adds_states(tmp_path, model):
     assert_knows_the_states(
         forcefield.train(tiny_config(tmp_path / "child", springs(STATES), training=budget)).model_path
     )
+
+
+@pytest.mark.parametrize(("old", "new"), [(2, 1), (1, 0)], ids=["from an ion", "from a singlet"])
+@pytest.mark.parametrize("replay", [False, True])
+def test_fine_tuning_on_another_state_alone_keeps_the_old_one(tmp_path, old, new, replay):
+    budget = {"epochs": 20}
+    parent = forcefield.train(tiny_config(tmp_path, springs([STATES[old]]), training=budget))
+    (tmp_path / "child").mkdir()
+    data, budget["start_from"] = {"replay": "../frames.xyz"} if replay else {}, str(parent.model_path)
+    child = forcefield.train(tiny_config(tmp_path / "child", springs([STATES[new]]), data, training=budget))
+    for rest, floor, info in (STATES[old], STATES[new]):
+        atoms = spring(1.2, rest, floor, **info)
+        found = forcefield.Calculator(child.model_path).get_potential_energy(atoms)
+        assert found == pytest.approx(atoms.get_potential_energy(), abs=0.5)
+
+
+def test_a_rare_state_is_trained_on_and_free_atoms_have_none(tmp_path):
+    cations, anion = springs([STATES[2]]), spring(1.3, *STATES[3][:2], charge=-1)
+    frames = [relabelled(Atoms("O", info={"spin": 3}), energy=-2.0), *cations, anion]
+    calculator = forcefield.Calculator(
+        forcefield.train(tiny_config(tmp_path, frames, {"validation": 0.9})).model_path
+    )
+    assert calculator.get_potential_energy(anion) == pytest.approx(anion.get_potential_energy(), abs=0.01)
+    assert calculator.get_potential_energy(frames[0]) == -2
+    with pytest.raises(ValueError, match="lone ion"):
+        calculator.get_potential_energy(Atoms("O", info={"charge": 1}))
+
+
+def test_a_charge_that_goes_with_a_formula_is_not_taken_for_another(tmp_path):
+    others = [diatomic("OH", each, -5.0, 0.0, {"charge": -1}) for each in np.linspace(0.9, 1.1, 5)]
+    config = tiny_config(tmp_path, springs(STATES[1:2]) + others, {"on_error": "ignore"})
+    with pytest.raises(ValueError, match="knows O2 at charge 0 only"):
+        forcefield.Calculator(forcefield.train(config).model_path).get_forces(spring(1.2, 1, 0, charge=-1))
+
+
+def test_an_impossible_spin_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"frame \d+ has spin multiplicity 1, which its count of electrons"):
+        forcefield.train(tiny_config(tmp_path, springs([(1.2, 0, {"charge": 1, "spin": 1})])))
+
+
+def test_other_states_are_no_outliers_and_no_other_method(tmp_path, command):
+    def shifted(frames, **info):
+        for each in frames:
+            each.info.update(info)
+            yield relabelled(each, energy=each.get_potential_energy() + 9, forces=each.get_forces())
+
+    frames = sample("ethanol_test", ":")
+    ase.io.write(tmp_path / "a.xyz", [*frames[:60], *shifted(frames[60:66], spin=3)])
+    ase.io.write(tmp_path / "b.xyz", [*shifted(frames[66:], charge=1)])
+    status, output, _ = command("check", tmp_path / "a.xyz", tmp_path / "b.xyz", "--json")
+    assert status == 0 and "energy_outlier" not in output and "energy_offset" not in output
+
+
+def test_predictions_are_never_taken_for_the_dipole_or_the_charges(polar_molecule_model, command, tmp_path):
+    atoms, model, path = sample("ethanol_test"), ("--model", polar_molecule_model), tmp_path / "out.xyz"
+    labels = {"charges": np.zeros(9), "dipole": np.ones(3)}
+    ase.io.write(tmp_path / "in.xyz", [relabelled(atoms, **atoms.calc.results, **labels), atoms])
+    command("predict", *model, tmp_path / "in.xyz", "--output", path)
+    assert ase.io.read(path, 0).get_charges().any()
+    before, after = (
+        next(iter(json.loads(command("evaluate", *model, *each, "--json")[1]).values()))
+        for each in ([tmp_path / "in.xyz"], [path, "--energy-key", "REF_energy"])
+    )
+    for name in labels:
+        assert after[name] == pytest.approx(before[name]) and before[name]["rmse"] > 10
 
 
 def test_too_many_states_are_refused(tmp_path):
@@ -140,6 +207,12 @@ def test_labels_that_cannot_be_used_are_refused(tmp_path, model, labels, message
     frames = [ion_pair(each, **labels) for each in np.linspace(2, 3, 10)]
     with pytest.raises(ValueError, match=message):
         forcefield.train(tiny_config(tmp_path, frames, model=model, training={"charges_weight": 1}))
+
+
+def test_a_dipole_must_be_a_vector(tmp_path):
+    frames = [ion_pair(each, info={"Dipole": 1.85}) for each in np.linspace(2, 3, 10)]
+    with pytest.raises(ValueError, match="dipole must be three finite numbers"):
+        forcefield.train(tiny_config(tmp_path, frames, model=POLAR, training={"dipole_weight": 1}))
 
 
 @pytest.mark.parametrize("charge", [0, 1])

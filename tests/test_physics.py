@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 import forcefield
 from forcefield.data import Frame
 from forcefield.neighbors import find_neighbors
-from tests.support import SAMPLES, sample
+from tests.support import SAMPLES, TINY_MODEL, random_potential, sample
 
 ROTATION = Rotation.from_rotvec([0.3, -1.1, 0.7]).as_matrix()
 
@@ -319,6 +319,15 @@ def test_pulling_a_hydrogen_atom_off_costs_energy(molecular):
         pulled, partner = atoms.copy(), np.argsort(atoms.get_distances(hydrogen, range(len(atoms))))[1]
         pulled.set_distance(partner, hydrogen, 2.3, fix=0)
         assert molecular.get_potential_energy(pulled) - molecular.get_potential_energy(atoms) > 2.5
+
+
+def test_so_it_does_without_isolated_atoms_or_any_training():
+    water = Atoms("OH2", [[0, 0, 0], [0.96, 0, 0], [-0.24, 0.93, 0]])
+    potential = random_potential([as_frame(water)], **TINY_MODEL)
+    potential.network.weights["readout"].data.zero_()
+    frames = [as_frame(water[::2] + Atoms("H", [[each, 0, 0]])) for each in np.linspace(1, 3.4, 25)]
+    energies = [result.energy for _, result in potential.predict(frames)]
+    assert np.diff(energies).min() > -1e-12 and energies[-1] - energies[0] == pytest.approx(3)
 
 
 def test_a_large_total_energy_moves_smoothly_in_float32(molecule_model):

@@ -45,6 +45,16 @@ class Frame:
         inverse_widths = np.linalg.norm(np.linalg.pinv(self.cell[self.pbc]), axis=0)
         return float(1 / inverse_widths.max()) if self.pbc.any() else np.inf
 
+    @property
+    def lowest_spin(self) -> int:
+        """The multiplicity with the fewest unpaired electrons."""
+        return 1 + round(self.numbers.sum() - self.charge) % 2
+
+    @property
+    def spin_excess(self) -> int:
+        """Of `spin` over that. A crystal without polarisation may have any count of electrons."""
+        return 0 if self.spin is None or (self.spin == 1 and self.pbc.any()) else self.spin - self.lowest_spin
+
     def metadata(self) -> dict[str, Any]:
         """`info`, joined by the weight, charge, spin and config type where they are not the defaults."""
         entries = dict(self.info)

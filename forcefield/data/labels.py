@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from forcefield.data import structure
+from forcefield.data import polarity, structure
 from forcefield.data.frame import Frame
 from forcefield.data.keys import LABELS, label_set
 from forcefield.data.options import ReadOptions, remedy
@@ -62,6 +62,8 @@ class Labeller:
             energy = float(stored[0]) * energy_unit
         forces = self._forces(record, energy_unit / length_unit)
         stress = self._stress(record, energy_unit, length_unit)
+        if "" in self._passed_over and label_set(self._chosen.get("energy", ""), "energy") == "ref":
+            polarity.take_reference_set(record)
         return Frame(
             numbers=numbers,
             positions=np.ascontiguousarray(record.positions, dtype=np.float64) * length_unit,

@@ -1,6 +1,7 @@
 """Writing predictions and converted data. A file appears whole or not at all."""
 
 import dataclasses
+import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from forcefield.compression import format_suffix, open_file
-from forcefield.data import store
+from forcefield.data import polarity, store
 from forcefield.data.formats import extxyz
 from forcefield.data.frame import Frame
 from forcefield.data.keys import LABELS, label_set
@@ -50,32 +51,41 @@ def without_labels(frame: Frame) -> Frame:
 def write_predictions(path: Path | None, frames_and_results: Iterable[tuple[Frame, Result]]) -> None:
     """Stream them to `path`, or to standard output.
 
-    The frames' own labels become REF_energy, REF_forces and REF_stress.
+    The frames' own labels become REF_energy, REF_forces and so on.
     """
-    texts = (
-        frame_text(
-            frame,
-            {
-                "energy": float(result.energy),
-                "stress": result.stress,
-                "dipole": result.dipole,
-                "REF_energy": frame.energy,
-                "REF_stress": frame.stress,
-            },
-            {
-                "forces": result.forces,
-                "REF_forces": frame.forces,
-                "force_uncertainty": result.force_uncertainty,
-                "charges": result.charges,
-            },
-        )
-        for frame, result in frames_and_results
-    )
+    texts = itertools.starmap(_prediction_text, frames_and_results)
     if path is None:
         sys.stdout.writelines(texts)
     else:
         check_xyz_output(path, ())
         _write_texts(path, texts)
+
+
+def _prediction_text(frame: Frame, result: Result) -> str:
+    labels = {"energy": float(result.energy), "stress": result.stress, "dipole": result.dipole}
+    columns = {
+        "forces": result.forces,
+        "force_uncertainty": result.force_uncertainty,
+        "charges": result.charges,
+    }
+    labels |= {"REF_energy": frame.energy, "REF_stress": frame.stress}
+    columns["REF_forces"] = frame.forces
+    info, arrays = (
+        _as_references(frame.info, polarity.DIPOLE_KEYS),
+        _as_references(frame.arrays, polarity.CHARGES_KEYS),
+    )
+    return frame_text(dataclasses.replace(frame, info=info, arrays=arrays), labels, columns)
+
+
+def _as_references(entries: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    """Of those under these `names`, the first gets REF_ in front, and any others "input_"."""
+    renamed: dict[str, Any] = {}
+    for key, value in entries.items():
+        name = f"REF_{names[0]}" if key.lower() in names else key
+        while name in renamed or (name != key and name in entries):
+            name = f"input_{name}"
+        renamed[name] = value
+    return renamed
 
 
 def write_frames(path: Path, frames: Iterable[Frame]) -> int:

@@ -19,7 +19,6 @@ _RESERVED = frozenset(
         *("energy", "free_energy", "energies", "forces", "stress", "stresses", "virial", "move_mask"),
     )
 )
-_OPTIONAL = frozenset(("charges", "dipole"))  # the input keeps these names unless the model gives them too
 
 
 def frame_text(frame: Frame, labels: dict[str, Any], label_columns: dict[str, np.ndarray | None]) -> str:
@@ -51,11 +50,10 @@ def frame_text(frame: Frame, labels: dict[str, Any], label_columns: dict[str, np
 def _joined(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
     """Our entries that are not None, then the input's, each under a name that is free."""
     entries = {key: value for key, value in ours.items() if value is not None}
-    taken = ours.keys() - (_OPTIONAL - entries.keys())
     for key, value in theirs.items():
         name = key
         while (
-            name.lower() in _RESERVED or name in taken or name in entries or (name != key and name in theirs)
+            name.lower() in _RESERVED or name in ours or name in entries or (name != key and name in theirs)
         ):
             name = f"input_{name}"
         entries[name] = value

@@ -29,7 +29,7 @@ _ORIGIN = "atoms"
 def _state(atoms: Atoms) -> tuple[float, int | None]:
     """The charge and the multiplicity. Some of ASE's calculators take the charge from `initial_charges`."""
     info = atoms.info
-    if atoms.has("initial_charges") and not {"charge", "total_charge"} & info.keys():
+    if atoms.has("initial_charges") and not {"charge", "total_charge"} & {str(key).lower() for key in info}:
         info = info | {"charge": np.round(atoms.get_initial_charges().sum())}
     return electronic_state(info, _ORIGIN)
 

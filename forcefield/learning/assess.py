@@ -83,6 +83,9 @@ def assess(
         assessment.object_to(hole.frame, f"{place}, in {hole.frame.origin}.")
     calculator, count = Calculator(model, device=device), max(_TRAJECTORIES, len(structures))
     for number, (frame, _) in zip(range(count), itertools.cycle(structures)):
+        if number >= _TRAJECTORIES and time.monotonic() > deadline and seconds:
+            assessment.notes.append(f"The time sufficed for only {number} structures. Raise --seconds.")
+            break
         trajectory = Trajectory(frame.to_atoms(), calculator, temperature, rng)
         _Watch(assessment, frame, trajectory).follow((deadline - time.monotonic()) / (count - number))
     return assessment

@@ -125,6 +125,7 @@ def _checked(structures: Atoms | Iterable[Atoms], reference: BaseCalculator) -> 
     )
     if not given or not all(isinstance(each, Atoms) for each in given):
         raise InputError("structures must be ASE Atoms, or a list of them. Read a file with ase.io.read.")
+    given = [*map(_with_stated_spin, given)]
     frames = [as_frame(atoms, f"structure {number}") for number, atoms in enumerate(given)]
     for frame in frames:
         with located(frame.origin):
@@ -133,7 +134,17 @@ def _checked(structures: Atoms | Iterable[Atoms], reference: BaseCalculator) -> 
         check_cell(frame, Architecture.cutoff)
         check_state(frame, reference)
     survey(frames, frames, Architecture.cutoff)
-    return [each.copy() for each in given]
+    return given
+
+
+def _with_stated_spin(atoms: Atoms) -> Atoms:
+    """A copy. The reference takes a molecule's spin from its magnetic moments, so the labels must say it."""
+    atoms, frame = atoms.copy(), as_frame(atoms)
+    spin = 1 + round(float(np.linalg.norm(atoms.get_initial_magnetic_moments().sum(axis=0))))
+    is_possible = spin % 2 == frame.lowest_spin % 2  # otherwise the moments are only a first guess
+    if spin > 1 and is_possible and frame.spin is None and not atoms.pbc.any():
+        atoms.info["spin"] = spin
+    return atoms
 
 
 def _digest(structures: list[Atoms]) -> str:

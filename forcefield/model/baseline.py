@@ -16,8 +16,9 @@ from forcefield.model.edges import Edges
 from ops.forms import Buffer, Expression, Form, positive_part
 
 _REACH = 2.5  # a neighbour counts up to this multiple of its pair's shortest training distance
-TETHER_HEIGHT = 3.0  # eV; less than such a bond's strength, as the network supplies the first part
+_TETHER_HEIGHT = 3.0  # eV; less than such a bond's strength, as the network supplies the first part
 _TETHER_START, _TETHER_WIDTH = 1.1, 1.0  # times the longest bond in the data, and Å
+_TETHER_FADE = 0.3  # of the cutoff, as an atom without neighbours has its reference energy
 
 
 class Baseline:
@@ -32,7 +33,8 @@ class Baseline:
         tethers = _TETHER_START * domain.hydrogen_bonds + _TETHER_WIDTH
         if domain.hydrogen_bonds.any() and tethers.max() <= cutoff:
             ends[: len(tethers)], widths[: len(tethers)] = tethers, _TETHER_WIDTH
-        self.ramps = np.stack([far, 1 / (far - near), ends, 1 / widths], axis=1)  # [pairs, 4] Å and 1/Å
+        columns = far, 1 / (far - near), ends, 1 / widths, cutoff, 1 / (_TETHER_FADE * cutoff)
+        self.ramps = np.stack(np.broadcast_arrays(*columns), axis=1)  # [pairs, 6] Å and 1/Å
 
 
 def freedom(blueprint: Blueprint, edges: Edges, ramps: Buffer) -> Buffer:
@@ -43,13 +45,22 @@ def freedom(blueprint: Blueprint, edges: Edges, ramps: Buffer) -> Buffer:
         return value * value * value
 
     def neighbor(distance: Symbols, ramp: Symbols) -> list[Symbols]:
-        return [[cubed((end - distance[0]) * slope) for end, slope in (ramp[:2], ramp[2:])]]
+        return [
+            [cubed((end - distance[0]) * slope) for end, slope in zip(ramp[::2], ramp[1::2], strict=True)]
+        ]
 
     def rule(counts: Symbols) -> list[Symbols]:
-        free, loose = (cubed(1 - count) for count in counts)
-        return [[free, loose * (1 - free)]]
+        free, loose, alone = (cubed(1 - count) for count in counts)
+        return [[free, loose * (1 - alone)]]
 
-    counts = Form([plain(1), plain(4, 0)], [plain(2, 1)], neighbor)(
+    counts = Form([plain(1), plain(6, 0)], [plain(3, 1)], neighbor)(
         edges.distances, ramps, indices=(edges.pairs, blueprint.receivers), rows="atoms"
     )
-    return Form([plain(2)], [plain(2)], rule)(*counts)[0]
+    return Form([plain(3)], [plain(2)], rule)(*counts)[0]
+
+
+def unbinding_energy(shares: Symbols, binding: Expression) -> Expression:
+    """eV, from an atom's `freedom`. The tether gives way as far as the loss of binding takes over."""
+    free, loose = shares
+    replaced = positive_part(-binding) - positive_part(-binding - _TETHER_HEIGHT)
+    return loose * (_TETHER_HEIGHT - free * replaced) - free * binding

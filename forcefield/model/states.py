@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ase.symbols import Symbols
+import numpy as np
+from ase.data import chemical_symbols
+from ase.formula import Formula
 
 from forcefield.data.frame import Frame
 from forcefield.errors import InputError
 
 MOST_STATES = 64
+FREE_ATOM = -1  # in place of a state's number: it has its reference energy, and no other
 
 
 class State(NamedTuple):
@@ -25,55 +28,66 @@ GROUND = State(0, 0)
 
 
 def formula(frame: Frame) -> str:
-    return Symbols(frame.numbers).get_chemical_formula("hill")
+    return _formula(np.bincount(frame.numbers).tobytes())
 
 
-def ion(frame: Frame) -> str:
-    """Such as "H2O" or "H3O+1"."""
-    return formula(frame) + (f"{rounded(frame.charge):+g}" if rounded(frame.charge) else "")
+@functools.lru_cache(maxsize=1024)
+def _formula(counts: bytes) -> str:
+    pairs = zip(chemical_symbols, np.frombuffer(counts, np.intp).tolist(), strict=False)
+    return Formula.from_dict({symbol: count for symbol, count in pairs if count}).format("hill")
 
 
 def rounded(charge: float) -> float:
     return round(charge, 4) + 0.0
 
 
-def lowest_spin(frame: Frame) -> int:
-    """The multiplicity with the fewest unpaired electrons."""
-    return 1 + round(frame.numbers.sum() - frame.charge) % 2
-
-
 @dataclass(frozen=True)
 class States:
-    """The network takes the state as an input only if there are several."""
+    """The network takes the state as an input only if there are several.
+
+    Until some formula has had two charges, the model cannot tell a charge from a composition, and takes a
+    known formula only at its own. The same goes for spins.
+    """
 
     known: tuple[State, ...]
-    spins: Mapping[str, Sequence[int]]  # the multiplicities of each ion that had any but its lowest
+    by_formula: Mapping[str, Sequence[int]]  # positions in `known`
+
+    @functools.cached_property
+    def _takes_charge(self) -> bool:
+        return any(len(self._charges(each)) > 1 for each in self.by_formula.values())
 
     @functools.cached_property
     def _takes_spin(self) -> bool:
-        """Until one ion has had two spins, the model cannot tell a spin from a composition."""
-        return any(len(each) > 1 for each in self.spins.values())
+        return any(len(self._charges(each)) < len(each) for each in self.by_formula.values())
 
     def __len__(self) -> int:
         return len(self.known)
 
     def of(self, frame: Frame) -> int:
-        """Its position in `known`. Refuses a state that the model cannot describe."""
-        if frame.is_isolated_atom and not frame.charge and (len(self) == 1 or GROUND in self.known):
-            return self.known.index(GROUND) if GROUND in self.known else 0
+        """Its position in `known`, or FREE_ATOM. Refuses a state that the model cannot describe."""
+        if frame.is_isolated_atom and frame.charge:
+            raise InputError("it is a lone ion, and models learn only the energies of neutral free atoms")
+        if frame.is_isolated_atom:
+            return FREE_ATOM
         charge = self._checked(frame.charge)
-        if frame.spin is None and not self.spins:
-            return self.known.index(State(charge, 0))
-        lowest = lowest_spin(frame)
-        seen = self.spins.get(ion(frame), (lowest,))
-        spin = frame.spin or min(seen)
-        if self._takes_spin:
-            seen = [lowest + each.excess for each in self.known if each.charge == charge]
-        if spin not in seen or State(charge, spin - lowest) not in self.known:
-            usable = [str(each) for each in seen if State(charge, each - lowest) in self.known]
-            known = f"{ion(frame)} at multiplicity {' or '.join(usable)}" if usable else self._listed()
+        if frame.spin is None and self.known == (State(charge, 0),):
+            return 0
+        name = formula(frame)
+        seen = self.by_formula.get(name, ())
+        own = [self.known[at].excess for at in seen if self.known[at].charge == charge]
+        if seen and not own and not self._takes_charge:
+            other = self.known[seen[0]].charge
+            raise InputError(f"the charge is {charge:g}, but the model knows {name} at charge {other:g} only")
+        possible = [each.excess for each in self.known if each.charge == charge]
+        usable = possible if self._takes_spin else own or [0] * (0 in possible)
+        excess = frame.spin_excess if frame.spin else min(own, default=0)
+        if excess not in usable:
+            spins = " or ".join(str(frame.lowest_spin + each) for each in sorted(usable))
+            ion = name + f"{charge:+g}" * (charge != 0)
+            known = f"{ion} at multiplicity {spins}" if usable else ", ".join(map(str, self.known))
+            spin = frame.spin or frame.lowest_spin
             raise InputError(f"the spin multiplicity is {spin}, but the model knows {known} only")
-        return self.known.index(State(charge, spin - lowest))
+        return self.known.index(State(charge, excess))
 
     def of_charge(self, charge: float) -> int:
         """The same for a system whose atoms are not known."""
@@ -82,43 +96,39 @@ class States:
             raise InputError(f"the model has several spins at charge {charge:g}, and none can be chosen here")
         return found[0]
 
+    def _charges(self, positions: Sequence[int]) -> set[float]:
+        return {self.known[at].charge for at in positions}
+
     def _checked(self, charge: float) -> float:
-        charges = sorted({each.charge for each in self.known})
-        if rounded(charge) not in charges:
-            listed = " or ".join(f"{each:g}" for each in charges)
+        if rounded(charge) not in (charges := self._charges(range(len(self)))):
+            listed = " or ".join(f"{each:g}" for each in sorted(charges))
             raise InputError(f"the charge is {charge:g}, but the model was trained on charge {listed} only")
         return rounded(charge)
 
-    def _listed(self) -> str:
-        return ", ".join(map(str, self.known))
-
 
 class Census:
-    """Collects states, on top of those that are `known`. A frame without a spin has the lowest."""
+    """Collects states, after those that are `known`. A frame without a spin has the lowest."""
 
     def __init__(self, known: States | None = None) -> None:
-        self._states = dict.fromkeys(known.known if known else ())
-        self._spins = {name: {*spins} for name, spins in (known.spins if known else {}).items()}
-        self._lowest: dict[str, int] = {}
-        self._seen: set[tuple] = set()
+        self._positions = {state: at for at, state in enumerate(known.known if known else ())}
+        self._by_formula = {name: {*each} for name, each in (known.by_formula if known else {}).items()}
 
     def add(self, frame: Frame) -> None:
-        key = (bytes(sorted(frame.numbers.tolist())), frame.charge, frame.spin)
-        if key in self._seen:
-            return
-        self._seen.add(key)
-        lowest = lowest_spin(frame)
-        spin = frame.spin or lowest
-        self._states[State(rounded(frame.charge), spin - lowest)] = None
-        self._spins.setdefault(ion(frame), set()).add(spin)
-        self._lowest[ion(frame)] = lowest
-        if len(self._states) > MOST_STATES:
+        state = State(rounded(frame.charge), frame.spin_excess)
+        if state.excess % 2 and state.charge.is_integer():
+            raise InputError(
+                f"{frame.origin} has spin multiplicity {frame.spin}, which its count of electrons rules "
+                "out. Check the charge. A doublet has spin=2, or unpaired_electrons=1."
+            )
+        position = self._positions.setdefault(state, len(self._positions))
+        self._by_formula.setdefault(formula(frame), set()).add(position)
+        if position == MOST_STATES:
             raise InputError(
                 f"{frame.origin} brings the data to more than {MOST_STATES} combinations of total charge and "
                 "spin, which is the limit. Check that the charges are totals."
             )
 
     def states(self) -> States:
-        """Earlier states keep their positions."""
-        unusual = {name: spins for name, spins in self._spins.items() if spins != {self._lowest.get(name)}}
-        return States(tuple(self._states), {name: sorted(unusual[name]) for name in sorted(unusual)})
+        return States(
+            tuple(self._positions), {name: sorted(each) for name, each in sorted(self._by_formula.items())}
+        )

@@ -29,7 +29,7 @@ class Wiring(Blueprint):
     def __init__(self, architecture: Architecture, elements: int, groups: int, states: int) -> None:
         super().__init__(elements, groups, states, architecture.channels)
         self.rulers = Buffer("pairs", (spline.RULER_WIDTH,))
-        self.ramps, self.repulsion = Buffer("pairs", (4,)), Buffer("pairs", (repulsion.TABLE_WIDTH,))
+        self.ramps, self.repulsion = Buffer("pairs", (6,)), Buffer("pairs", (repulsion.TABLE_WIDTH,))
         self.scales = Buffer(elements, (2,))  # of the network's output, and of the binding energy
         self.knots = Buffer("knots", (radial.BASIS_FUNCTIONS + 1,))
         self.knot_splines, self.knot_zeros = Index("knots"), Index("knots")
@@ -47,14 +47,7 @@ class Wiring(Blueprint):
         learned, self.features = self._readout(scalars)
 
         def add_up(learned: Symbols, freedom: Symbols, walls: Symbols, scales: Symbols) -> list[Symbols]:
-            return [
-                [
-                    learned[0] * scales[0]
-                    - freedom[0] * scales[1]
-                    + freedom[1] * baseline.TETHER_HEIGHT
-                    + walls[0]
-                ]
-            ]
+            return [[learned[0] * scales[0] + baseline.unbinding_energy(freedom, scales[1]) + walls[0]]]
 
         self._parts = learned, self.freedom, walls, self.scales
         self._adding_up = Form([plain(1), plain(2), plain(1), plain(2, 0)], [plain(1)], add_up)

@@ -136,21 +136,21 @@ def load_datasets(settings: DataSettings, seed: int, earlier: DataRecord | None 
 
 
 def split(frames: Selection[Frame], share: float, rng: np.random.Generator) -> np.ndarray:
-    """[frames] bool: a random `share` to hold out, rounded down, but never an element's last frame."""
+    """[frames] bool: a random `share` to hold out, rounded down. Each element and state keeps a frame."""
     is_held_out = np.zeros(len(frames), dtype=bool)
     is_held_out[rng.permutation(len(frames))[: int(share * len(frames) + 1e-9)]] = True
-    missing = _elements(frames.take(is_held_out))
+    missing = _traits(frames.take(is_held_out))
     for position in np.argsort(is_held_out, kind="stable"):  # the kept frames first
         if not missing:
             break
-        if found := missing & _elements([frames[position]]):
+        if found := missing & _traits([frames[position]]):
             missing -= found
             is_held_out[position] = False
     return is_held_out
 
 
-def _elements(frames: Iterable[Frame]) -> set[int]:
-    return {number for frame in frames for number in frame.numbers.tolist()}
+def _traits(frames: Iterable[Frame]) -> set[object]:
+    return {each for frame in frames for each in (*frame.numbers.tolist(), (frame.charge, frame.spin_excess))}
 
 
 def _read(key: str, source: Source, fingerprinter: Fingerprinter) -> tuple[Selection[Frame], audit.Report]:

@@ -5,6 +5,7 @@ the sum of the losses of its parts.
 """
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,12 +14,15 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from forcefield.data.polarity import charges_of, dipole_of
+from forcefield.data import polarity
+from forcefield.data.frame import Frame
 from forcefield.errors import InputError
 from forcefield.graph import Example, Graph, Structure
 from forcefield.model.domain import Domain
 from forcefield.prediction import Prediction
 from forcefield.training.settings import TrainingSettings
+
+logger = logging.getLogger(__name__)
 
 TERMS = 5
 
@@ -89,7 +93,9 @@ class Objective:
         domain: Domain,
         dtype: type = np.float32,
     ) -> None:
-        self._offsets, self._state_offsets = np.split(offsets, [len(domain.numbers)])
+        self._offsets, self._state_offsets = np.split(
+            np.append(offsets, 0), [len(domain.numbers)]
+        )  # 0: FREE_ATOM
         self._force_scale, self._dtype = domain.force_scale, dtype
         weights = (
             np.array([settings.energy_weight, settings.forces_weight, settings.stress_weight])
@@ -97,11 +103,17 @@ class Objective:
         )
         usual = np.mean([each.frame.weight for each in training if each.frame.weight])
         self._weights = np.array([*weights, settings.dipole_weight, settings.charges_weight]) / usual
-        used = np.sum([self.target(each).factors for each in training], axis=0)
+        used = np.count_nonzero([self.target(each).factors for each in training], axis=0)
         for name, weight, found in zip(("dipole", "charges"), self._weights[3:], used[3:], strict=True):
             if weight and not found:
                 raise InputError(
                     f"training.{name}_weight is set, but no training frame has a usable '{name}'."
+                )
+            if weight and found < len(training):
+                logger.warning(
+                    "Only %.0f%% of the training frames have a usable '%s'.",
+                    100 * found / len(training),
+                    name,
                 )
         if not used.any():
             raise InputError(
@@ -122,16 +134,10 @@ class Objective:
         if frame.stress is not None and structure.volume:
             virial, counts[2] = -structure.volume * frame.stress, 1
         dipole, charges = np.zeros(3), np.zeros(atoms)
-        if self._weights[3] and (label := dipole_of(frame)) is not None:
+        if self._weights[3] and (label := _checked_dipole(frame)) is not None:
             dipole, counts[3] = label, 1
-        if self._weights[4] and (label := charges_of(frame)) is not None:
+        if self._weights[4] and (label := _checked_charges(frame)) is not None:
             charges, counts[4] = label, atoms
-        if not np.isfinite(dipole).all() or (
-            counts[4] and not abs(charges.sum() - frame.charge) < _CHARGE_TOLERANCE
-        ):
-            raise InputError(
-                f"{frame.origin}: its dipole is not finite, or its charges do not sum to {frame.charge:g}."
-            )
         # Errors of a frame's totals grow as the root of its size, like sums of random terms.
         factors = (counts > 0) * frame.weight * self._weights * [atoms**-0.5, 1, atoms**-0.5, atoms**-0.5, 1]
         sizes = np.array([abs(energy), np.linalg.norm(forces, axis=1).sum(), np.linalg.norm(virial)])
@@ -165,3 +171,23 @@ class Objective:
         tensors = (torch.from_numpy(np.array(each, self._dtype)) for each in arrays)
         terms = (factors * [each.sizes for each in part]).sum(axis=0)
         return Batch(graph, float(terms.sum()), float(terms[0]), bool(factors[:, 2].any()), *tensors)
+
+
+def _checked_dipole(frame: Frame) -> np.ndarray | None:
+    if frame.pbc.any() or polarity.entry(frame.info, polarity.DIPOLE_KEYS) is None:
+        return None
+    if (dipole := polarity.dipole_of(frame)) is None or not np.isfinite(dipole).all():
+        raise InputError(f"{frame.origin}: its dipole must be three finite numbers.")
+    return dipole
+
+
+def _checked_charges(frame: Frame) -> np.ndarray | None:
+    if polarity.entry(frame.arrays, polarity.CHARGES_KEYS) is None:
+        return None
+    if (charges := polarity.charges_of(frame)) is None or not abs(
+        charges.sum() - frame.charge
+    ) < _CHARGE_TOLERANCE:
+        raise InputError(
+            f"{frame.origin}: its charges are not one number per atom, or do not sum to {frame.charge:g}."
+        )
+    return charges

@@ -111,6 +111,13 @@ class References:
             # would do it too, with huge energies of opposite signs.
             basis = row_space(counts * is_free)
             shifts += basis @ robust_fit(matrix @ basis, residuals - matrix @ shifts)
+        states = self.potential.domain.states.known
+        if GROUND in states and is_new[elements + states.index(GROUND)]:
+            # The elements have taken up the gap between the parent's ions and the new neutral frames.
+            is_unseen = ~is_new[elements:] & ~counts[:, elements:].any(axis=0)
+            shifts[elements:] -= is_unseen * (
+                counts[:, :elements].mean(axis=0) @ (shifts * ~is_new)[:elements]
+            )
         baseline = self.potential.baseline
         baseline.references = baseline.references + np.where(self._is_known, 0, shifts[:elements])
         baseline.bindings = baseline.bindings + np.where(self._is_known, shifts[:elements], 0)

@@ -26,13 +26,13 @@ from forcefield.data import Frame
 _HEADER = ["Set", "Model", "MAE / RMSE: energy, meV/atom", "forces, meV/Å"]
 _MODELS = {"local": False, "electrostatics": True}
 _MONOMERS = {
-    "Na+": (Atoms("Na"), 1),
+    "NH4+": (Atoms("NH4", 0.94 * molecule("CH4").positions), 1),
     "Cl-": (Atoms("Cl"), -1),
     "H2O": (molecule("H2O"), 0),
     "HF": (molecule("HF"), 0),
     "H2CO": (molecule("H2CO"), 0),
 }
-_DIMERS = [("Na+", "H2O"), ("Na+", "H2CO"), ("Cl-", "H2O"), ("Cl-", "HF"), ("H2O", "HF"), ("H2O", "H2CO")]
+_DIMERS = [("NH4+", "H2O"), ("NH4+", "H2CO"), ("Cl-", "H2O"), ("Cl-", "HF"), ("H2O", "HF"), ("H2O", "H2CO")]
 _SCANS, _GAPS = 25, np.geomspace(2.4, 12, 10)  # per dimer; Å between the closest atoms
 
 
@@ -97,7 +97,10 @@ def accuracy(arguments: argparse.Namespace) -> str:
     chains = forcefield.data.read(data / "carbon_chain/input.data", energy_unit="Hartree", length_unit="Bohr")
     for title, split in {"carbon chains": shuffled(chains, 100), "xTB dimers": dimers(folder)}.items():
         for label, is_polar in _MODELS.items():
-            settings = {"training.epochs": 300, "model.electrostatics": is_polar}
+            settings = {
+                "training.epochs": 300 if title == "carbon chains" else 100,
+                "model.electrostatics": is_polar,
+            }
             rows.append(row(title, label, split, folder, **settings))
     return sets.table(_HEADER, rows)
 

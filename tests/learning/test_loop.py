@@ -143,6 +143,11 @@ def test_training_waits_for_a_label_of_each_structure_and_trains_on_it(tmp_path)
     assert forcefield.load(outcome.model_path).elements == ["Cu", "Au"]
 
 
+def test_a_molecules_magnetic_moments_give_its_spin():
+    (start,) = loop._checked(Atoms("O2", [[0, 0, 0], [0, 0, 1.2]], magmoms=[1, 1]), EMT())
+    assert start.info["spin"] == 3
+
+
 def test_the_reference_gets_the_charge_that_its_label_is_stored_with():
     tblite = pytest.importorskip("tblite.ase")
     atoms = Atoms("OH", [[0, 0, 0], [0, 0, 0.97]], info={"charge": -1})

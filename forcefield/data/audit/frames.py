@@ -7,7 +7,7 @@ import numpy as np
 
 from forcefield.data.audit.finding import Finding
 from forcefield.data.audit.sample import OVERLAP_RATIO
-from forcefield.data.audit.tally import Tally, compositions, spanning_frames, sums_by_frame
+from forcefield.data.audit.tally import Tally, by_state, compositions, spanning_frames, sums_by_frame
 from forcefield.data.audit.units import compression_discount
 from forcefield.data.contacts import ELEMENTS
 from forcefield.data.fitting import robust_fit
@@ -124,6 +124,11 @@ def _stress_outliers(rows: Rows, discount: np.ndarray, judged: np.ndarray) -> It
 
 
 def _energy_outliers(tally: Tally, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
+    for marks in by_state(tally.rows, judged):
+        yield from _outliers_of_state(tally, discount, marks)
+
+
+def _outliers_of_state(tally: Tally, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
     rows, misfits = tally.rows, _energy_misfits(tally, judged)
     if misfits is None:
         return
@@ -155,23 +160,22 @@ def _energy_outliers(tally: Tally, discount: np.ndarray, judged: np.ndarray) -> 
 
 
 def _energy_misfits(tally: Tally, judged: np.ndarray) -> np.ndarray | None:
-    """[frames] eV per atom, from a fit to composition and charge. None if the frames are too few."""
+    """[frames] eV per atom, from a fit to composition. None if the frames are too few."""
     rows, amounts = tally.rows, tally.amounts
     drawn = np.random.default_rng(0).permutation(np.flatnonzero(judged))[:_FITTED_FRAMES].copy()
     frames = np.union1d(drawn, spanning_frames(amounts, judged))
     if len(frames) <= _MIN_FREE_ENERGIES:
         return None
-    charges, sizes = rows["charge"][frames], rows["atoms"][frames]
-    matrix = np.column_stack([compositions(amounts, frames), charges, charges**2]) / sizes[:, None]
-    used, solution = matrix.any(axis=0), np.zeros(ELEMENTS + 2)
+    sizes = rows["atoms"][frames]
+    matrix = compositions(amounts, frames) / sizes[:, None]
+    used, solution = matrix.any(axis=0), np.zeros(ELEMENTS)
     if len(frames) < np.linalg.matrix_rank(matrix[:, used]) + _MIN_FREE_ENERGIES:
         return None
     # An absurd energy is held back, as it would drown the others in rounding errors.
     energies = (rows["energy"][frames] / sizes).clip(-1e8, 1e8)
     solution[used] = robust_fit(matrix[:, used], energies, tolerance=0.5)
-    misfits = sums_by_frame(amounts, -solution[:ELEMENTS], len(rows))
+    misfits = sums_by_frame(amounts, -solution, len(rows))
     misfits += rows["energy"]
-    misfits -= rows["charge"] * (float(solution[-2]) + float(solution[-1]) * rows["charge"])
     misfits /= rows["atoms"].clip(min=1)
     return misfits.astype(np.float32)
 

@@ -54,9 +54,9 @@ class PairModel:
 
     def __init__(self, sample: Sample) -> None:
         self._sample = sample
-        # Each charge has an energy surface of its own.
-        charges = [frame.charge for frame in sample.frames]
-        self._is_fitted = np.equal(charges, Counter(charges).most_common(1)[0][0]) & sample.is_whole
+        # Each charge and spin has an energy surface of its own.
+        states = [complex(frame.charge, frame.spin_excess) for frame in sample.frames]
+        self._is_fitted = np.equal(states, Counter(states).most_common(1)[0][0]) & sample.is_whole
         first, second = sample.numbers[sample.receivers], sample.numbers[sample.senders]
         codes = np.minimum(first, second) * 128 + np.maximum(first, second)
         rank_of_code = np.argsort(np.argsort(-np.bincount(codes), kind="stable"))

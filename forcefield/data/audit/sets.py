@@ -7,7 +7,7 @@ from ase.data import chemical_symbols
 
 from forcefield.data.audit.finding import Finding
 from forcefield.data.audit.report import Report
-from forcefield.data.audit.tally import REACH, atoms_by_element, compositions
+from forcefield.data.audit.tally import REACH, atoms_by_element, by_state, compositions
 from forcefield.data.contacts import ELEMENTS, ENOUGH_CONTACTS
 from forcefield.data.fitting import outside_row_space, robust_fit, row_space
 
@@ -62,8 +62,12 @@ def offset_findings(reports: Sequence[Report]) -> Iterator[Finding]:
     """Files whose energies have another zero than those of the file with the most."""
     if len(reports) < 2:
         return
-    samples = [_energies_per_atom(report) for report in reports]
     largest = int(np.argmax([np.isfinite(each.tally.rows["energy"]).sum() for each in reports]))
+    rows = reports[largest].tally.rows
+    commonest = next(by_state(rows, rows["atoms"] > 1), None)
+    if commonest is None:
+        return
+    samples = [_energies_per_atom(report, rows[commonest.argmax()]) for report in reports]
     known, energies = samples[largest]
     if not len(known):
         return
@@ -80,10 +84,13 @@ def offset_findings(reports: Sequence[Report]) -> Iterator[Finding]:
             yield Finding("warning", "energy_offset", message, report.file)
 
 
-def _energies_per_atom(report: Report) -> tuple[np.ndarray, np.ndarray]:
-    """For some frames, each element's share of the atoms [frames, ELEMENTS] and the eV per atom."""
+def _energies_per_atom(report: Report, like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For some frames in the state of the row `like`: shares of the atoms [frames, ELEMENTS], eV per atom."""
     rows = report.tally.rows
-    frames = np.flatnonzero(np.isfinite(rows["energy"]) & (rows["atoms"] > 1) & ~report.faulty_frames())
+    is_alike = (rows["charge"] == like["charge"]) & (rows["spin_excess"] == like["spin_excess"])
+    frames = np.flatnonzero(
+        is_alike & np.isfinite(rows["energy"]) & (rows["atoms"] > 1) & ~report.faulty_frames()
+    )
     frames = frames[:: 1 + len(frames) // _COMPARED_FRAMES]
     atoms = rows["atoms"][frames]
     return compositions(report.tally.amounts, frames) / atoms[:, None], rows["energy"][frames] / atoms

@@ -1,6 +1,6 @@
 """What the audit keeps of each frame as a file streams past: about 100 bytes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,12 +14,14 @@ REACH = 5.0  # Å
 SAME_POSITION = 1e-3  # Å
 
 _FRAMES_PER_DIRECTION = 8
+_MOST_STATES = 64
 _BLOCK = 100_000
 _FLAGS = ("is_periodic", "is_isolated", "is_boxed", "has_weight", "has_forces", "is_broken")
 _ROW = np.dtype(
     [
         ("atoms", "i4"),
         ("charge", "f4"),
+        ("spin_excess", "i2"),
         ("energy", "f8"),  # eV; NaN if absent, like the other labels
         ("largest_force", "f4"),  # eV/Å
         ("pulled_atom", "i4"),
@@ -83,6 +85,7 @@ def _rows_of(frames: Sequence[Frame], closest: Closest) -> np.ndarray:
         [each.charge for each in frames],
         [each.weight > 0 for each in frames],
     )
+    rows["spin_excess"] = [min(each.spin_excess, 10_000) for each in frames]
     rows["energy"] = [np.nan if each.energy is None else each.energy for each in frames]
     rows["has_forces"] = [each.forces is not None for each in frames]
     rows["largest_stress"] = [np.nan if each.stress is None else np.abs(each.stress).max() for each in frames]
@@ -99,9 +102,7 @@ def _rows_of(frames: Sequence[Frame], closest: Closest) -> np.ndarray:
     # A sum over the atoms does not depend on their order.
     atoms = _hashed(np.column_stack([np.concatenate([each.numbers for each in frames]), positions]))
     whole = _hashed(
-        np.column_stack(
-            [(cells * pbc[:, :, None]).reshape(-1, 9), rows["charge"], [each.spin or 0 for each in frames]]
-        )
+        np.column_stack([(cells * pbc[:, :, None]).reshape(-1, 9), rows["charge"], rows["spin_excess"]])
     )
     rows["fingerprint"] = np.add.reduceat(atoms, starts) + whole
     return rows
@@ -188,3 +189,11 @@ def spanning_frames(amounts: np.ndarray, allowed: np.ndarray) -> np.ndarray:
             break
         chosen = np.union1d(chosen, rng.choice(new, min(len(new), _FRAMES_PER_DIRECTION), replace=False))
     return chosen
+
+
+def by_state(rows: np.ndarray, marks: np.ndarray) -> Iterator[np.ndarray]:
+    """The `marks` [frames] of each charge and spin in turn, from the commonest. Each has its own energies."""
+    codes = rows["charge"] + np.complex64(1j) * rows["spin_excess"]
+    found, counts = np.unique(codes[marks], return_counts=True)
+    for code in found[np.argsort(-counts, kind="stable")][:_MOST_STATES]:
+        yield marks & (codes == code)
