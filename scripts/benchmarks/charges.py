@@ -89,7 +89,9 @@ def dimers(folder: Path) -> list[list[Frame]]:
 def accuracy(arguments: argparse.Namespace) -> str:
     data, folder, minutes = arguments.data, arguments.output, {"training.minutes": arguments.minutes}
     silver = shuffled(forcefield.data.read(next((data / "ag3").glob("ag3.xyz*"))), 1000)
-    neutral = [[dataclasses.replace(each, charge=0.0, spin=None) for each in part] for part in silver]
+    neutral = [
+        [dataclasses.replace(each, charge=0.0, spin=None, info={}) for each in part] for part in silver
+    ]
     rows = [
         row("ag3", "with the charge", silver, folder, **minutes),
         row("ag3", "charge withheld", neutral, folder, **minutes, **{"data.on_error": "ignore"}),
