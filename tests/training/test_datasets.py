@@ -12,7 +12,7 @@ from forcefield.data import Frame, read
 from forcefield.data.writing import write_frames
 from forcefield.errors import InputError
 from forcefield.modelfile import describe
-from forcefield.training import loop, preparation, workload
+from forcefield.training import gradients, loop, preparation
 from tests.support import SAMPLES, sample, tiny_config
 
 
@@ -99,7 +99,7 @@ def test_a_batch_in_parts_takes_the_same_steps(tmp_path, monkeypatch):
     settings = {"optimizer": "adamw", "learning_rate": 1e-3, "batch_size": 20}
     config = tiny_config(tmp_path, sample("ethanol_test", ":21"), training=settings)
     whole = weights(config, "whole")
-    monkeypatch.setattr(workload, "_PART_COST", 600)
+    monkeypatch.setattr(gradients, "_PART_COST", 600)
     parts = weights(config, "parts")
     torch.testing.assert_close(parts, whole, rtol=0, atol=1e-4)
     assert not torch.equal(parts, whole)
