@@ -1,14 +1,14 @@
 """What total charges and electrostatics gain in accuracy, and what electrostatics costs."""
 
 import argparse
+import contextlib
 import dataclasses
 import functools
 import itertools
-import json
 import resource
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,13 @@ from ase.calculators.calculator import CalculationFailed
 from ase.calculators.singlepoint import SinglePointCalculator
 
 import forcefield
+from forcefield.analysis.metrics import measure_errors
 from forcefield.data import Frame
+from forcefield.result import Result
 
-_HEADER = ["Set", "Model", "MAE / RMSE: energy, meV/atom", "forces, meV/Å"]
+Split = tuple[Sequence[Frame], Sequence[Frame]]  # for training, and held out
+
+_HEADER = ["Set", "Model", "Frames held out", "MAE / RMSE: energy, meV/atom", "forces, meV/Å"]
 _MODELS = {"local": False, "electrostatics": True}
 _MONOMERS = {
     "NH4+": (Atoms("NH4", 0.94 * molecule("CH4").positions), 1),
@@ -34,24 +38,43 @@ _MONOMERS = {
 }
 _DIMERS = [("NH4+", "H2O"), ("NH4+", "H2CO"), ("Cl-", "H2O"), ("Cl-", "HF"), ("H2O", "HF"), ("H2O", "H2CO")]
 _SCANS, _GAPS = 25, np.geomspace(2.4, 12, 10)  # per dimer; Å between the closest atoms
+_FOLDS = 4
+_SAME_FORCES = 0.02  # eV/Å
 
 
-def row(title: str, label: str, split: Sequence[Sequence[Frame]], folder: Path, **settings: Any) -> list[str]:
-    """Trains on the first part, and tests on the second."""
-    folder = folder.absolute() / f"{title}-{label}".replace(" ", "-")
+def held_out(split: Split, folder: Path, settings: Mapping[str, Any]) -> list[tuple[Frame, Result]]:
+    """Predictions for the second part, from a model of the first."""
     if not (folder / "metrics.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        for name, frames in zip(("train", "test"), split, strict=True):
-            ase.io.write(folder.with_suffix(f".{name}.xyz"), [each.to_atoms() for each in frames])
-        files = {f"data.{name}": folder.with_suffix(f".{name}.xyz") for name in ("train", "test")}
-        forcefield.train(sets.CONFIGS["acac"], files | settings | {"output": folder}, overwrite=True)
-    errors = json.loads((folder / "metrics.json").read_text())["test"]
-    return [title, label, *sets.error_cells(errors, ["energy_per_atom", "forces"])]
+        ase.io.write(path := folder.with_suffix(".xyz"), [each.to_atoms() for each in split[0]])
+        files = {"data.train": path, "data.test": None, "output": folder}
+        forcefield.train(sets.CONFIGS["acac"], {**files, **settings}, overwrite=True)
+    return [*forcefield.load(folder / "model.safetensors").predict(split[1])]
 
 
-def shuffled(frames: Sequence[Frame], training: int) -> list[list[Frame]]:
-    order = np.random.default_rng(0).permutation(len(frames))
-    return [[frames[at] for at in part] for part in np.split(order, [training])]
+def row(title: str, label: str, results: Sequence[tuple[Frame, Result]]) -> list[str]:
+    cells = sets.error_cells(measure_errors(results), ["energy_per_atom", "forces"])
+    return [title, label, str(len(results)), *cells]
+
+
+def shuffled(frames: Sequence[Frame]) -> list[Frame]:
+    return [frames[at] for at in np.random.default_rng(0).permutation(len(frames))]
+
+
+def is_lowest_solution(frame: Frame) -> bool:
+    """Whether the frame's forces are those of the lowest xTB solution that several starts find."""
+    from tblite.ase import TBLite
+
+    rng, solutions = np.random.default_rng(0), []
+    for spread in (0, 0.1, 0.1, 0.1, 0.1):
+        atoms, reference = frame.to_atoms(), TBLite(charge=frame.charge, verbosity=0)
+        atoms.positions += spread * rng.normal(size=(len(atoms), 3))
+        with contextlib.suppress(CalculationFailed):
+            reference.get_potential_energy(atoms)  # the next call starts from this density
+            atoms.positions = frame.positions
+            solutions.append((reference.get_potential_energy(atoms), reference.get_forces(atoms)))
+    _, forces = min(solutions, key=lambda each: each[0])
+    return bool(np.sqrt(np.mean((forces - frame.forces) ** 2)) < _SAME_FORCES)
 
 
 def scan(names: tuple[str, str], rng: np.random.Generator) -> Iterator[Atoms]:
@@ -77,34 +100,49 @@ def scan(names: tuple[str, str], rng: np.random.Generator) -> Iterator[Atoms]:
         yield atoms
 
 
-def dimers(folder: Path) -> list[list[Frame]]:
+def dimers(folder: Path) -> Split:
     """The last fifth of the scans is held out whole."""
     rng, path = np.random.default_rng(0), folder / "dimers.xyz"
     folder.mkdir(parents=True, exist_ok=True)
     ase.io.write(path, [*itertools.chain(*(scan(names, rng) for names in _DIMERS * _SCANS))])
     frames = forcefield.data.read(path)
-    return [frames[: len(frames) * 4 // 5], frames[len(frames) * 4 // 5 :]]
+    return frames[: len(frames) * 4 // 5], frames[len(frames) * 4 // 5 :]
+
+
+def silver_rows(arguments: argparse.Namespace) -> Iterator[list[str]]:
+    frames = shuffled(forcefield.data.read(next((arguments.data / "ag3").glob("ag3.xyz*"))))
+    settings, folder = {"training.minutes": arguments.minutes}, arguments.output.absolute()
+    results = held_out((frames[:1000], frames[1000:]), folder / "ag3", settings)
+    yield row("ag3", "with the charge", results)
+    yield row("ag3, sound labels", "the same", [each for each in results if is_lowest_solution(each[0])])
+    frames = [dataclasses.replace(each, charge=0.0, spin=None, info={}) for each in frames]
+    settings["data.on_error"] = "ignore"
+    results = held_out((frames[:1000], frames[1000:]), folder / "ag3-withheld", settings)
+    yield row("ag3", "charge withheld", results)
+
+
+def polar_rows(name: str, splits: Sequence[Split], epochs: int, output: Path) -> Iterator[list[str]]:
+    for label, is_polar in _MODELS.items():
+        settings, results = {"training.epochs": epochs, "model.electrostatics": is_polar}, []
+        for number, split in enumerate(splits):
+            results += held_out(split, output.absolute() / f"{name}-{label}-{number}", settings)
+        yield row(name, label, results)
 
 
 def accuracy(arguments: argparse.Namespace) -> str:
-    data, folder, minutes = arguments.data, arguments.output, {"training.minutes": arguments.minutes}
-    silver = shuffled(forcefield.data.read(next((data / "ag3").glob("ag3.xyz*"))), 1000)
-    neutral = [
-        [dataclasses.replace(each, charge=0.0, spin=None, info={}) for each in part] for part in silver
+    path, output = arguments.data / "carbon_chain/input.data", arguments.output
+    chains = shuffled(forcefield.data.read(path, energy_unit="Hartree", length_unit="Bohr"))
+    # The chains are too few for one test set, so each is held out once.
+    folds = [
+        ([each for at, each in enumerate(chains) if at % _FOLDS != fold], chains[fold::_FOLDS])
+        for fold in range(_FOLDS)
     ]
-    rows = [
-        row("ag3", "with the charge", silver, folder, **minutes),
-        row("ag3", "charge withheld", neutral, folder, **minutes, **{"data.on_error": "ignore"}),
-    ]
-    chains = forcefield.data.read(data / "carbon_chain/input.data", energy_unit="Hartree", length_unit="Bohr")
-    for title, split in {"carbon chains": shuffled(chains, 100), "xTB dimers": dimers(folder)}.items():
-        for label, is_polar in _MODELS.items():
-            settings = {
-                "training.epochs": 300 if title == "carbon chains" else 100,
-                "model.electrostatics": is_polar,
-            }
-            rows.append(row(title, label, split, folder, **settings))
-    return sets.table(_HEADER, rows)
+    rows = itertools.chain(
+        polar_rows("chains", folds, 300, output),
+        polar_rows("dimers", [dimers(output)], 100, output),
+        silver_rows(arguments),
+    )
+    return sets.table(_HEADER, [*rows])
 
 
 def call_seconds(calculator: forcefield.Calculator, atoms: Atoms) -> float:
