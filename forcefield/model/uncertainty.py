@@ -12,7 +12,7 @@ import numpy as np
 from forcefield.graph import Graph
 
 # Powers fitted to a few validation frames extrapolate worse than these fixed ones.
-_LEVERAGE_POWER, _FORCE_POWER = 0.9, 0.3
+_LEVERAGE_POWER, _FORCE_POWER = 0.8, 0.3
 _FORCE_FLOOR = 0.1  # of the typical force
 _OWN_SHARE = 0.5  # of a mean over the neighbourhood
 
@@ -54,7 +54,7 @@ class Uncertainty:
             others = np.bincount(receivers, weights * values[senders], len(species)) / (totals + 1e-300)
             return _OWN_SHARE * values + (1 - _OWN_SHARE) * others
 
-        leverages = around(_squares(novelties) + self.least_leverages[species])
+        leverages = around(around(_squares(novelties) + self.least_leverages[species]))
         sizes = np.sqrt(around(_squares(forces)) / 3 + _FORCE_FLOOR**2)
         return (totals > 0) * self.scales[species] * leverages**_LEVERAGE_POWER * sizes**_FORCE_POWER
 

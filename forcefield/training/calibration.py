@@ -36,7 +36,8 @@ def calibrate(potential: Potential, training: Sequence[Example], validation: Seq
         [ours.forces - each.frame.forces for ours, each in zip(results, checked, strict=True)]
     )
     species, counts = np.concatenate([each.structure.species for each in checked]), guesses > 0
-    ratios = (np.abs(errors) + _LEAST_ERROR * potential.domain.force_scale)[counts] / guesses[counts, None]
+    sizes = np.maximum(np.abs(errors), _LEAST_ERROR * potential.domain.force_scale)
+    ratios = sizes[counts] / guesses[counts, None]
     scales = _scales(ratios, species[counts], len(potential.elements))
     potential.uncertainty = dataclasses.replace(unscaled, scales=scales.astype(np.float32))
 
