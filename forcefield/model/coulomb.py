@@ -83,10 +83,8 @@ def _by_waves(
     """[atoms]: the potential times the volume. A wave's phase is a product of one factor per axis."""
     starts = (-highest[0], -highest[1], 0)
     indices = [torch.arange(start, end + 1).to(charges) for start, end in zip(starts, highest, strict=True)]
-    x, y, z = (
-        torch.exp(2j * math.pi * along[:, None] * each)
-        for along, each in zip(fractions.T, indices, strict=True)
-    )
+    angles = fractions @ (2 * math.pi * torch.block_diag(*indices))
+    x, y, z = torch.complex(angles.cos(), angles.sin()).split([*map(len, indices)], dim=1)
     kernel = _kernel(indices, inverse, width) * torch.where(indices[2] > 0, 2, 1)  # for the mirror images
     planes = (y[:, :, None] * z[:, None]).flatten(1)
     amplitudes = ((charges[:, None] * x).T @ planes) * kernel.flatten(1)

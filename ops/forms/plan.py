@@ -4,6 +4,7 @@ Every argument of every kernel is one of a few values: a constant, a count of ro
 computes a row of these for each tile, from which a native driver picks the arguments.
 """
 
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,8 +31,8 @@ class Workspace:
     buffers: tuple[Buffer, ...] = ()
     addresses: tuple[int, ...] = ()
     memory: tuple[Tensor, ...] = ()
-    # Left by the last plan that built on these. Fresh pages would cost a large call a fifth of its time.
-    spare: list[Tensor] = field(default_factory=list)
+    # What the last call's plans left, by how many had run before. Fresh pages can double a large call's time.
+    spares: dict[int, list[Tensor]] = field(default_factory=dict)
 
 
 class Plan:
@@ -103,7 +104,8 @@ class Plan:
         outputs = [
             allocate((tiling.sizes[each.rows], *each.row_shape), self._dtype) for each in self._outputs
         ]
-        memory, starts, strides = self._allocate(tiling, earlier.spare)
+        spare = earlier.spares.setdefault(len(earlier.memory), [])
+        memory, starts, strides = self._allocate(tiling, spare)
         starts += [tensor.data_ptr() for tensor in inputs + outputs]
         values = self._values(tiling, np.array([*starts, *earlier.addresses], np.int64), strides)
 
@@ -116,10 +118,12 @@ class Plan:
             if not run_together(kernel, [stage + part for part in parts]):
                 raise bounds_error(self._steps, dict(zip(self._inputs, inputs, strict=True)), tiling.sizes)
         if not self._keep:
-            earlier.spare[:] = [memory]
+            spare[:] = [memory]
             return outputs, earlier
         addresses = (*earlier.addresses, *starts[: len(self._whole)])
-        return outputs, Workspace(self._buffers, addresses, (*earlier.memory, memory))
+        loan = memory[:]  # lives as long as any workspace that reads it
+        weakref.finalize(loan, spare.__setitem__, slice(None), [memory])
+        return outputs, Workspace(self._buffers, addresses, (*earlier.memory, loan), earlier.spares)
 
     def _allocate(self, tiling: Tiling, spare: list[Tensor]) -> tuple[Tensor, list[int], np.ndarray]:
         """The memory, each stored buffer's address, and the bytes from one share's part to the next's."""

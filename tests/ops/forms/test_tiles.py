@@ -170,3 +170,14 @@ def test_descriptions_that_cannot_work_are_refused(example):
     copy = Form([Operand(1)], [Operand(1)], lambda x: [x], CHANNELS)
     with pytest.raises(ValueError, match="depends on"):
         gradient(*copy(example.features), example.lengths)
+
+
+def test_a_frozen_chain_reuses_no_memory_that_a_pending_gradient_needs(example):
+    tensors = example.tensors(20, 90)
+    fixed = {key: tensors.pop(key).detach() for key in (example.table, example.mixing)}
+    expected, frozen = with_gradients(example.chain(tensors | fixed), tensors), example.chain.frozen(fixed)
+    others = tensors | {example.features: 2 * tensors[example.features]}
+    with_gradients(frozen(others), others)
+    pending = frozen(tensors)
+    with_gradients(frozen(others), others)
+    torch.testing.assert_close(with_gradients(pending, tensors), expected)
