@@ -121,12 +121,15 @@ def silver_rows(arguments: argparse.Namespace) -> Iterator[list[str]]:
     yield row("ag3", "charge withheld", results)
 
 
-def polar_rows(name: str, splits: Sequence[Split], epochs: int, output: Path) -> Iterator[list[str]]:
+def polar_rows(
+    name: str, preset: str, splits: Sequence[Split], epochs: int, output: Path
+) -> Iterator[list[str]]:
     for label, is_polar in _MODELS.items():
-        settings, results = {"training.epochs": epochs, "model.electrostatics": is_polar}, []
+        settings = {"model.preset": preset, "model.electrostatics": is_polar, "training.epochs": epochs}
+        results = []
         for number, split in enumerate(splits):
-            results += held_out(split, output.absolute() / f"{name}-{label}-{number}", settings)
-        yield row(name, label, results)
+            results += held_out(split, output.absolute() / f"{name}-{preset}-{label}-{number}", settings)
+        yield row(name, f"`{preset}`, {label}", results)
 
 
 def accuracy(arguments: argparse.Namespace) -> str:
@@ -138,8 +141,8 @@ def accuracy(arguments: argparse.Namespace) -> str:
         for fold in range(_FOLDS)
     ]
     rows = itertools.chain(
-        polar_rows("chains", folds, 300, output),
-        polar_rows("dimers", [dimers(output)], 100, output),
+        polar_rows("dimers", "default", [dimers(output)], 100, output),
+        *(polar_rows("chains", preset, folds, 300, output) for preset in ("default", "accurate")),
         silver_rows(arguments),
     )
     return sets.table(_HEADER, [*rows])

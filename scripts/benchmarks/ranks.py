@@ -35,10 +35,11 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=sets.CONFIGS, default=["acac", "solvent", "silicon"])
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--minutes", type=float, default=0.3, help="of each run")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="passed to `forcefield train`")
     arguments = parser.parse_args()
 
-    overrides = ["training.epochs=6", *arguments.overrides]
+    overrides = [f"training.minutes={arguments.minutes}", *arguments.overrides]
     print(
         sets.table(
             [f"Step of {_BATCH_SIZE} frames", "One rank, ms", f"{arguments.ranks} ranks, ms", "Ratio"], []

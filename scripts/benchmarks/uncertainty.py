@@ -28,7 +28,7 @@ def row(title: str, models: Sequence[Path], frames: Sequence[Frame]) -> list[str
     (errors, uncertainty), *others = (predicted(each, frames) for each in models)
     committee = np.array([errors, *(each for each, _ in others)])
     spread, sizes = committee.var(axis=0).sum(axis=1), np.linalg.norm(errors, axis=1)
-    theirs = (spearmanr(spread, each)[0] for each in (sizes, np.linalg.norm(committee.mean(axis=0), axis=1)))
+    theirs = (spearmanr(spread, each)[0] for each in (np.linalg.norm(committee.mean(axis=0), axis=1), sizes))
     coverage = np.mean(np.abs(errors) < 1.645 * uncertainty[:, None])
     ranks = [f"{each:.2f}" for each in theirs] if others else ["–"] * 2
     return [title, f"{coverage:.1%}", f"{spearmanr(uncertainty, sizes)[0]:.2f}", *ranks]
@@ -73,8 +73,8 @@ def main() -> None:
         "Set",
         "In the 90% interval",
         "Rank correlation",
-        "Committee, with that model's error",
-        "with its own",
+        "Committee's spread with the error of its mean",
+        "with that of its first member",
     ]
     print(
         sets.table(header, rows),
