@@ -17,14 +17,7 @@ UNITS = {
     "dipole": "me Å",
     "charges": "me",
 }
-TITLES = {
-    "energy": "energy",
-    "energy_per_atom": "energy",
-    "forces": "forces",
-    "stress": "stress",
-    "dipole": "dipole",
-    "charges": "charges",
-}
+TITLES = {quantity: quantity.removesuffix("_per_atom") for quantity in UNITS}
 MILLI = 1000
 _DISTINCT = np.triu_indices(3)
 
