@@ -62,7 +62,8 @@ def write_predictions(path: Path | None, frames_and_results: Iterable[tuple[Fram
 
 
 def _prediction_text(frame: Frame, result: Result) -> str:
-    labels = {"energy": float(result.energy), "stress": result.stress, "dipole": result.dipole}
+    energy = None if result.energy is None else float(result.energy)
+    labels = {"energy": energy, "stress": result.stress, "dipole": result.dipole}
     columns = {
         "forces": result.forces,
         "force_uncertainty": result.force_uncertainty,

@@ -104,3 +104,9 @@ def test_a_failure_midway_leaves_the_old_file(tmp_path):
     with pytest.raises(InputError, match="frame 1"):
         write_predictions(tmp_path / "out.xyz", predictions())
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_result_without_an_energy_gets_no_energy_key(tmp_path):
+    write_predictions(tmp_path / "out.xyz", [(molecule(energy=2.0), result(None))])
+    atoms = ase.io.read(tmp_path / "out.xyz")
+    assert (atoms.calc.results.keys(), atoms.info) == ({"forces"}, {"REF_energy": 2})
