@@ -1,10 +1,12 @@
 """One structure with its labels, in eV and Å."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from ase import Atoms
+
+from forcefield.data import weights
 
 # The narrowest periodic box, in Å, in which an atom counts as alone. Caesium, the widest crystal, has 4.3.
 ISOLATING_WIDTH = 6.0
@@ -12,7 +14,7 @@ ISOLATING_WIDTH = 6.0
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """N atoms and their labels. A label that the source lacks is None."""
+    """N atoms and their labels. A label that the source lacks, or gives a weight of zero, is None."""
 
     numbers: np.ndarray  # int64 [N], atomic numbers
     positions: np.ndarray  # float64 [N, 3], Å
@@ -28,6 +30,37 @@ class Frame:
     origin: str = "a structure"  # for messages, such as "train.xyz, frame 3"
     info: dict[str, Any] = field(default_factory=dict)  # per-frame entries but the labels, as stored
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # the same per atom, [N, ...]
+
+    def weight_of(self, label: str) -> float:
+        """In the loss, of "energy", "forces", "stress", "dipole" or "charges". It includes `weight`."""
+        return self.weight * weights.label_weight(label, self.info, self.origin)
+
+    @property
+    def component_weights(self) -> np.ndarray:
+        """[N, 3], factors on `weight_of("forces")`. Zero where a component of a force is no label."""
+        if self.forces is None:
+            return np.zeros((len(self.numbers), 3))
+        return weights.component_weights(self.forces, self.arrays, self.origin)
+
+    @property
+    def force_weights(self) -> np.ndarray:
+        """[N], the least of each atom's `component_weights`. Zero unless its whole force is a label."""
+        return self.component_weights.min(axis=1)
+
+    def without_placeholders(self) -> "Frame":
+        """Labels whose own weight is zero move among the entries, with "unused_" in front."""
+        frame = self
+        for label in ("energy", "forces", "stress") if self.info or self.arrays else ():
+            if (value := getattr(self, label)) is None:
+                continue
+            is_weighted = label != "forces" or self.component_weights.any()
+            if not (is_weighted and weights.label_weight(label, self.info, self.origin)):
+                place = "arrays" if label == "forces" else "info"
+                entries = dict(getattr(frame, place))
+                set_aside(entries, label, value)
+                changes: dict[str, Any] = {label: None, place: entries}
+                frame = replace(frame, **changes)
+        return frame
 
     @property
     def is_isolated_atom(self) -> bool:
@@ -78,3 +111,11 @@ class Frame:
         if any(label is not None for label in labels.values()):
             atoms.calc = SinglePointCalculator(atoms, **labels)
         return atoms
+
+
+def set_aside(entries: dict[str, Any], key: str, value: Any) -> None:
+    """Keep `value` as "unused_`key`", which no reader takes for a label. An earlier one moves on likewise."""
+    name = f"unused_{key}"
+    if name in entries:
+        set_aside(entries, name, entries[name])
+    entries[name] = value

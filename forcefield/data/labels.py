@@ -64,7 +64,7 @@ class Labeller:
         stress = self._stress(record, energy_unit, length_unit)
         if "" in self._passed_over and label_set(self._chosen.get("energy", ""), "energy") == "ref":
             polarity.take_reference_set(record)
-        return Frame(
+        frame = Frame(
             numbers=numbers,
             positions=np.ascontiguousarray(record.positions, dtype=np.float64) * length_unit,
             cell=np.ascontiguousarray(record.cell, dtype=np.float64) * length_unit,
@@ -77,6 +77,7 @@ class Labeller:
             arrays=record.arrays,
             **structure.descriptors(record.info, record.origin),
         )
+        return structure.with_implied_state(frame, frame.info, frame.arrays).without_placeholders()
 
     def finish(self) -> None:
         """Account for the options that no frame had a use for."""

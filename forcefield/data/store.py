@@ -8,6 +8,7 @@ import struct
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions
+from forcefield.data.structure import with_implied_state
 from forcefield.errors import InputError
 
 SUFFIX = ".store"
@@ -163,4 +165,9 @@ def _decoded(body: bytes, origin: str) -> Frame:
     stress = take("<f8", 3, 3) if flags & _STRESS else None
     numbers, pbc = take("u1", atoms).astype(np.int64), _PERIODICITIES[flags & 7].copy()
     extras = json.loads(take("u1", text_length).tobytes(), object_hook=from_json) if text_length else {}
-    return Frame(numbers, positions, cell, pbc, energy, forces, stress, origin=origin, **extras)
+    frame = Frame(numbers, positions, cell, pbc, energy, forces, stress, origin=origin, **extras)
+    # A store may hold these entries unchecked. It opens all the same, and training refuses a bad weight.
+    with suppress(InputError):
+        frame = frame.without_placeholders()
+        frame = with_implied_state(frame, frame.metadata(), frame.arrays) if frame.arrays else frame
+    return frame

@@ -1,11 +1,14 @@
 """Checking a record's atoms and cell, and reading its charge, spin and weight."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from ase import Atoms
 from ase.data import atomic_numbers, chemical_symbols
 
+from forcefield.data.frame import Frame
 from forcefield.data.options import remedy
 from forcefield.data.record import Record
 from forcefield.errors import FrameError, InputError
@@ -121,6 +124,35 @@ def electronic_state(info: Mapping[Any, Any], origin: str) -> tuple[float, int |
     }
     values = descriptors(stated, origin)
     return values.get("charge", 0), values.get("spin")
+
+
+def frame_of(atoms: Atoms, origin: str) -> Frame:
+    """Its geometry, charge and spin, without labels. It shares the arrays of `atoms`."""
+    charge, spin = electronic_state(atoms.info, origin)
+    frame = Frame(
+        atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, charge=charge, spin=spin, origin=origin
+    )
+    return with_implied_state(frame, atoms.info, atoms.arrays)
+
+
+def with_implied_state(frame: Frame, info: Mapping[Any, Any], arrays: Mapping[str, np.ndarray]) -> Frame:
+    """Where `info` is silent, ASE's initial charges give the charge, and a molecule's moments the spin."""
+    if "initial_charges" in arrays and not any(
+        _DESCRIPTORS.get(str(key).lower()) == "charge" for key in info
+    ):
+        frame = replace(frame, charge=round(_total(arrays, "initial_charges", (1,), frame.origin)[0]))
+    if "initial_magmoms" in arrays and frame.spin is None and not frame.pbc.any():
+        spin = 1 + round(np.linalg.norm(_total(arrays, "initial_magmoms", (1, 3), frame.origin)))
+        # Moments that fit no multiplicity are only a first guess.
+        if spin > frame.lowest_spin and (spin - frame.lowest_spin) % 2 == 0:
+            frame = replace(frame, spin=spin)
+    return frame
+
+
+def _total(arrays: Mapping[str, np.ndarray], key: str, widths: tuple[int, ...], origin: str) -> np.ndarray:
+    if arrays[key].dtype.kind not in "iuf":
+        raise InputError(f"{origin}: '{key}' must be numbers.")
+    return finite_numbers(arrays[key].sum(axis=0), key, widths, origin)
 
 
 def _descriptor(name: str, key: str, stored: Any, origin: str) -> float:
