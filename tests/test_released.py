@@ -1,0 +1,77 @@
+"""What users stored with a release opens whole. tests/files/494f37b/README.md says how it was made."""
+
+import json
+import shutil
+
+import ase.io
+import numpy as np
+import pytest
+import safetensors.numpy
+from ase import Atoms
+from ase.calculators.emt import EMT
+
+import forcefield
+from tests.support import ROOT, log_of
+
+RELEASE = ROOT / "tests" / "files" / "494f37b"
+EXPECTED = json.loads((RELEASE / "expected.json").read_text())
+
+
+@pytest.fixture
+def copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "release"))
+    return tmp_path / "release"
+
+
+@pytest.mark.parametrize("name", EXPECTED["models"])
+def test_a_model_gives_the_same_numbers(name):
+    calculator = forcefield.Calculator(RELEASE / name, dtype="float64", relative_energies=True)
+    for probe in EXPECTED["models"][name]:
+        cell = Atoms(**{key: probe.get(key) for key in ("numbers", "positions", "cell", "pbc", "info")})
+        atoms = cell * probe["repeat"] if "repeat" in probe else cell
+        for key, expected in probe["results"].items():
+            found = calculator.get_property(key, atoms)
+            if key in ("energies", "forces", "force_uncertainty", "charges"):
+                found = found[: len(cell)]
+            # The uncertainty is stored and computed in float32.
+            tolerance = 1e-4 if key == "force_uncertainty" else 1e-8
+            np.testing.assert_allclose(found, expected, tolerance, 1e-8, err_msg=f"{probe['name']}: {key}")
+
+
+def test_a_model_gives_only_the_energies_that_its_data_fixed():
+    crystal = forcefield.Calculator(RELEASE / "models/crystal.safetensors")
+    assert crystal.get_potential_energy(Atoms("SiC", [[0, 0, 0], [0, 0, 2]])) < 0
+    with pytest.raises(ValueError, match=r"Si2 only up to a constant.*C8Si8"):
+        crystal.get_potential_energy(Atoms("Si2", [[0, 0, 0], [0, 0, 2]]))
+    molecule = forcefield.Calculator(RELEASE / "models/molecule.safetensors")  # it had isolated atoms
+    assert molecule.get_potential_energy(Atoms("OH", [[0, 0, 0], [0, 0, 1]])) < 0
+
+
+@pytest.mark.parametrize("name", EXPECTED["runs"])
+def test_a_run_resumes_and_ends_as_it_would_have(copy, name):
+    expected = EXPECTED["runs"][name]
+    outcome = forcefield.train(f"{name}.yaml", resume=True)
+    log = log_of(copy / name)
+    assert (int(log[-1]["epoch"]), int(log[-1]["steps"])) == (expected["epochs"], expected["steps"])
+    held_out = safetensors.numpy.load_file(copy / name / "state.safetensors")["held_out"]
+    assert held_out.tolist() == expected["validation_frames"]
+    curve = [float(row["validation_forces_rmse"]) for row in log]
+    np.testing.assert_allclose(curve, expected["validation_forces_rmse_by_epoch"], rtol=0.02)
+    errors = {name: each["forces"]["rmse"] for name, each in outcome.errors.items()}
+    assert errors == pytest.approx(expected["forces_rmse"], rel=0.02)
+
+
+@pytest.mark.parametrize(("store", "source"), [("mixed", "mixed"), ("ethanol", "more_ethanol")])
+def test_a_store_holds_the_frames_of_its_source(store, source):
+    stored = forcefield.data.read(RELEASE / f"{store}.store")
+    for frame, original in zip(stored, forcefield.data.read(RELEASE / f"data/{source}.xyz"), strict=True):
+        np.testing.assert_equal(vars(frame) | {"origin": ""}, vars(original) | {"origin": ""})
+
+
+def test_a_learning_folder_goes_on_and_keeps_its_labels(copy):
+    before = [ase.io.read(path) for path in sorted(copy.glob("learn/round-*/label-*.xyz"))]
+    start = ase.io.read("data/cluster.xyz")
+    outcome = forcefield.learn(start, EMT(), "learn", 300, 13, minutes=0.01, tolerance=0, preset="fast")
+    assert (len(before), outcome.labels, outcome.failures) == (9, 12, 1)
+    energies = [each.get_potential_energy() for each in ase.io.read(outcome.labels_path, ":9")]
+    assert energies == [each.get_potential_energy() for each in before]
