@@ -14,16 +14,18 @@ import torch
 from ase.data import atomic_numbers
 
 from forcefield.errors import InputError
+from forcefield.model.compositions import Compositions
 from forcefield.model.domain import Domain
 from forcefield.model.network import weight_shapes
 from forcefield.model.settings import Architecture, checked_architecture
 from forcefield.model.states import MOST_STATES, State, States
 from forcefield.model.uncertainty import Uncertainty
+from forcefield.model.upgrade import upgraded
 from forcefield.potential import Potential
 from forcefield.schema import field_names
 from forcefield.tensorfile import Contents, Format, prefixed
 
-FORMAT = Format("model", key="forcefield", version=1)
+FORMAT = Format("model", key="forcefield", version=2)
 
 
 def save(potential: Potential, path: Path, provenance: Mapping[str, Any], errors: Mapping[str, Any]) -> None:
@@ -33,6 +35,8 @@ def save(potential: Potential, path: Path, provenance: Mapping[str, Any], errors
 
 def load(path: str | os.PathLike[str]) -> Potential:
     """The trained model in `path`, as a `torch.nn.Module` in float32."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must name a model file, not {path!r:.80}.")
     return load_described(Path(path))[0]
 
 
@@ -47,6 +51,7 @@ def load_described(path: Path) -> tuple[Potential, dict[str, Any]]:
     contents = FORMAT.read(path)
     with FORMAT.interpreting(path):
         potential = rebuild(contents)
+    contents.header["compositions"] = potential.compositions.basis
     parameters = sum(each.numel() for each in potential.parameters())
     return potential, {"cutoff": potential.cutoff, "parameters": parameters, **contents.header}
 
@@ -65,6 +70,7 @@ def contents_of(potential: Potential) -> Contents:
             for state, energy in zip(domain.states.known, baseline.state_energies, strict=True)
         ],
         "formulas": domain.states.by_formula,
+        "compositions": potential.compositions.basis,
         "hydrogen_bonds": domain.hydrogen_bonds.tolist(),
         "force_scale": domain.force_scale,
         "shortest_distances": domain.shortest_distances.tolist(),
@@ -81,7 +87,7 @@ def contents_of(potential: Potential) -> Contents:
 
 
 def rebuild(contents: Contents) -> Potential:
-    header, arrays = contents
+    header, arrays = upgraded(contents)
     architecture = checked_architecture(
         {name: header["settings"][name] for name in field_names(Architecture)}
     )
@@ -137,6 +143,7 @@ def rebuild(contents: Contents) -> Potential:
     potential.uncertainty = Uncertainty(**posterior) if posterior else None
     potential.baseline.references, potential.baseline.bindings = references, bindings
     potential.baseline.state_energies = state_energies
+    potential.compositions = Compositions(domain, ((name, state) for name, state in header["compositions"]))
     potential.repulsion.core_heights, potential.repulsion.bare_heights = core_heights, bare_heights
     return potential
 

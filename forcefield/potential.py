@@ -2,23 +2,28 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from ase import Atoms
 from torch import Tensor, nn
 
 from forcefield.data.frame import Frame
+from forcefield.data.structure import frame_of
 from forcefield.device import HOST, batch_limit, memory_advice, moved
 from forcefield.errors import InputError, located
 from forcefield.graph import BATCH_COST, Example, Geometry, Graph, Structure, bounded_batches, stress_volume
 from forcefield.model.baseline import Baseline
+from forcefield.model.compositions import Compositions
 from forcefield.model.domain import Domain
 from forcefield.model.electrostatics import Electrostatics
 from forcefield.model.network import Network
 from forcefield.model.repulsion import Repulsion
 from forcefield.model.settings import Architecture, Backend
+from forcefield.model.states import formula
 from forcefield.model.uncertainty import Uncertainty
 from forcefield.neighbors import Neighbors, find_neighbors
 from forcefield.prediction import Prediction, derive, differentiate
@@ -175,6 +180,16 @@ class Evaluator:
         return inputs
 
 
+def as_frames(frames: Iterable[Frame | Atoms] | Frame | Atoms) -> Iterator[Frame]:
+    is_single = isinstance(frames, Atoms | str) or not isinstance(frames, Iterable)
+    for number, each in enumerate([frames] if is_single else frames):  # type: ignore[arg-type]
+        if not isinstance(each, Frame | Atoms):
+            raise InputError(
+                f"frames must be Atoms, or what forcefield.data.read gives, not {type(each).__name__}."
+            )
+        yield each if isinstance(each, Frame) else frame_of(each.copy(), f"structure {number}")
+
+
 @functools.cache
 def _chain_to(buffer: Buffer) -> Chain:
     return Chain([buffer])
@@ -199,6 +214,7 @@ class Potential(nn.Module):
             Electrostatics(domain, architecture.cutoff) if architecture.electrostatics else None
         )
         self.uncertainty: Uncertainty | None = None
+        self.compositions = Compositions(domain)
 
     @property
     def elements(self) -> list[str]:
@@ -222,13 +238,22 @@ class Potential(nn.Module):
         pbc: Any = None,
         charge: Any = 0,
         spin: Any = None,
+        *,
+        relative_energies: bool = False,
     ) -> Outputs:
         """A batch of structures, differentiable to any order by `positions`, `cells` and the weights.
 
         The atoms of all frames follow each other in `numbers` [atoms] and `positions` [atoms, 3], in Å, and
         `sizes` [frames] counts them. `cells` [frames, 3, 3] are periodic, unless `pbc` [frames, 3] says less.
         """
-        graph = differentiable_graph(self.prepare, numbers, positions, sizes, cells, pbc, charge, spin)
+
+        def prepare(frame: Frame) -> Example:
+            example = self.prepare(frame)
+            if not relative_energies and (reason := self.energy_refusal(example)):
+                raise InputError(reason)
+            return example
+
+        graph = differentiable_graph(prepare, numbers, positions, sizes, cells, pbc, charge, spin)
         graph = moved(graph, self.device)
         prediction = Evaluator(self, frozen=False)(graph)
         stress = graph.volumes.new_zeros(len(graph.volumes), 3, 3)
@@ -274,9 +299,24 @@ class Potential(nn.Module):
             )
         return self.uncertainty
 
-    def predict(self, frames: Iterable[Frame], uncertainty: bool = False) -> Iterator[tuple[Frame, Result]]:
-        """Each frame with its result, in order. Frames are read and evaluated a batch at a time."""
-        return self.predict_prepared(map(self.prepare, frames), uncertainty)
+    def predict(
+        self, frames: Iterable[Frame | Atoms], uncertainty: bool = False, relative_energies: bool = False
+    ) -> Iterator[tuple[Frame, Result]]:
+        """Each frame with its result, in order. Frames are read and evaluated a batch at a time.
+
+        A result lacks an energy that the training data fix only up to a constant, unless `relative_energies`.
+        """
+        examples, again = itertools.tee(map(self.prepare, as_frames(frames)))
+        for example, (frame, result) in zip(again, self.predict_prepared(examples, uncertainty), strict=True):
+            is_known = relative_energies or not self.energy_refusal(example)
+            yield frame, result if is_known else dataclasses.replace(result, energy=None, energies=None)
+
+    def energy_refusal(self, example: Example) -> str | None:
+        """Why its energy is arbitrary, if it is."""
+        frame, structure = example
+        if self.compositions.includes(structure.species, structure.state):
+            return None
+        return f"{frame.origin}: {self.compositions.refusal(formula(frame))}."
 
     def prepare(self, frame: Frame, neighbors: Neighbors | None = None) -> Example:
         """Check that the model can describe `frame`, and find its edges at the cutoff unless given."""

@@ -9,8 +9,8 @@ import numpy as np
 class Result:
     """All in float64."""
 
-    energy: float  # eV
-    energies: np.ndarray  # [atoms] eV, summing to `energy`
+    energy: float | None  # eV; None for a composition whose energy the training data do not fix
+    energies: np.ndarray | None  # [atoms] eV, summing to `energy`
     forces: np.ndarray  # [atoms, 3] eV/Å
     stress: np.ndarray | None  # [3, 3] eV/Å³, positive under tension; None without a periodic volume
     force_uncertainty: np.ndarray | None = None  # [atoms] eV/Å, if asked for

@@ -67,7 +67,7 @@ class Format:
         """Blame the file for what goes wrong in making sense of its contents."""
         try:
             yield
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             reason = f"{type(error).__name__}: {error}"
             raise InputError(f"{path}: the {self.noun}'s header is not valid ({reason}).") from error
 
@@ -88,7 +88,7 @@ class Format:
             version = header["format_version"]
         except (KeyError, TypeError, ValueError, RecursionError):
             raise InputError("the file is damaged: its header states no format version.") from None
-        if version != self.version:
+        if version not in range(1, self.version + 1):
             raise InputError(
                 f"the {self.noun} has format version {version}, but this release reads up to version "
                 f"{self.version}. Upgrade forcefield-kit."

@@ -1,6 +1,7 @@
 """Small builders that several test modules use."""
 
 import csv
+import itertools
 import os
 import re
 import signal
@@ -114,6 +115,7 @@ def random_potential(frames, backend="auto", **architecture):
     import torch
 
     from forcefield.graph import Graph
+    from forcefield.model.compositions import Compositions
     from forcefield.model.settings import Architecture
     from forcefield.potential import Potential
     from forcefield.training.survey import survey
@@ -123,6 +125,8 @@ def random_potential(frames, backend="auto", **architecture):
     potential.network.weights["readout"].data.normal_(generator=torch.Generator().manual_seed(1))
     structures = [potential.prepare(frame).structure for frame in frames]
     potential.normalize(Graph.join(structures))
+    states = range(-1, len(potential.domain.states))
+    potential.compositions = Compositions(potential.domain, itertools.product(potential.elements, states))
     return potential
 
 

@@ -26,10 +26,11 @@ def rewritten(source, path, header_changes=(), array_changes=()):
     return path
 
 
-@pytest.mark.parametrize("version", range(1, modelfile.FORMAT.version + 1))
+@pytest.mark.parametrize("version", [1])
 @pytest.mark.parametrize("kind", ["", "_polar"])
-def test_a_file_of_each_format_version_gives_its_recorded_numbers(version, kind):
-    calculator = forcefield.Calculator(FILES / f"model_v{version}{kind}.safetensors", dtype="float64")
+def test_a_file_of_each_released_version_gives_its_recorded_numbers(version, kind):
+    path = FILES / f"model_v{version}{kind}.safetensors"
+    calculator = forcefield.Calculator(path, dtype="float64", relative_energies=True)
     for case in json.loads((FILES / f"model_v{version}{kind}.json").read_text()):
         calculator.calculate(Atoms(**case["atoms"]), [*case["results"]])
         for name, expected in case["results"].items():
@@ -97,6 +98,8 @@ def test_a_pickle_is_refused_and_not_run(tmp_path):
             {},
             "do not fit",
         ),
+        ({"compositions": [["CH4N", 0]]}, {}, "not valid"),
+        ({"compositions": [["CH4", 7]]}, {}, "not valid"),
         ({"states": []}, {}, "not valid"),
         ({"radial_groups": [0, 2, 2]}, {}, "not valid"),
         ({"radial_groups": [0, 0, 1]}, {}, "do not fit"),

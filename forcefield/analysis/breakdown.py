@@ -124,7 +124,7 @@ class Breakdown:
 
 def _frame_errors(frame: Frame, result: Result) -> FrameErrors:
     energy = forces = atom = None
-    if frame.energy is not None:
+    if frame.energy is not None and result.energy is not None:
         energy = MILLI * (result.energy - frame.energy) / len(frame.numbers)
     if frame.forces is not None:
         squares = np.square(result.forces - frame.forces).mean(axis=1)

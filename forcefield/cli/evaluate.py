@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
         auditor = Auditor(str(path))
         frames = map(usable, auditor.watch(iter_labelled(path, options)))
         try:
-            sets[str(path)] = Breakdown(potential, potential.predict(frames))
+            sets[str(path)] = Breakdown(potential, potential.predict(frames, relative_energies=True))
         except FrameError as error:
             raise InputError(f"{error} `forcefield convert --drop` leaves such frames out.") from None
         reports.append(auditor.report())

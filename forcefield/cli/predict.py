@@ -2,12 +2,15 @@
 
 import argparse
 import logging
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tqdm import tqdm
 
 from forcefield.cli.arguments import add_model_and_inputs, add_reader_flags, input_frames
+from forcefield.data.frame import Frame
 from forcefield.data.writing import check_xyz_output, write_predictions
+from forcefield.result import Result
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--uncertainty", action="store_true", help="add the column force_uncertainty, in eV/Å"
+    )
+    parser.add_argument(
+        "--relative-energies",
+        action="store_true",
+        help="also give the energies that the training data fix only up to a constant",
     )
     add_reader_flags(parser)
 
@@ -34,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
     potential = load(arguments.model).to(chosen_device(arguments.device))
     # A bar would be torn apart by frames printed to the same terminal.
     with tqdm(
-        potential.predict(frames, arguments.uncertainty),
+        _noting_gaps(potential.predict(frames, arguments.uncertainty, arguments.relative_energies)),
         unit=" frames",
         delay=2,
         disable=None if output else True,
@@ -42,3 +50,17 @@ def run(arguments: argparse.Namespace) -> None:
         write_predictions(output, results)
     if output:
         logger.info("Wrote %s", output)
+
+
+def _noting_gaps(results: Iterable[tuple[Frame, Result]]) -> Iterator[tuple[Frame, Result]]:
+    first, count = "", 0
+    for frame, result in results:
+        if result.energy is None:
+            first, count = first or frame.origin, count + 1
+        yield frame, result
+    if count:
+        logger.warning(
+            "%s is the first of %d frame(s) that get no energy, as the training data fix it only up to a "
+            "constant for their composition. --relative-energies gives it all the same.",
+            *(first, count),
+        )

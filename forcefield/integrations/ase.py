@@ -2,44 +2,53 @@
 
 import functools
 import math
-import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from ase import Atoms
 from ase.calculators import calculator
+from ase.outputs import all_outputs
 from ase.stress import full_3x3_to_voigt_6_stress
 
-from forcefield.data.frame import Frame
-from forcefield.data.structure import electronic_state
+from forcefield.data.structure import frame_of
 from forcefield.errors import InputError, UncertaintyError, located, suggest
 from forcefield.graph import Graph
 from forcefield.hessian import hessian
-from forcefield.integrations.loading import SKIN, Precision, fixed_potential
+from forcefield.integrations.loading import SKIN, ModelLike, Precision, fixed_potential
 from forcefield.neighbors import Search
 from forcefield.potential import Evaluator
 from forcefield.schema import convert
 
-_PROPERTIES = ("energy", "free_energy", "energies", "forces", "stress", "force_uncertainty")
+_ENERGIES = ("energy", "free_energy", "energies")
+_PROPERTIES = (*_ENERGIES, "forces", "stress", "force_uncertainty")
 _ORIGIN = "atoms"
 
 
+def as_frame(atoms: Atoms, origin: str = _ORIGIN) -> Any:
+    return frame_of(atoms, origin)
+
+
 def _state(atoms: Atoms) -> tuple[float, int | None]:
-    """The charge and the multiplicity. Some of ASE's calculators take the charge from `initial_charges`."""
-    info = atoms.info
-    if atoms.has("initial_charges") and not {"charge", "total_charge"} & {str(key).lower() for key in info}:
-        info = info | {"charge": np.round(atoms.get_initial_charges().sum())}
-    return electronic_state(info, _ORIGIN)
+    frame = frame_of(atoms, _ORIGIN)
+    return frame.charge, frame.spin
 
 
-def as_frame(atoms: Atoms, origin: str = _ORIGIN) -> Frame:
-    """It shares the arrays of `atoms`."""
-    charge, spin = _state(atoms)
-    return Frame(
-        atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, charge=charge, spin=spin, origin=origin
-    )
+class _Results(dict[str, Any]):
+    """ASE refuses results whose names it does not know, so ours are found by name but never listed."""
+
+    def __init__(self, results: Mapping[str, Any]) -> None:
+        given = {name: each for name, each in results.items() if each is not None}
+        super().__init__((name, each) for name, each in given.items() if name in all_outputs)
+        self._all = given
+
+    def __missing__(self, name: str) -> Any:
+        return self._all[name]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or (name in self._all and name not in all_outputs)
 
 
 class Calculator(calculator.Calculator):
@@ -48,22 +57,26 @@ class Calculator(calculator.Calculator):
     `dtype` is the network's precision; energies are always summed in float64. The charge and the spin
     multiplicity are read from `atoms.info`, and must be among those of the training data.
     A structure whose `force_uncertainty` exceeds `max_uncertainty` (eV/Å) raises an `UncertaintyError`.
+    An energy that the training data fix only up to a constant is refused, unless `relative_energies`.
     """
 
     implemented_properties = [*_PROPERTIES]  # noqa: RUF012 - ASE's
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | None = None,
+        model: ModelLike | None = None,
         dtype: Precision = "float32",
         device: str | torch.device = "auto",
         max_uncertainty: float | None = None,
+        relative_energies: bool = False,
         **unknown: Any,
     ) -> None:
         for name in unknown:
-            known = ["model", "dtype", "device", "max_uncertainty"]
+            known = ["model", "dtype", "device", "max_uncertainty", "relative_energies"]
             raise InputError(f"Unknown argument '{name}'. {suggest(name, known)}")
         super().__init__()
+        self._lock = threading.RLock()  # a call spans several steps on `atoms` and `results`
+        self._is_relative = convert(relative_energies, bool, "relative_energies")
         self._potential = fixed_potential(model, dtype, device)
         self._limit = convert(max_uncertainty, float | None, "max_uncertainty", (0, math.inf))
         if self._limit is not None:
@@ -83,7 +96,11 @@ class Calculator(calculator.Calculator):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own evaluator and search, which hold machine code and addresses."""
-        return {name: value for name, value in vars(self).items() if name not in ("_evaluator", "_search")}
+        own = ("_evaluator", "_search", "_lock")
+        return {name: value for name, value in vars(self).items() if name not in own}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
 
     def _get_name(self) -> str:
         return "forcefield"
@@ -97,7 +114,7 @@ class Calculator(calculator.Calculator):
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         """Exact, whatever `tol` is. ASE's own comparison does not look at `info`, and takes longer."""
-        known = self.atoms
+        atoms, known = self._own(atoms), self.atoms
         if known is None:
             return list(calculator.all_changes)
         names = ("positions", "numbers", "cell", "pbc")
@@ -105,17 +122,30 @@ class Calculator(calculator.Calculator):
         return changes if _state(atoms) == _state(known) else [*changes, "info"]
 
     def get_property(self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True) -> Any:
-        value = super().get_property(name, atoms, allow_calculation)
-        self._was_asked |= name == "force_uncertainty"
-        return value
+        with self._lock:
+            value = super().get_property(name, atoms, allow_calculation)
+            self._was_asked |= name == "force_uncertainty"
+            return value
+
+    def calculate_properties(self, atoms: Atoms, properties: Sequence[str]) -> Any:
+        with self._lock:
+            return super().calculate_properties(atoms, properties)
+
+    def reset(self) -> None:
+        with self._lock:
+            super().reset()
 
     def get_hessian(self, atoms: Atoms | None = None) -> np.ndarray:
         """[3N, 3N] eV/Å², in the order x, y and z of each atom. Constraints are not applied."""
-        return hessian(self._evaluator, self._potential.prepare(as_frame(self._own(atoms))).structure)
+        with self._lock:
+            frame = frame_of(self._own(atoms), _ORIGIN)
+            return hessian(self._evaluator, self._potential.prepare(frame).structure)
 
     def _own(self, atoms: Atoms | None) -> Atoms:
         if (own := self.atoms if atoms is None else atoms) is None:
             raise InputError("The calculator has no atoms. Attach it with `atoms.calc = calculator`.")
+        if not isinstance(own, Atoms):
+            raise InputError(f"atoms must be ASE's Atoms, not {type(own).__name__}. A Frame has to_atoms().")
         return own
 
     def calculate(
@@ -124,9 +154,13 @@ class Calculator(calculator.Calculator):
         properties: Sequence[str] = ("energy",),
         system_changes: Sequence[str] = (),
     ) -> None:
-        self.results = {}
-        self.atoms = own = self._own(atoms).copy()
-        frame = as_frame(own)
+        with self._lock:
+            self.results = {}
+            self.atoms = self._own(atoms).copy()
+            self._calculate(self.atoms, properties)
+
+    def _calculate(self, own: Atoms, properties: Sequence[str]) -> None:
+        frame = frame_of(own, _ORIGIN)
         with located(_ORIGIN):
             neighbors = self._search(frame.positions, frame.cell, frame.pbc)
         batch = [self._potential.prepare(frame, neighbors)]
@@ -141,17 +175,21 @@ class Calculator(calculator.Calculator):
                 f"above max_uncertainty={self._limit:g}. Label this exception's `atoms`, and train on it."
             )
             raise UncertaintyError(message, own.copy(), doubts)
-        self.results = {
-            "energy": result.energy,
-            "free_energy": result.energy,
-            "energies": result.energies,
-            "forces": result.forces,
-        }
-        extras = {"force_uncertainty": doubts, "charges": result.charges, "dipole": result.dipole}
-        self.results |= {name: each for name, each in extras.items() if each is not None}
+        refusal = None if self._is_relative else self._potential.energy_refusal(batch[0])
+        energies = dict(zip(_ENERGIES, (result.energy, result.energy, result.energies), strict=True))
+        self.results = _Results(
+            {
+                **({} if refusal else energies),
+                "forces": result.forces,
+                "stress": None if result.stress is None else full_3x3_to_voigt_6_stress(result.stress),
+                "force_uncertainty": doubts,
+                "charges": result.charges,
+                "dipole": result.dipole,
+            }
+        )
+        if refusal and not energies.keys().isdisjoint(properties):
+            raise InputError(refusal)
         if result.dipole is None and "dipole" in properties:
             raise calculator.PropertyNotImplementedError("a periodic structure has no dipole")
-        if result.stress is not None:
-            self.results["stress"] = full_3x3_to_voigt_6_stress(result.stress)
-        elif "stress" in properties:
+        if result.stress is None and "stress" in properties:
             raise calculator.PropertyNotImplementedError("stress needs a periodic cell with a volume")

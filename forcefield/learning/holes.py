@@ -61,7 +61,9 @@ def _in_structures(potential: Potential, structures: Sequence[Example]) -> Itera
             distances = np.concatenate([np.linspace(lengths[edge], shortest, 4), shortest * _INSIDE])
             shifts = (distances / lengths[edge] - 1)[:, None] * near.vectors[edge]
             path = [_with_moved_atom(frame, near.senders[edge], shift) for shift in shifts]
-            energies = np.array([result.energy for _, result in potential.predict(path)])
+            energies = np.array(
+                [result.energy for _, result in potential.predict(path, relative_energies=True)]
+            )
             if depth := _depth(energies):
                 yield Hole(
                     _name(potential, pair), distances[energies.argmin()], depth, path[energies.argmin()]

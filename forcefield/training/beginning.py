@@ -82,7 +82,7 @@ def _note_elements(potential: Potential, is_new: np.ndarray, datasets: Datasets)
         logger.info("The model gains %s.", ", ".join(symbols[is_new]))
     if absent := [symbol for symbol in symbols[~is_new] if symbol not in datasets.elements]:
         logger.warning(
-            "data.train has no %s. The model keeps their reference energies, at the old level of theory%s.",
+            "data.train has no %s. The model keeps those elements%s.",
             ", ".join(absent),
-            "" if datasets.replay else ", and may forget the rest without data.replay",
+            "" if datasets.replay else ", but may forget them without data.replay",
         )

@@ -9,6 +9,7 @@ import torch
 
 from forcefield import modelfile
 from forcefield.errors import located
+from forcefield.model.compositions import Compositions
 from forcefield.model.domain import Domain
 from forcefield.potential import Potential
 from forcefield.tensorfile import checksum
@@ -74,4 +75,5 @@ def widened(parent: Potential, domain: Domain) -> Potential:
     child.baseline.references = parent.baseline.references[sources] * is_old
     child.baseline.bindings = parent.baseline.bindings[sources] * is_old
     child.baseline.state_energies[: len(old.states)] = parent.baseline.state_energies
+    child.compositions = Compositions(domain, parent.compositions.basis)
     return child

@@ -12,12 +12,14 @@ from forcefield.data.frame import Frame
 from forcefield.data.settings import OnError
 from forcefield.errors import InputError
 from forcefield.graph import Example, Graph, bounded_batches
-from forcefield.model.states import GROUND
+from forcefield.model.compositions import Compositions
+from forcefield.model.states import FREE_ATOM, GROUND, formula
 from forcefield.potential import Evaluator, Potential
 
 logger = logging.getLogger(__name__)
 
 _SAME_ENERGY = 1e-3  # eV
+_SAME_THEORY = 0.1  # eV per atom, by which aligning a parent with new data may move its own compositions
 _PLAUSIBLE_BINDING = (-15.0, 5.0)  # eV per atom; tungsten has -9
 
 
@@ -43,16 +45,16 @@ class References:
     def start(self, examples: Sequence[Example], on_error: OnError, is_new: np.ndarray) -> None:
         """Align the potential with the labels. Whatever is new to it takes all that it can."""
         baseline = self.potential.baseline
+        before = baseline.references + baseline.bindings
         given = [self._known.get(symbol, 0.0) for symbol in self.potential.elements]
         baseline.references = np.where(self._is_known, given, baseline.references)
         examples = _with_energies(examples)
+        if examples:
+            self._absorb(examples, is_new)
+        self._record_compositions(examples, baseline.references + baseline.bindings - before)
         if not examples:
-            logger.warning(
-                "No training frame has an energy, so predicted energies are right only up to a constant."
-            )
             return
         counts = self._counts(examples)[:, : len(self._is_known)]
-        self._absorb(examples, is_new)
         binding = np.median(counts @ baseline.bindings / counts.sum(axis=1))
         if not _PLAUSIBLE_BINDING[0] < binding < _PLAUSIBLE_BINDING[1]:
             message = (
@@ -75,10 +77,24 @@ class References:
         basis = row_space(counts)
         return -basis @ robust_fit(counts @ basis * weights[:, None], self._residuals(examples) * weights)
 
+    def _record_compositions(self, examples: Sequence[Example], shifts: np.ndarray) -> None:
+        """A parent's still count, unless the `shifts` [elements] show another level of theory."""
+        potential, old = self.potential, self.potential.compositions
+        seen = [(formula(frame), structure.state) for frame, structure in examples]
+        bound = {chemical_symbols[number] for each in examples for number in set(each.frame.numbers.tolist())}
+        seen += [(symbol, FREE_ATOM) for symbol in self._known if symbol in bound]
+        # A free atom has no binding energy, and says nothing of how the bound ones have moved.
+        moves = [np.average(shifts, weights=old.counts(name)) for name, at in old.basis if at != FREE_ATOM]
+        if np.abs(moves).max(initial=0) < _SAME_THEORY:
+            seen += old.basis
+        potential.compositions = Compositions(potential.domain, seen)
+        if not potential.compositions.basis:
+            logger.warning("No training frame has an energy, so the model gives only relative_energies.")
+
     def _residuals(self, examples: Sequence[Example]) -> np.ndarray:
         """[frames] eV"""
         predictions = self.potential.predict_prepared(examples)
-        return np.array([(frame.energy or 0.0) - result.energy for frame, result in predictions])
+        return np.array([(frame.energy or 0.0) - (result.energy or 0.0) for frame, result in predictions])
 
     def _counts(self, examples: Sequence[Example]) -> np.ndarray:
         """[frames, elements + states]"""

@@ -1,17 +1,19 @@
 import copy
 import gc
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 from ase import Atoms
 from ase.calculators.calculator import PropertyNotImplementedError
+from ase.calculators.singlepoint import SinglePointCalculator
 from ase.optimize import BFGS
 
 import forcefield
 from ops.forms import form, linear
-from tests.support import python, sample
+from tests.support import SAMPLES, python, sample
 
 
 @pytest.fixture
@@ -134,3 +136,49 @@ assert "forcefield.training" not in sys.modules
 """
     finished = python("-c", script, molecule_model)
     assert finished.returncode == 0, finished.stderr
+
+
+def test_threads_that_share_a_calculator_each_get_their_own_results(atoms):
+    calculator, structures = atoms.calc, sample("ethanol_test", ":20")
+    expected = [calculator.get_forces(each) for each in structures]
+    asking = [calculator.get_forces, lambda each: calculator.calculate_properties(each, ["forces"])["forces"]]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            found = [*pool.map(lambda call: asking[call % 3 == 0](structures[call % 20]), range(400))]
+    finally:
+        sys.setswitchinterval(interval)
+    np.testing.assert_allclose(found, expected * 20, atol=1e-4)
+
+
+def test_ase_can_store_the_results_after_the_uncertainty_was_asked_for(atoms):
+    uncertainty = atoms.calc.get_property("force_uncertainty", atoms)
+    np.testing.assert_array_equal(atoms.calc.results["force_uncertainty"], uncertainty)
+    assert (
+        SinglePointCalculator(atoms, **atoms.calc.results).results["energy"] == atoms.get_potential_energy()
+    )
+    assert atoms.get_properties(["energy", "forces"])["energy"] == atoms.get_potential_energy()
+
+
+def test_a_loaded_potential_serves_and_is_left_alone(atoms, molecule_model):
+    potential = forcefield.load(molecule_model)
+    forces = forcefield.Calculator(potential, dtype="float64").get_forces(atoms)
+    np.testing.assert_allclose(forces, atoms.get_forces(), atol=1e-4)
+    assert all(each.requires_grad and each.dtype == torch.float32 for each in potential.parameters())
+    for given in (atoms, [atoms]):
+        np.testing.assert_allclose(next(potential.predict(given))[1].forces, forces, atol=1e-4)
+
+
+def test_an_argument_of_the_wrong_kind_is_named(atoms, molecule_model):
+    frame = forcefield.data.read(SAMPLES / "aspirin.xyz")[0]
+    for name, call in [
+        ("path", lambda: forcefield.load(None)),
+        ("model", lambda: forcefield.Calculator(3)),
+        ("atoms", lambda: atoms.calc.get_hessian(frame)),
+        ("atoms", lambda: atoms.calc.get_forces(frame)),
+        ("frames", lambda: next(forcefield.load(molecule_model).predict("a.xyz"))),
+        ("frames", lambda: next(forcefield.load(molecule_model).predict(None))),
+    ]:
+        with pytest.raises(ValueError, match=f"^{name} must"):
+            call()
