@@ -1,6 +1,7 @@
 """Which atoms lie within a cutoff of each other. The only importer of vesin."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -17,6 +18,8 @@ MAX_DENSITY = 4.0  # atoms per Å³; diamond has 0.18
 MAX_IMAGES = 200_000  # periodic copies of the cell to search
 _FEW_ATOMS = 500
 _FEW_IMAGES = 7**3
+_FEW_PAIRS = 27 * _FEW_ATOMS**2  # as many as can be listed in a moment
+_FEW_NEIGHBORS = 250  # always allowed, so that a short search can look into data of another length unit
 
 
 @dataclass(frozen=True)
@@ -44,18 +47,19 @@ class Search:
 
     def __init__(self, cutoff: float, skin: float = 0.0) -> None:
         self._cutoff = cutoff
+        self._limit = int(min(max(MAX_DENSITY * 4 / 3 * math.pi * cutoff**3, _FEW_NEIGHBORS), MAX_NEIGHBORS))
         self._list = vesin.NeighborList(cutoff=cutoff, full_list=True, sorted=True, skin=skin, n_threads=1)
 
     def __call__(self, positions: np.ndarray, cell: np.ndarray, pbc: np.ndarray) -> Neighbors:
-        cutoff = self._cutoff
+        cutoff, limit, copies = self._cutoff, self._limit, 1.0
         positions = np.asarray(positions, dtype=np.float64)
         pbc = np.asarray(pbc, dtype=bool)
         box = np.where(pbc[:, None], np.asarray(cell, dtype=np.float64), 0.0)
         _check_positions(positions)
         if pbc.any():
-            box = _searchable_cell(box.tobytes(), pbc.tobytes(), len(positions), cutoff)
-        if len(positions) > _FEW_ATOMS:
-            _check_crowding(positions, cutoff)
+            box, copies = _searchable_cell(box.tobytes(), pbc.tobytes(), cutoff)
+        if len(positions) > _FEW_ATOMS or len(positions) ** 2 * copies > _FEW_PAIRS:
+            _check_crowding(positions, box[pbc], cutoff, limit)
 
         receivers, senders, vectors, distances = self._list.compute(positions, box, pbc, "ijDd")
         if len(distances) and distances.min() < MIN_DISTANCE:
@@ -66,6 +70,8 @@ class Search:
                 f"atoms {first} and {second} are at the same point{images}; remove or move one",
                 atom=int(first),
             )
+        if (receivers[limit:] == receivers[:-limit]).any():  # they are sorted
+            raise _crowded(f"an atom has more than {limit} neighbours within {cutoff:g} Å")
         return Neighbors(
             receivers.astype(np.int64, copy=False), senders.astype(np.int64, copy=False), vectors
         )
@@ -84,8 +90,8 @@ def _check_positions(positions: np.ndarray) -> None:
 
 
 @functools.lru_cache(maxsize=4)  # most dynamics keep their cell
-def _searchable_cell(box_bytes: bytes, pbc_bytes: bytes, atoms: int, cutoff: float) -> np.ndarray:
-    """The box, or a less skewed cell of the same lattice."""
+def _searchable_cell(box_bytes: bytes, pbc_bytes: bytes, cutoff: float) -> tuple[np.ndarray, float]:
+    """The box, or a less skewed cell of the same lattice; and how many of its copies the cutoff spans."""
     box, pbc = np.frombuffer(box_bytes).reshape(3, 3), np.frombuffer(pbc_bytes, dtype=bool)
     periodic_vectors = box[pbc]
     if not (np.abs(periodic_vectors) < MAX_COORDINATE).all():
@@ -102,14 +108,12 @@ def _searchable_cell(box_bytes: bytes, pbc_bytes: bytes, atoms: int, cutoff: flo
     if images > _FEW_IMAGES:
         box = np.array(minkowski_reduce(box, pbc)[0])
         heights, images = _images(box[pbc], cutoff)
-    neighbors = atoms * 4 / 3 * math.pi * cutoff**3 / extents.prod() if pbc.all() else 0.0
-    if images > MAX_IMAGES or neighbors > MAX_NEIGHBORS:
+    if images > MAX_IMAGES:
         raise InputError(
-            f"the cell (heights {np.round(heights, 4).tolist()} Å) is too small for {atoms} atoms and a "
-            f"cutoff of {cutoff:g} Å: the limits are {MAX_NEIGHBORS} neighbours per atom and "
-            f"{MAX_IMAGES} periodic images. Check the length unit"
+            f"the cell (heights {np.round(heights, 4).tolist()} Å) is too small for a cutoff of "
+            f"{cutoff:g} Å: the limit is {MAX_IMAGES} periodic images. Check the length unit"
         )
-    return box
+    return box, images
 
 
 def _images(periodic_vectors: np.ndarray, cutoff: float) -> tuple[np.ndarray, float]:
@@ -118,12 +122,53 @@ def _images(periodic_vectors: np.ndarray, cutoff: float) -> tuple[np.ndarray, fl
     return heights, float(np.prod(2 * np.ceil(cutoff / heights) + 1))
 
 
-def _check_crowding(positions: np.ndarray, cutoff: float) -> None:
+def _check_crowding(positions: np.ndarray, periodic_vectors: np.ndarray, cutoff: float, limit: int) -> None:
     """Refuse a collapsed structure before its pairs, which grow as the square, are listed."""
-    bins = np.floor(positions / cutoff).astype(np.int64)
-    fullest = np.unique(bins @ np.array([1, 1 << 20, 1 << 40]), return_counts=True)[1].max()
+    to_bins, periods, thinness = _grid(periodic_vectors.tobytes(), cutoff)
+    bins = np.floor(positions @ to_bins).astype(np.int64)
+    bins[:, : len(periods)] %= periods
+    codes = bins @ np.array([1, 1 << 20, 1 << 40])
+    distinct, counts = np.unique(codes, return_counts=True)
+    fullest = counts.max()
     if fullest > min(MAX_NEIGHBORS / 4, max(MAX_DENSITY * cutoff**3, 50)):
-        raise InputError(
-            f"{fullest} atoms lie in one cube of {cutoff:g} Å, but the limits are {MAX_DENSITY:g} atoms "
-            f"per Å³ and {MAX_NEIGHBORS} neighbours per atom. Check the length unit"
-        )
+        raise _crowded(f"{fullest} atoms lie in one cube of {cutoff:g} Å")
+    if 27 * thinness * fullest > limit:
+        members = np.flatnonzero(codes == distinct[counts.argmax()])
+        central = members[np.linalg.norm(positions[members] @ to_bins % 1 - 0.5, axis=1).argmin()]
+        if _count_within(positions - positions[central], periodic_vectors, cutoff) > limit + 1:
+            raise _crowded(f"an atom has more than {limit} neighbours within {cutoff:g} Å")
+
+
+@functools.lru_cache(maxsize=4)
+def _grid(periodic_bytes: bytes, cutoff: float) -> tuple[np.ndarray, np.ndarray, float]:
+    """Bins at most `cutoff` high, with the periodic axes first.
+
+    Returns the matrix [3, 3] from Å to bins, their number along each periodic axis, and how many of them
+    stand for one of full height.
+    """
+    vectors = np.frombuffer(periodic_bytes).reshape(-1, 3)
+    heights = _images(vectors, cutoff)[0]
+    periods = np.ceil(heights / cutoff).astype(np.int64)
+    open_axes = np.linalg.svd(vectors)[2][len(vectors) :]
+    to_bins = np.hstack([np.linalg.pinv(vectors) * periods, open_axes.T / cutoff])
+    return to_bins, periods, float(np.prod(cutoff * periods / heights))
+
+
+def _count_within(positions: np.ndarray, periodic_vectors: np.ndarray, cutoff: float) -> int:
+    """The atoms and images within `cutoff` of the origin; estimated from some if there are very many."""
+    inverse = np.linalg.pinv(periodic_vectors)
+    fractions, reach = positions @ inverse, cutoff * np.linalg.norm(inverse, axis=0)
+    is_near = np.linalg.norm(positions - fractions @ periodic_vectors, axis=1) < cutoff
+    is_near &= (np.abs(fractions - fractions.round()) < reach).all(axis=1)
+    near = (positions - fractions.round() @ periodic_vectors)[is_near]
+    steps = [range(-each, each + 1) for each in np.ceil(reach - 0.5).astype(int)]
+    shifts = np.array([*itertools.product(*steps)]) @ periodic_vectors
+    stride = 1 + len(near) * len(shifts) // 1_000_000
+    return stride * int(np.count_nonzero(np.linalg.norm(near[::stride, None] + shifts, axis=2) < cutoff))
+
+
+def _crowded(finding: str) -> InputError:
+    return InputError(
+        f"{finding}, but the limits are {MAX_DENSITY:g} atoms per Å³ and {MAX_NEIGHBORS} neighbours per "
+        "atom. Check the length unit, and that the cell is not too small"
+    )

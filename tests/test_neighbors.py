@@ -49,3 +49,25 @@ def test_a_search_with_a_skin_always_finds_what_a_fresh_one_does():
         changes[choice]()
         geometry = atoms.positions, atoms.cell.array, atoms.pbc
         assert edges(search(*geometry)) == edges(find_neighbors(*geometry, 4.0))
+
+
+@pytest.mark.parametrize("repeat", [1, 4, 7, 40])
+@pytest.mark.parametrize(
+    ("spacing", "pbc"),
+    [(0.5, (1, 1, 1)), (0.08, (1, 1, 0)), (0.0008, (0, 0, 1))],
+    ids=["crystal of 8 atoms per Å³", "slab of 12,000 neighbours", "wire of 12,000 neighbours"],
+)
+def test_too_many_neighbours_are_refused_whatever_the_number_of_atoms(spacing, pbc, repeat):
+    counts, rng = np.where(pbc, repeat, 1), np.random.default_rng(0)
+    positions, cell = np.indices(counts).reshape(3, -1).T * spacing, np.diag(counts * spacing)
+    positions += rng.integers(-50, 50, positions.shape) * pbc @ cell
+    turn = np.linalg.qr(rng.normal(size=(3, 3)))[0]
+    with pytest.raises(ValueError, match="5000 neighbours per atom"):
+        find_neighbors(positions @ turn, cell @ turn, pbc, 5.0)
+
+
+@pytest.mark.parametrize(("spacing", "pbc"), [(0.7, (1, 1, 1)), (0.22, (1, 1, 0)), (0.011, (1, 0, 0))])
+def test_structures_just_within_the_limits_are_searched(spacing, pbc):
+    counts = np.where(pbc, round(510 ** (1 / sum(pbc))), 1)
+    positions = np.indices(counts).reshape(3, -1).T * spacing
+    assert len(find_neighbors(positions, np.diag(counts * spacing), pbc, 5.0).senders) > 900 * len(positions)
