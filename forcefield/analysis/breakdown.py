@@ -71,7 +71,8 @@ class Breakdown:
         self.by_type: dict[str, Tally] = defaultdict(Tally)  # "" for frames that have none
         self.points: dict[str, Points] = defaultdict(Points)
         self.atoms = np.zeros(ELEMENTS, np.int64)  # by atomic number
-        self._force_sums = np.zeros((ELEMENTS, 4))  # components, absolute and squared errors, squared labels
+        # Atoms, components, absolute errors, squared errors and squared labels.
+        self._force_sums = np.zeros((ELEMENTS, 5))
         self._worst: dict[str, list[tuple[float, int, FrameErrors]]] = defaultdict(list)
         self._offsets = np.zeros(ELEMENTS)
         self._offsets[potential.domain.numbers] = potential.baseline.references + potential.baseline.bindings
@@ -82,10 +83,10 @@ class Breakdown:
     def by_element(self) -> dict[str, ElementErrors]:
         errors = {}
         for number in np.flatnonzero(self._force_sums[:, 0]):
-            components, *sums = self._force_sums[number]
+            atoms, components, *sums = self._force_sums[number]
             absolute, square, label = np.array(sums) / components
             errors[chemical_symbols[number]] = ElementErrors(
-                int(components) // 3, MILLI * absolute, MILLI * square**0.5, MILLI * label**0.5
+                int(atoms), MILLI * absolute, MILLI * square**0.5, MILLI * label**0.5
             )
         return errors
 
@@ -107,9 +108,10 @@ class Breakdown:
             tally.sums += own.sums
         self.atoms += np.bincount(frame.numbers, minlength=ELEMENTS)
         if frame.forces is not None:
-            errors = np.abs(result.forces - frame.forces)
-            terms = np.stack([np.ones_like(errors), errors, errors**2, frame.forces**2], axis=1)
-            np.add.at(self._force_sums, frame.numbers, terms.sum(axis=2))
+            is_label = frame.component_weights > 0
+            errors, labels = np.where(is_label, [np.abs(result.forces - frame.forces), frame.forces], 0)
+            sums = np.sum([is_label, errors, errors**2, labels**2], axis=2)
+            np.add.at(self._force_sums, frame.numbers, np.column_stack([is_label.any(axis=1), *sums]))
         for quantity, labels, predictions in pairs(frame, result):
             if quantity in PLOTTED and not frame.is_isolated_atom:
                 offset = self._offset(frame) if quantity == "energy_per_atom" else 0.0
@@ -126,8 +128,8 @@ def _frame_errors(frame: Frame, result: Result) -> FrameErrors:
     energy = forces = atom = None
     if frame.energy is not None and result.energy is not None:
         energy = MILLI * (result.energy - frame.energy) / len(frame.numbers)
-    if frame.forces is not None:
-        squares = np.square(result.forces - frame.forces).mean(axis=1)
-        forces, worst = MILLI * squares.mean() ** 0.5, squares.argmax()
+    if frame.forces is not None and (is_label := frame.component_weights > 0).any():
+        squares = np.square(np.where(is_label, result.forces - frame.forces, 0)).sum(axis=1)
+        forces, worst = MILLI * (squares.sum() / is_label.sum()) ** 0.5, squares.argmax()
         atom = f"{worst} ({chemical_symbols[frame.numbers[worst]]})"
     return FrameErrors(frame.origin, formula(frame), frame.config_type, energy, forces, atom)

@@ -31,8 +31,8 @@ def pairs(frame: Frame, result: Result) -> Iterator[tuple[str, np.ndarray, np.nd
         label, predicted = np.array([frame.energy]), np.array([result.energy])
         yield "energy", label, predicted
         yield "energy_per_atom", label / len(frame.numbers), predicted / len(frame.numbers)
-    if frame.forces is not None:
-        yield "forces", frame.forces.ravel(), result.forces.ravel()
+    if frame.forces is not None and (is_label := frame.component_weights > 0).any():
+        yield "forces", frame.forces[is_label], result.forces[is_label]
     if frame.stress is not None and result.stress is not None:
         yield "stress", frame.stress[_DISTINCT], result.stress[_DISTINCT]
     if result.dipole is not None and (dipole := dipole_of(frame)) is not None and np.isfinite(dipole).all():

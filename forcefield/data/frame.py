@@ -48,13 +48,19 @@ class Frame:
         return self.component_weights.min(axis=1)
 
     def without_placeholders(self) -> "Frame":
-        """Labels whose own weight is zero move among the entries, with "unused_" in front."""
+        """Labels whose own weight is zero move among the entries, with "unused_" in front.
+
+        A frame of weight zero keeps those that are finite, so that it can still be evaluated.
+        """
         frame = self
         for label in ("energy", "forces", "stress") if self.info or self.arrays else ():
             if (value := getattr(self, label)) is None:
                 continue
-            is_weighted = label != "forces" or self.component_weights.any()
-            if not (is_weighted and weights.label_weight(label, self.info, self.origin)):
+            if (
+                not weights.label_weight(label, self.info, self.origin)
+                or (label == "forces" and self.arrays and not self.component_weights.any())
+                or not (self.weight or np.isfinite(value).all())
+            ):
                 place = "arrays" if label == "forces" else "info"
                 entries = dict(getattr(frame, place))
                 set_aside(entries, label, value)

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from forcefield.data import polarity, structure
-from forcefield.data.frame import Frame
+from forcefield.data import polarity, structure, weights
+from forcefield.data.frame import Frame, set_aside
 from forcefield.data.keys import LABELS, label_set
 from forcefield.data.options import ReadOptions, remedy
 from forcefield.data.record import Record
+from forcefield.data.unit_keys import take_label_unit, take_units
 from forcefield.data.units import SIZES, size_of
 from forcefield.errors import InputError
 
@@ -26,8 +27,6 @@ _LABELS_OF_OPTIONS = {
     "flip_virial": "virial",
 }
 _VOIGT_TO_MATRIX = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
-_LABEL_WEIGHT = re.compile(r"(?i).*(energy|forces?|stress|virials?)_weight|numb_copy|atom_pref|prob")
-_UNIT_KEY = re.compile(r"(?i)(.*_)?units?")
 _STARTS_AS_NUMBER = re.compile(r"\s*[-+−]?[.,]?\d|\*+$")
 
 
@@ -40,7 +39,6 @@ class Labeller:
 
     def __init__(self, path: Path, options: ReadOptions, used: bool = True) -> None:
         self._used = used
-        self._numbers = structure.finite_numbers if used else structure.as_numbers
         self._passed_over: set[str | None] = set()  # the sets whose energy or forces lost to another's
         self._path = path
         self._options = options
@@ -51,17 +49,19 @@ class Labeller:
     def frame(self, record: Record) -> Frame:
         structure.check_geometry(record)
         numbers = structure.element_numbers(record, self._options.species)
+        take_units(record, self._options)
         self._keys_found.update(dict.fromkeys([*record.info, *record.arrays]))
+        descriptors = structure.descriptors(record.info, record.origin)
+        is_used = self._used and descriptors.get("weight") != 0
         energy_unit = self._unit("energy_unit", record) or 1.0
         length_unit = self._unit("length_unit", record) or 1.0
         if (energy_key := self._key("energy", record)) is None:
             energy = None
         else:
             energy_unit = self._label_unit("energy", energy_key, record, energy_unit)
-            stored = self._numbers(record.info.pop(energy_key), energy_key, (1,), record.origin)
-            energy = float(stored[0]) * energy_unit
-        forces = self._forces(record, energy_unit / length_unit)
-        stress = self._stress(record, energy_unit, length_unit)
+            energy = float(_take_numbers(record, "energy", energy_key, (1,), is_used)[0]) * energy_unit
+        forces = self._forces(record, energy_unit / length_unit, is_used)
+        stress = self._stress(record, energy_unit, length_unit, is_used)
         if "" in self._passed_over and label_set(self._chosen.get("energy", ""), "energy") == "ref":
             polarity.take_reference_set(record)
         frame = Frame(
@@ -75,7 +75,7 @@ class Labeller:
             origin=record.origin,
             info=record.info,
             arrays=record.arrays,
-            **structure.descriptors(record.info, record.origin),
+            **descriptors,
         )
         return structure.with_implied_state(frame, frame.info, frame.arrays).without_placeholders()
 
@@ -92,12 +92,8 @@ class Labeller:
         for option, label in _LABELS_OF_OPTIONS.items():
             if getattr(self._options, option) and label not in self._chosen:
                 self._warn(f"--{option.replace('_', '-')} has no effect, as the file has no {label} key.")
-        for key in filter(_LABEL_WEIGHT.fullmatch, self._keys_found):
-            self._warn(f"'{key}' is not used. A frame has one weight, under the key 'weight'.")
-        for key in filter(_UNIT_KEY.fullmatch, self._keys_found):
-            self._warn(f"'{key}' is not used. Set units with --energy-unit, --length-unit and --stress-unit.")
 
-    def _forces(self, record: Record, unit: float) -> np.ndarray | None:
+    def _forces(self, record: Record, unit: float, is_used: bool) -> np.ndarray | None:
         key = self._key("forces", record)
         if key is None:
             return None
@@ -106,11 +102,19 @@ class Labeller:
         unit, stored = self._label_unit("forces", key, record, unit), record.arrays.pop(key)
         if stored.shape != record.positions.shape or stored.dtype.kind not in "fi":
             raise InputError(f"{record.origin}: '{key}' must be three numbers for each atom.")
-        if self._used:
+        if (
+            is_used
+            and not np.isfinite(stored).all()
+            and weights.label_weight("forces", record.info, record.origin)
+        ):
+            counts = weights.component_weights(stored, record.arrays, record.origin) > 0
+            stored = np.where(counts | np.isfinite(stored), stored, 0)
             structure.check_finite_rows(stored, f"force '{key}'", record.origin)
         return np.ascontiguousarray(stored, dtype=np.float64) * (-unit if self._options.gradients else unit)
 
-    def _stress(self, record: Record, energy_unit: float, length_unit: float) -> np.ndarray | None:
+    def _stress(
+        self, record: Record, energy_unit: float, length_unit: float, is_used: bool
+    ) -> np.ndarray | None:
         named = [label for label in ("stress", "virial") if getattr(self._options, f"{label}_key")]
         keys = {label: key for label in named or ("stress", "virial") if (key := self._key(label, record))}
         if not keys:
@@ -119,6 +123,7 @@ class Labeller:
         if not record.pbc.any() or volume == 0:
             self._warn("a stress or virial is no label on frames that are not periodic or have no volume.")
             return None
+        keys = _weighted_tensors(keys, record)
         stress_unit = self._unit("stress_unit", record) or energy_unit / length_unit**3
         units = {"stress": stress_unit, "virial": energy_unit}
         factors = {
@@ -126,18 +131,20 @@ class Labeller:
             "virial": (1 if self._options.flip_virial else -1) / volume,
         }
         stress, *others = (
-            self._tensor(record, key) * (factors[label] * self._label_unit(label, key, record, units[label]))
+            self._tensor(record, label, key, is_used)
+            * (factors[label] * self._label_unit(label, key, record, units[label]))
             for label, key in keys.items()
         )
-        if others and not np.allclose(stress, others[0], rtol=0, atol=1e-5 + 1e-3 * np.abs(stress).max()):
+        differ = others and np.abs(stress - others[0]).max() > 1e-5 + 1e-3 * np.abs(stress).max()
+        if differ and weights.label_weight("stress", record.info, record.origin):
             raise InputError(
                 f"{record.origin}: '{keys['stress']}' and '{keys['virial']}' give different stresses. Choose "
                 f"{remedy('stress_key', keys['stress'])} or {remedy('virial_key', keys['virial'])}."
             )
         return stress
 
-    def _tensor(self, record: Record, key: str) -> np.ndarray:
-        numbers = self._numbers(record.info.pop(key), key, (6, 9), record.origin)
+    def _tensor(self, record: Record, label: str, key: str, is_used: bool) -> np.ndarray:
+        numbers = _take_numbers(record, label, key, (6, 9), is_used)
         if numbers.size == 6:
             return numbers[_VOIGT_TO_MATRIX]
         tensor = numbers.reshape(3, 3)
@@ -203,7 +210,7 @@ class Labeller:
 
     def _label_unit(self, label: str, key: str, record: Record, otherwise: float) -> float:
         """The size of the unit that the file states for `key`, if it states one that we know."""
-        if (spelling := record.entry_units.get(key)) is None:
+        if (spelling := take_label_unit(record, label, key)) is None:
             return otherwise
         option = "energy_unit" if label == "virial" else f"{label}_unit"
         is_given = getattr(self._options, option) is not None
@@ -245,3 +252,24 @@ class Labeller:
         if message not in self._said:
             self._said.add(message)
             logger.log(level, "%s: %s", self._path, message)
+
+
+def _take_numbers(record: Record, label: str, key: str, counts: tuple[int, ...], is_used: bool) -> np.ndarray:
+    """Remove a per-frame label. A placeholder under a weight of zero need not be finite."""
+    is_used = is_used and weights.label_weight(label, record.info, record.origin) > 0
+    convert = structure.finite_numbers if is_used else structure.as_numbers
+    return convert(record.info.pop(key), key, counts, record.origin)
+
+
+def _weighted_tensors(keys: dict[str, str], record: Record) -> dict[str, str]:
+    """Of a stress and a virial, drop one whose weight is zero, and keep only the weight that applies."""
+    info, unused = record.info, []
+    own = {label: weights.keys_of(label, info) for label in ("stress", "virial")}
+    muted = [label for label in keys if own[label] and not weights.label_weight(label, info, record.origin)]
+    if len(keys) == 2 and len(muted) == 1:
+        unused = [keys.pop(muted[0]), *own[muted[0]]]
+    elif "stress" not in keys and own["virial"]:
+        unused = [*own["stress"]]
+    for key in unused:
+        set_aside(info, key, info.pop(key))
+    return keys

@@ -1,23 +1,37 @@
 """The optional labels of electrostatics, which stay among a frame's other entries."""
 
+import re
 from typing import Any
 
 import numpy as np
+from ase import units
 
 from forcefield.data.frame import Frame
 from forcefield.data.record import Record
+from forcefield.data.weights import label_weight
 
 DIPOLE_KEYS, CHARGES_KEYS = ("dipole",), ("charges", "charge")  # ASE names the column either way
+_DIPOLE_UNITS = {
+    **dict.fromkeys(("ea", "eå", "eang", "eangstrom"), 1.0),
+    **dict.fromkeys(("d", "debye"), units.Debye),
+    **dict.fromkeys(("au", "ebohr", "ea0"), units.Bohr),
+}
 
 
 def dipole_of(frame: Frame) -> np.ndarray | None:
-    """[3] e Å, about the origin. A periodic frame has none."""
-    return None if frame.pbc.any() else _numbers(entry(frame.info, DIPOLE_KEYS), (3,))
+    """[3] e Å, about the origin. A periodic frame has none, nor has one whose unit is unknown."""
+    dipole = _numbers(entry(frame.info, DIPOLE_KEYS), (3,))
+    if dipole is None or frame.pbc.any() or not label_weight("dipole", frame.info, frame.origin):
+        return None
+    spelling = str(entry(frame.info, ("dipole_unit", "dipole_units")) or "eÅ")
+    unit = _DIPOLE_UNITS.get(re.sub(r"[\W_]", "", spelling).lower())
+    return None if unit is None else dipole * unit
 
 
 def charges_of(frame: Frame) -> np.ndarray | None:
     """[atoms] e"""
-    return _numbers(entry(frame.arrays, CHARGES_KEYS), frame.numbers.shape)
+    is_label = label_weight("charges", frame.info, frame.origin)
+    return _numbers(entry(frame.arrays, CHARGES_KEYS), frame.numbers.shape) if is_label else None
 
 
 def entry(entries: dict[str, Any], names: tuple[str, ...]) -> Any:

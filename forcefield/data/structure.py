@@ -16,6 +16,7 @@ from forcefield.errors import FrameError, InputError
 _DESCRIPTORS = {
     "weight": "weight",
     "config_weight": "weight",
+    "feature_weight": "weight",  # MTP's
     "charge": "charge",
     "total_charge": "charge",
     "spin": "spin",

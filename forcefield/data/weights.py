@@ -9,6 +9,8 @@ import numpy as np
 
 from forcefield.errors import InputError
 
+LABELS = ("energy", "forces", "stress", "dipole", "charges")  # in the order of the loss's terms
+
 _WORDS = {
     "energy": "energy|energies",
     "forces": "forces?|(?:per_)?atom(?:ic|s)?",
@@ -23,7 +25,7 @@ _KEYS = {
 }
 _KEYS["forces"] += "|atom_pref"  # DeePMD's
 _KEYS |= {
-    "atoms": f"weights?|{_KEYS['forces']}",
+    "atoms": f"weights?|constraint_weight|{_KEYS['forces']}",
     "movable": "(?:input_)*move_mask|selective_?dynamics",
     "fixed": "fixed",  # the Open Catalyst sets'
 }
@@ -44,10 +46,12 @@ def label_weight(label: str, info: Mapping[str, Any], origin: str) -> float:
     keys = keys_of(label, info)
     if not keys and label in ("stress", "virial"):
         keys = keys_of("stress", info) or keys_of("virial", info)
+    if not keys:
+        return 1.0
     values = {_checked(info[key], key, [(), (1,)], origin).item() for key in keys}
     if len(values) > 1:
         raise InputError(f"{origin}: '{keys[0]}' and '{keys[-1]}' disagree about the weight of the {label}.")
-    return values.pop() if values else 1.0
+    return float(values.pop())
 
 
 def component_weights(forces: np.ndarray, arrays: Mapping[str, np.ndarray], origin: str) -> np.ndarray:

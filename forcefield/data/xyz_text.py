@@ -8,6 +8,7 @@ from ase.data import chemical_symbols
 
 from forcefield.data.formats import comment_line
 from forcefield.data.frame import Frame
+from forcefield.data.unit_keys import states_unit
 
 # Entries of the input that a reader would take for the structure or the labels, or that would
 # alter the labels, as a move_mask zeroes forces in ASE. They are written with "input_" in front.
@@ -15,7 +16,6 @@ _RESERVED = frozenset(
     (
         *("lattice", "pbc", "properties", "species", "symbols", "z", "numbers", "pos", "positions"),
         *("element", "elements", "position"),
-        *(f"{quantity}_{word}" for quantity in ("energy", "length", "stress") for word in ("unit", "units")),
         *("energy", "free_energy", "energies", "forces", "stress", "stresses", "virial", "move_mask"),
     )
 )
@@ -53,7 +53,11 @@ def _joined(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
     for key, value in theirs.items():
         name = key
         while (
-            name.lower() in _RESERVED or name in ours or name in entries or (name != key and name in theirs)
+            name.lower() in _RESERVED
+            or states_unit(name)
+            or name in ours
+            or name in entries
+            or (name != key and name in theirs)
         ):
             name = f"input_{name}"
         entries[name] = value

@@ -35,17 +35,17 @@ def calibrate(potential: Potential, training: Sequence[Example], validation: Seq
     errors = np.concatenate(
         [ours.forces - each.frame.forces for ours, each in zip(results, checked, strict=True)]
     )
-    species, counts = np.concatenate([each.structure.species for each in checked]), guesses > 0
+    is_label = np.concatenate([each.frame.component_weights > 0 for each in checked])
+    species = np.concatenate([each.structure.species for each in checked])
+    counts = (guesses > 0) & is_label.any(axis=1)
     sizes = np.maximum(np.abs(errors), _LEAST_ERROR * potential.domain.force_scale)
     ratios = sizes[counts] / guesses[counts, None]
-    scales = _scales(ratios, species[counts], len(potential.elements))
+    scales = _scales(ratios, is_label[counts], species[counts], len(potential.elements))
     potential.uncertainty = dataclasses.replace(unscaled, scales=scales.astype(np.float32))
 
 
 def _with_forces(examples: Sequence[Example]) -> list[Example]:
-    return [
-        each for each in examples if each.frame.forces is not None and len(each.structure.neighbors.senders)
-    ]
+    return [each for each in examples if each.frame.component_weights[each.structure.neighbors.senders].any()]
 
 
 def _posterior(potential: Potential, examples: Sequence[Example]) -> Uncertainty:
@@ -66,9 +66,9 @@ def _posterior(potential: Potential, examples: Sequence[Example]) -> Uncertainty
     return Uncertainty(*(np.array(each, np.float32) for each in arrays))
 
 
-def _scales(ratios: np.ndarray, species: np.ndarray, elements: int) -> np.ndarray:
-    """[elements], from the `ratios` [atoms, 3] of errors to unscaled uncertainties."""
-    sizes = np.log(np.linalg.norm(ratios, axis=1))
+def _scales(ratios: np.ndarray, is_label: np.ndarray, species: np.ndarray, elements: int) -> np.ndarray:
+    """[elements], from the `ratios` [atoms, 3] of errors to unscaled uncertainties, where `is_label`."""
+    sizes = np.log(np.linalg.norm(np.where(is_label, ratios, 0), axis=1) / is_label.mean(axis=1) ** 0.5)
     sums = np.bincount(species, sizes - sizes.mean(), elements)
     relative = np.exp(sums / (np.bincount(species, minlength=elements) + _PRIOR_ATOMS))
-    return relative * np.quantile(ratios / relative[species, None], _COVERAGE) / _HALF_WIDTH
+    return relative * np.quantile((ratios / relative[species, None])[is_label], _COVERAGE) / _HALF_WIDTH

@@ -2,16 +2,18 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
+from forcefield.data import weights
 from forcefield.data.frame import Frame
-from forcefield.data.polarity import charges_of, dipole_of
+from forcefield.data.polarity import DIPOLE_KEYS, charges_of, dipole_of
 from forcefield.data.reading import Entry
 from forcefield.data.settings import DataSettings
+from forcefield.data.structure import electronic_state
 from forcefield.errors import InputError
 
 NEW_RUN = (
@@ -27,6 +29,7 @@ class Fingerprint:
     name: str
     frames: int
     digest: str
+    covers_weights: bool = False  # and fixed atoms, and a state that `arrays` imply; not in run state 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,19 +59,22 @@ class Fingerprinter:
 
     def watch(self, key: str, path: Path, entries: Iterable[Entry]) -> Iterator[Entry]:
         """Pass on the `entries` of the next file under `key`."""
-        digest, count = hashlib.sha256(), 0
+        seen = self.files.setdefault(key, [])
+        then = None if self._expected is None else self._expected[key][len(seen)]
+        digest, bare_digest, count = hashlib.sha256(), hashlib.sha256(), 0
         for entry in entries:
-            digest.update(_essence(entry) if isinstance(entry, Frame) else b"unusable")
+            digest.update(_essence(entry) + _weights(entry) if isinstance(entry, Frame) else b"unusable")
+            if then and not then.covers_weights:
+                bare_digest.update(_essence(_bare(entry)) if isinstance(entry, Frame) else b"unusable")
             count += 1
             yield entry
-        seen = self.files.setdefault(key, [])
-        now, then = Fingerprint(path.name, count, digest.hexdigest()), None
-        if self._expected is not None:
-            then = self._expected[key][len(seen)]
+        now = Fingerprint(path.name, count, digest.hexdigest(), covers_weights=True)
         if then and then.frames != now.frames:
             _refuse(f"{key}: {path} has {now.frames} frames, where {then.name} had {then.frames}")
-        if then and then.digest != now.digest:
-            _refuse(f"{key}: {path} differs from the run's {then.name} in its numbers or its reader options")
+        if then and then.digest != (digest if then.covers_weights else bare_digest).hexdigest():
+            _refuse(
+                f"{key}: {path} differs from the run's {then.name} in its numbers, weights or reader options"
+            )
         seen.append(now)
 
 
@@ -77,10 +83,29 @@ def _refuse(change: str) -> NoReturn:
 
 
 def _essence(frame: Frame) -> bytes:
-    """All that training takes from it. Run states hold digests of this, so it is part of their format."""
+    """Its structure and labels. Run states hold digests of this, so it is part of their format."""
     energy = [] if frame.energy is None else [frame.energy]
     labels = [energy, *([] if each is None else each.ravel() for each in (frame.forces, frame.stress))]
     labels += [[] if each is None else each for each in (dipole_of(frame), charges_of(frame))]
     scalars = [frame.weight, frame.charge, frame.spin or 0]
     parts = [frame.numbers, frame.positions.ravel(), frame.cell.ravel(), frame.pbc, scalars, *labels]
     return np.concatenate([[*map(len, parts)], *parts], dtype="<f8").tobytes()
+
+
+def _weights(frame: Frame) -> bytes:
+    """Those below the frame's own, or nothing if all are 1."""
+    own = [weights.label_weight(label, frame.info, frame.origin) for label in weights.LABELS]
+    values = np.append(own, [] if frame.forces is None else frame.component_weights).astype("<f8")
+    return b"" if (values == 1).all() else values.tobytes()
+
+
+def _bare(frame: Frame) -> Frame:
+    """As it would be read if weights, fixed atoms, initial charges and moments meant nothing."""
+    charge, spin = electronic_state(frame.info, frame.origin)
+    labels: dict[str, Any] = {}
+    for label, entries in (("energy", frame.info), ("forces", frame.arrays), ("stress", frame.info)):
+        restored: dict[str, Any] = {label: entries.get(f"unused_{label}")}
+        if getattr(frame, label) is getattr(replace(frame, **restored).without_placeholders(), label) is None:
+            labels |= restored
+    info = {key: value for key, value in frame.info.items() if key.lower() in DIPOLE_KEYS}
+    return replace(frame, charge=charge, spin=spin, info=info, **labels)

@@ -79,7 +79,9 @@ class Gradients:
         edges = _lack(sum(len(each.structure.neighbors.senders) for each in part))
         ends = np.arange(edges) * atoms // max(edges, 1)
         near = Neighbors(ends, ends, np.tile([self._cutoff, 0.0, 0.0], (edges, 1)))
-        labels = (np.zeros(shape) for shape in [(atoms, 3), (3, 3), 3, atoms, TERMS, TERMS, TERMS])
+        labels = (
+            np.zeros(shape) for shape in [(atoms, 3), (atoms, 3), (3, 3), 3, atoms, TERMS, TERMS, TERMS]
+        )
         return Target(Structure(np.zeros(atoms, np.int64), near, volume=0.0), 0.0, *labels)
 
 

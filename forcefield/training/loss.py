@@ -1,6 +1,6 @@
 """The loss: the mean absolute error of each kind of label, per labelled frame or atom.
 
-Masks, frame weights and means are all folded into one factor per label. So the loss of a set of frames is
+Missing labels, weights and means are all folded into one factor per label. So the loss of a set of frames is
 the sum of the losses of its parts.
 """
 
@@ -16,6 +16,7 @@ from torch.linalg import vector_norm
 
 from forcefield.data import polarity
 from forcefield.data.frame import Frame
+from forcefield.data.weights import LABELS
 from forcefield.errors import InputError
 from forcefield.graph import Example, Graph, Structure
 from forcefield.model.domain import Domain
@@ -24,7 +25,7 @@ from forcefield.training.settings import TrainingSettings
 
 logger = logging.getLogger(__name__)
 
-TERMS = 5
+TERMS = len(LABELS)
 
 _NONE = torch.zeros(0)
 _CHARGE_TOLERANCE = 0.05  # e, between the sum of a frame's labels and its total
@@ -37,6 +38,7 @@ class Target:
     structure: Structure
     energy: float  # eV, above the atoms' offsets
     forces: np.ndarray  # [atoms, 3] eV/Å
+    component_weights: np.ndarray  # [atoms, 3], on the forces' errors
     virial: np.ndarray  # [3, 3] eV
     dipole: np.ndarray  # [3] e Å
     charges: np.ndarray  # [atoms] e
@@ -56,6 +58,7 @@ class Batch:
     energies: Tensor  # [frames] eV
     energy_factors: Tensor  # [frames]
     forces: Tensor  # [atoms, 3] eV/Å
+    component_weights: Tensor  # [atoms, 3]
     force_factors: Tensor  # [atoms]
     virials: Tensor  # [frames, 3, 3] eV
     virial_factors: Tensor  # [frames]
@@ -72,7 +75,8 @@ class Batch:
 
     def loss(self, prediction: Prediction) -> Tensor:
         """`prediction` lacks the atoms' offsets."""
-        loss = vector_norm(prediction.forces - self.forces, dim=1).dot(self.force_factors)
+        force_errors = (prediction.forces - self.forces) * self.component_weights
+        loss = vector_norm(force_errors, dim=1).dot(self.force_factors)
         loss = loss + (prediction.energies - self.energies).abs().dot(self.energy_factors)
         if prediction.virials is not None and self.has_virials:
             loss = loss + vector_norm(prediction.virials - self.virials, dim=(1, 2)).dot(self.virial_factors)
@@ -129,23 +133,27 @@ class Objective:
                 frame.energy - self._offsets[structure.species].sum() - self._state_offsets[structure.state],
                 1,
             )
+        components = frame.component_weights
+        atom_weights = components.max(axis=1)
         if frame.forces is not None:
-            forces, counts[1] = frame.forces, atoms
+            forces, counts[1] = np.where(components > 0, frame.forces, 0), np.count_nonzero(atom_weights)
         if frame.stress is not None and structure.volume:
             virial, counts[2] = -structure.volume * frame.stress, 1
         dipole, charges = np.zeros(3), np.zeros(atoms)
-        if self._weights[3] and (label := _checked_dipole(frame)) is not None:
+        weights = np.array([*map(frame.weight_of, LABELS)])
+        if self._weights[3] and weights[3] and (label := _checked_dipole(frame)) is not None:
             dipole, counts[3] = label, 1
-        if self._weights[4] and (label := _checked_charges(frame)) is not None:
+        if self._weights[4] and weights[4] and (label := _checked_charges(frame)) is not None:
             charges, counts[4] = label, atoms
         # Errors of a frame's totals grow as the root of its size, like sums of random terms.
-        factors = (counts > 0) * frame.weight * self._weights * [atoms**-0.5, 1, atoms**-0.5, atoms**-0.5, 1]
-        sizes = np.array([abs(energy), np.linalg.norm(forces, axis=1).sum(), np.linalg.norm(virial)])
-        sizes = np.append(
-            sizes + self._force_scale * atoms, np.array([np.abs(dipole).sum(), np.abs(charges).sum()]) + atoms
+        factors = (counts > 0) * weights * self._weights * [atoms**-0.5, 1, atoms**-0.5, atoms**-0.5, 1]
+        sizes = np.array(
+            [abs(energy), np.linalg.norm(forces * components, axis=1).sum(), np.linalg.norm(virial)]
         )
-        counts *= frame.weight > 0
-        return Target(structure, energy, forces, virial, dipole, charges, counts, factors, sizes)
+        sizes += self._force_scale * np.array([atoms, atom_weights.sum(), atoms])
+        sizes = np.append(sizes, np.array([np.abs(dipole).sum(), np.abs(charges).sum()]) + atoms)
+        counts *= weights > 0
+        return Target(structure, energy, forces, components, virial, dipole, charges, counts, factors, sizes)
 
     @staticmethod
     def totals(whole: Sequence[Target]) -> np.ndarray:
@@ -160,6 +168,7 @@ class Objective:
             [each.energy for each in part],
             factors[:, 0],
             np.concatenate([each.forces for each in part]),
+            np.concatenate([each.component_weights for each in part]),
             factors[:, 1].repeat(sizes),
             [each.virial for each in part],
             factors[:, 2],
@@ -177,7 +186,7 @@ def _checked_dipole(frame: Frame) -> np.ndarray | None:
     if frame.pbc.any() or polarity.entry(frame.info, polarity.DIPOLE_KEYS) is None:
         return None
     if (dipole := polarity.dipole_of(frame)) is None or not np.isfinite(dipole).all():
-        raise InputError(f"{frame.origin}: its dipole must be three finite numbers.")
+        raise InputError(f"{frame.origin}: its dipole must be three finite numbers, in e Å, Debye or a.u.")
     return dipole
 
 

@@ -89,7 +89,7 @@ def _more_groups(known: Domain, numbers: np.ndarray) -> np.ndarray:
 def _force_scale(frames: Sequence[Frame]) -> float:
     """The forces' root mean square; or, where symmetry or missing labels hide them, the energies' per Å."""
     scales = [_SMALLEST_FORCE_SCALE]
-    forces = [frame.forces for frame in frames if frame.forces is not None]
+    forces = [frame.forces[frame.component_weights > 0] for frame in frames if frame.forces is not None]
     if forces:
         scales.append(np.sqrt(np.mean(np.concatenate(forces) ** 2)))
     labelled = [(frame.energy, frame.numbers) for frame in frames if frame.energy is not None]

@@ -138,12 +138,6 @@ def test_weight_charge_spin_and_config_type(xyz, comment, expected):
     assert (frame.weight, frame.charge, frame.spin, frame.config_type) == expected
 
 
-def test_weights_and_units_under_other_keys_are_reported_as_unused(xyz, caplog):
-    read(xyz(("energy=-1.0 config_forces_weight=0.0 units=real", "")))
-    assert "'units' is not used" in caplog.text
-    assert "'config_forces_weight' is not used" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("frame", "message"),
     [

@@ -83,6 +83,8 @@ class _System:
         positions, cell = row.pop("coord").reshape(atoms, 3), row.pop("box", np.zeros(9)).reshape(3, 3)
         types = row.pop("real_atom_types", self._types).astype(np.int64)
         info, arrays = split_entries(row, atoms)
+        for key in sorted(info.keys() & {"numb_copy", "prob"})[:1]:  # how many times a frame counts
+            info.setdefault("weight", info[key])
         is_real = types != -1  # sets of mixed compositions are padded
         arrays = {key: column[is_real] for key, column in arrays.items()}
         types, numbers = types[is_real], None

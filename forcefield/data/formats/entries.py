@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from forcefield.data.keys import label_set
+from forcefield.data.weights import keys_of
 
 
 def split_entries(entries: Mapping[str, Any], atoms: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -17,7 +18,7 @@ def split_entries(entries: Mapping[str, Any], atoms: int) -> tuple[dict[str, Any
             info[key] = value
         elif value.size == 1:
             info[key] = value.item()
-        elif value.shape == (3 * atoms,) and (key == "spin" or label_set(key, "forces") is not None):
+        elif value.shape == (3 * atoms,) and _is_vector(key):
             arrays[key] = np.reshape(value, (atoms, 3))
         elif value.shape[:1] == (atoms,) and not (value.size in (6, 9) and _is_tensor(key)):
             arrays[key] = np.asarray(value)
@@ -29,6 +30,10 @@ def split_entries(entries: Mapping[str, Any], atoms: int) -> tuple[dict[str, Any
 def decoded(array: np.ndarray) -> np.ndarray:
     """Bytes as text."""
     return np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
+
+
+def _is_vector(key: str) -> bool:
+    return key == "spin" or label_set(key, "forces") is not None or bool(keys_of("forces", {key: None}))
 
 
 def _is_tensor(key: str) -> bool:

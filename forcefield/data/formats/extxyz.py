@@ -19,7 +19,6 @@ from forcefield.data.formats import comment_line, text
 from forcefield.data.options import ReadOptions
 from forcefield.data.record import NO_OPTIONS, Record
 from forcefield.data.structure import as_numbers
-from forcefield.data.units import SIZES, unit_name
 from forcefield.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -210,12 +209,11 @@ class _Block:
         return cell, np.full(3, pbc, dtype=bool)
 
     def _stored_units(self) -> ReadOptions:
-        units = {option: name for option in SIZES if (name := self._take(self._info, option, f"{option}s"))}
         for word in [key for key, value in self._info.items() if value is True]:
             with suppress(InputError):  # as in "energy = -76.4 Hartree"
-                units.setdefault("energy_unit", unit_name("energy_unit", word.strip("(),")))
+                units = ReadOptions(energy_unit=word.strip("(),"))
                 del self._info[word]
-        try:
-            return ReadOptions(**units) if units else NO_OPTIONS
-        except InputError as error:
-            raise InputError(f"{self._header}: {error}") from None
+                return (
+                    NO_OPTIONS if _keys_among(tuple(self._info), ("energy_unit", "energy_units")) else units
+                )
+        return NO_OPTIONS

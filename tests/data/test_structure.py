@@ -1,0 +1,29 @@
+import ase.io
+import pytest
+from ase.build import molecule
+
+from forcefield.data import read, structure
+
+
+@pytest.mark.parametrize(
+    ("info", "charges", "moments", "pbc", "expected"),
+    [
+        ({}, [0.4, 0.3, 0.29], None, False, (1, None)),
+        ({"total_charge": 0}, [1, 0, 0], None, False, (0, None)),
+        ({"charge": 2}, [0, 0, 0], None, False, (2, None)),
+        ({}, None, [-2, 0, 0], False, (0, 3)),
+        ({}, None, [[0, 1.2, 1.6], [0, 0, 0], [0, 0, 0]], False, (0, 3)),
+        ({}, [1, 0, 0], [3, 0, 0], False, (1, 4)),
+        ({}, [1, 0, 0], [1, 0, 0], False, (1, None)),
+        ({}, None, [1, 1, 1], False, (0, None)),
+        ({}, None, [2, 0, 0], True, (0, None)),
+        ({"mult": 1}, None, [2, 0, 0], False, (0, 1)),
+    ],
+)
+def test_files_and_atoms_have_one_rule_for_charge_and_spin(tmp_path, info, charges, moments, pbc, expected):
+    atoms = molecule("H2O", vacuum=3, pbc=pbc, info=info, charges=charges, magmoms=moments)
+    ase.io.write(tmp_path / "a.traj", atoms)
+    [stored] = read(tmp_path / "a.traj")
+    assert (stored.charge, stored.spin) == expected
+    frame = structure.frame_of(atoms, "water")
+    assert (frame.charge, frame.spin) == expected and frame.positions is atoms.positions
