@@ -75,6 +75,12 @@ class Contacts:
                 closest.faults[at] = FrameError(f"{error}.", frames[at].origin, getattr(error, "atom", None))
         return closest
 
+    def extend(self, other: "Contacts") -> None:
+        self.shortest = np.minimum(self.shortest, other.shortest)
+        self.counts += other.counts
+        self.hydrogen_bonds = np.maximum(self.hydrogen_bonds, other.hydrogen_bonds)
+        self.has_free_hydrogen |= other.has_free_hydrogen
+
     def _add_molecules(self, frames: Sequence[Frame], places: np.ndarray, closest: Closest) -> list[int]:
         """For frames of one size. Returns the places of those that a search will refuse."""
         numbers = np.array([frames[at].numbers for at in places.tolist()])

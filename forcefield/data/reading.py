@@ -1,10 +1,14 @@
 """The one path from a file to frames."""
 
 import dataclasses
+import glob
 import logging
 import os
+import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from io import IOBase
 from pathlib import Path
 from typing import Any
 
@@ -16,26 +20,75 @@ from forcefield.data.frame import Frame
 from forcefield.data.keys import label_set, resembles
 from forcefield.data.labels import Labeller
 from forcefield.data.options import ReadOptions, remedy
+from forcefield.data.settings import Source
 from forcefield.data.store import Store, is_store
 from forcefield.errors import FrameError, InputError, suggest
 
 logger = logging.getLogger(__name__)
 
 Entry = Frame | FrameError  # a frame of a file, or why it cannot be used
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]  # each may be a glob
 
 
-def read(path: str | os.PathLike[str], **options: Any) -> list[Frame]:
-    """Every frame of a file, in eV and Å.
+def read(path: Paths, **options: Any) -> list[Frame]:
+    """Every frame of a file, a glob or a list of these, in eV and Å.
 
     The options are energy_key, forces_key, stress_key, virial_key, energy_unit, length_unit,
     forces_unit, stress_unit, pressure, flip_virial, gradients and species.
     Bad input raises a subclass of ValueError.
     """
+    with said_once():
+        return [frame for each in sources_of(path, options) for frame in iter_frames(each.path, each.options)]
+
+
+def sources_of(paths: Paths, options: dict[str, Any], argument: str = "path") -> list[Source]:
+    """The files that a caller's `argument` names, each with the reader's `options`."""
     known = [option.name for option in dataclasses.fields(ReadOptions)]
     for name in options:
         if name not in known:
             raise InputError(f"Unknown option '{name}'. {suggest(name, known)}")
-    return list(iter_frames(Path(path), ReadOptions(**options)))
+    is_one = isinstance(paths, str | bytes | Mapping | IOBase) or not isinstance(paths, Iterable)
+    given: list[Any] = [paths] if is_one else [*paths]  # type: ignore[misc]
+    if not given or not all(isinstance(each, str | os.PathLike) and str(each).strip() for each in given):
+        raise InputError(f"`{argument}` must be a path, a glob or a list of these, not {paths!r:.200}.")
+    chosen, files = ReadOptions(**options), []
+    for name in map(os.path.expanduser, given):
+        matches = [] if os.path.lexists(name) or "\0" in name else glob.glob(name, recursive=True)  # noqa: PTH207
+        files += sorted(matches) or [name]
+    return [Source(Path(name), chosen) for name in files]
+
+
+@contextmanager
+def said_once() -> Iterator[None]:
+    """Hold the readers' messages back until the block ends, and then give one for all the files that got it.
+
+    Each message has its file as its first argument.
+    """
+    held: dict[object, tuple[logging.LogRecord, set[str]]] = {}
+    thread = threading.get_ident()
+
+    def hold(record: logging.LogRecord) -> bool:
+        if record.thread != thread or not (isinstance(record.args, tuple) and record.args):
+            return True
+        place, *details = record.args
+        key = (record.msg, *(each for each in details if isinstance(each, str)))
+        held.setdefault(key, (record, set()))[1].add(str(place))
+        return False
+
+    prefixes = (__name__, Labeller.__module__, iter_records.__module__)
+    readers = [
+        logging.getLogger(name) for name in [*logging.root.manager.loggerDict] if name.startswith(prefixes)
+    ]
+    for each in readers:
+        each.addFilter(hold)
+    try:
+        yield
+    finally:
+        for each in readers:
+            each.removeFilter(hold)
+        for record, places in held.values():
+            record.msg += f" The same holds for {len(places) - 1} more file(s)." * (len(places) > 1)
+            logging.getLogger(record.name).handle(record)
 
 
 def iter_frames(path: Path, options: ReadOptions, labels_used: bool = True) -> Iterator[Frame]:

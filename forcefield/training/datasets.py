@@ -1,7 +1,9 @@
 """From the config's data section to the frames of each set."""
 
+import functools
+import itertools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from forcefield.data import audit
 from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions
-from forcefield.data.reading import iter_labelled, usable
+from forcefield.data.reading import Entry, iter_labelled, said_once, usable
 from forcefield.data.selection import Selection
 from forcefield.data.settings import DataSettings, OnError, Source
 from forcefield.data.store import Store, is_store
@@ -25,167 +27,214 @@ class Datasets:
     validation: Selection[Frame]  # empty if none could be spared
     tests: dict[str, Selection[Frame]]
     isolated_atoms: list[Frame]  # of data.train; they give reference energies, not training steps
-    held_out: Selection[Frame]  # the frames of data.train that went to validation
+    held_out: Selection[
+        Frame
+    ]  # the frames of data.train that went to validation, or are copies of its frames
     spanning: Selection[Frame]  # a few frames of `train` whose compositions span those with an energy
     replay: Selection[Frame]  # may be empty
     replay_spanning: Selection[Frame]
-    reports: list[audit.Report]  # of every file
-    findings: list[audit.Finding]  # that concern several files
+    reports: list[audit.Report]  # one for each set
+    findings: list[audit.Finding]  # that concern several sets
     record: DataRecord
     elements: set[str]  # of data.train
 
 
-class _Files:
-    """The audited files of one set. Each mask is [frames]."""
+class _Set:
+    """The audited files under one key. A store stays on disk, and any other file is held in memory.
+
+    Each mask is [frames].
+    """
 
     def __init__(
-        self, key: str, sources: Sequence[Source], on_error: OnError, fingerprinter: Fingerprinter
+        self,
+        key: str,
+        sources: Sequence[Source],
+        on_error: OnError,
+        fingerprinter: Fingerprinter,
+        has_begun: bool,
     ) -> None:
-        self._key, is_test = key, key.startswith("data.test")
-        parts, self.reports = zip(*(_read(key, source, fingerprinter) for source in sources), strict=True)
-        self.frames: Selection[Frame] = Selection.join(parts)
-        self.kept = np.concatenate(
-            [_settle(*each, on_error, is_test) for each in zip(sources, self.reports, strict=True)]
+        self._key, parts = key, []
+
+        def read(source: Source) -> Iterable[Entry]:
+            stream = fingerprinter.watch(key, source.path, iter_labelled(source.path, source.options))
+            if is_store(source.path):
+                store = Store(source.path, source.options)
+                parts.append(Selection[Entry](store.__getitem__, np.arange(len(store)), is_on_disk=True))
+                return stream
+            parts.append(Selection.of(list(stream)))
+            return parts[-1]
+
+        with said_once():
+            report = self.report = audit.audit(sources, read)
+        logger.info("%s\n%s", report.file, audit.format_summary(audit.summarize(report.tally)))
+        entries, rows = Selection.join(parts), report.tally.rows
+        self.frames = Selection(
+            lambda key: report.cleaned(key, usable(entries[key])), np.arange(len(rows)), entries.is_on_disk
         )
-        self.isolated = np.concatenate([each.tally.rows["is_isolated"] for each in self.reports])
-        self.instructive = np.concatenate([each.instructive_frames() for each in self.reports])
+        self.kept = _settle(sources, report, on_error, key.startswith("data.test"), has_begun)
+        self.isolated, self.prints, self.is_test = rows["is_isolated"], rows["fingerprint"], rows["is_test"]
+        self.instructive = report.instructive_frames()
 
     def instructive_among(self, marks: np.ndarray) -> np.ndarray:
         marks, key = marks & self.kept, self._key
         if not (marks & self.instructive).any():
-            raise InputError(
-                f"{key} has no labelled frame with a weight above zero, apart from isolated atoms."
-            )
+            others = "isolated atoms" + " and frames marked set=test" * bool(self.is_test.any())
+            raise InputError(f"{key} has no labelled frame with a weight above zero, apart from {others}.")
         if idle := (marks & ~self.instructive).sum():
             logger.warning("%s: %d frames have no label or a weight of zero, and are left out.", key, idle)
         return marks & self.instructive
 
+    def copies_of(self, other: "_Set", marks: np.ndarray) -> np.ndarray:
+        return np.isin(self.prints, other.prints[marks])
+
     def spanning(self, marks: np.ndarray) -> Selection[Frame]:
-        starts = np.cumsum([0, *(len(each.tally.rows) for each in self.reports)])
-        found = [
-            start + report.spanning_frames(marks[start:stop])
-            for report, start, stop in zip(self.reports, starts, starts[1:], strict=False)
-        ]
-        return self.frames.take(np.concatenate(found))
+        return self.frames.take(self.report.spanning_frames(marks))
 
 
 def load_datasets(settings: DataSettings, seed: int, earlier: DataRecord | None = None) -> Datasets:
     """With the record of an `earlier` start, the files must be the same, and are split as they were."""
-    on_error, fingerprinter = settings.on_error, Fingerprinter(settings, earlier)
-    files = _Files("data.train", settings.train, on_error, fingerprinter)
-    is_trained_on = files.instructive_among(~files.isolated)
-    isolated = [frame for frame in files.frames.take(files.isolated & files.kept) if frame.weight > 0]
-    others = {
-        name: _Files(f"data.test.{name}", sources, on_error, fingerprinter)
+    fingerprinter = Fingerprinter(settings, earlier)
+    on_error = settings.on_error
+    read = functools.partial(_Set, on_error=on_error, fingerprinter=fingerprinter, has_begun=bool(earlier))
+    files = read("data.train", settings.train)
+    is_held_out = np.zeros_like(files.kept)
+    is_held_out[earlier.held_out if earlier else files.is_test] = True
+    # Frames marked set=test are no test of a run whose record says that it has trained on them.
+    is_marked = files.is_test & is_held_out[files.is_test].all()
+    is_reserved = files.copies_of(files, is_marked & ~files.isolated) | is_marked
+    usable_frames = files.instructive_among(~files.isolated & ~is_reserved)
+    isolated = files.frames.take(files.isolated & files.kept & ~is_marked)
+
+    scored = {
+        name: (each := read(f"data.test.{name}", sources), each.kept)
         for name, sources in settings.test.items()
     }
-    tests = {name: each.frames.take(each.kept) for name, each in others.items()}
-    for name in (name for name, frames in tests.items() if not frames):
+    for name in (name for name, (_, marks) in scored.items() if not marks.any()):
         raise InputError(f"Every frame of the test set '{name}' was dropped.")
+    others = [each for each, _ in scored.values()]
+    if (marks := is_marked & ~files.report.tally.rows["is_broken"]).any():
+        name = "set=test" if "test" in scored else "test"
+        logger.info("data.train: the %d frames marked set=test are the test set '%s'.", marks.sum(), name)
+        scored[name] = files, marks
 
-    is_held_out = np.zeros_like(is_trained_on)
     if isinstance(settings.validation, list):
-        own = others["validation"] = _Files("data.validation", settings.validation, on_error, fingerprinter)
-        validation = own.frames.take(own.instructive_among(np.ones_like(own.kept)))
-        held_out = files.frames.take(is_held_out)
+        others.append(own := read("data.validation", settings.validation))
+        validated = own.instructive_among(np.ones_like(own.kept))
+        # Shared frames leave the training set, unless they are most of it.
+        shared = usable_frames & files.copies_of(own, validated)
+        if shared.sum() > usable_frames.sum() / 2:
+            rest = validated & ~own.copies_of(files, usable_frames)
+            if rest.any():
+                logger.warning(
+                    "data.validation: %d frames are trained on, and left out.", (validated ^ rest).sum()
+                )
+                validated = rest
+        elif shared.any() and not earlier:
+            frames, groups = files.frames.take(usable_frames), files.prints[usable_frames]
+            is_held_out[usable_frames] = _sparing(frames, groups, shared[usable_frames])
+            count = is_held_out[usable_frames].sum()
+            logger.warning("data.train: %d frames are also in data.validation, and are left out.", count)
     else:
-        if earlier:
-            is_held_out[earlier.held_out] = True
-        else:
-            rng = np.random.default_rng(seed)
-            is_held_out[is_trained_on] = split(files.frames.take(is_trained_on), settings.validation, rng)
-        is_trained_on &= ~is_held_out
-        validation = held_out = files.frames.take(is_held_out)
-    train = files.frames.take(is_trained_on)
+        if not earlier:
+            frames, groups = files.frames.take(usable_frames), files.prints[usable_frames]
+            is_held_out[usable_frames] = split(
+                frames, groups, settings.validation, np.random.default_rng(seed)
+            )
+        own, validated = files, is_held_out & usable_frames
+    is_trained_on = usable_frames & ~is_held_out
+    held_out, train = files.frames.take(is_held_out & usable_frames), files.frames.take(is_trained_on)
+    validation = held_out if own is files else own.frames.take(validated)
     if not validation:
         logger.warning(
             "None of the %d frames is held out, so validation uses the training frames and its errors "
             "flatter the model.",
             len(train),
         )
-    replay = replay_spanning = train.take(np.arange(0))
-    replayed: Sequence[audit.Report] = ()
+    learned, replay = [(files, is_trained_on)], train.take(np.arange(0))
+    replay_spanning = replay
     if settings.replay:
-        old = _Files("data.replay", settings.replay, on_error, fingerprinter)
-        marks = old.instructive_among(~old.isolated)
-        replay, replay_spanning, replayed = old.frames.take(marks), old.spanning(marks), old.reports
+        old = read("data.replay", settings.replay)
+        marks = old.instructive_among(~old.isolated & ~old.is_test)
+        if (unshared := marks & ~old.copies_of(own, validated)).any():
+            marks = unshared
+        replay, replay_spanning = old.frames.take(marks), old.spanning(marks)
+        learned.append((old, marks))
 
-    held_back = [report for each in others.values() for report in each.reports]
     findings = [
-        *audit.duplicate_findings(files.reports),
-        *audit.leak_findings([*files.reports, *replayed], held_back),
-        *audit.offset_findings([*files.reports, *held_back]),
-        *audit.coverage_findings(files.reports, settings.reference_energies),
+        *audit.repeat_findings(files.report),
+        *_leaks(learned, [*scored.values(), (own, validated)]),
+        *audit.offset_findings([each.report for each in (files, *others)]),
+        *audit.coverage_findings(files.report, settings.reference_energies),
     ]
     for finding in findings:
-        logger.warning("%s", finding)
+        audit.settle(finding, "ignore" if earlier else on_error)
     return Datasets(
         train=train,
         validation=validation,
-        tests=tests,
-        isolated_atoms=isolated,
+        tests={name: each.frames.take(marks) for name, (each, marks) in scored.items()},
+        isolated_atoms=[frame for frame in isolated if frame.weight > 0],
         held_out=held_out,
         spanning=files.spanning(is_trained_on),
         replay=replay,
         replay_spanning=replay_spanning,
-        reports=[*files.reports, *replayed, *held_back],
+        reports=[each.report for each in (*(each for each, _ in learned), *others)],
         findings=findings,
         record=DataRecord(fingerprinter.files, np.flatnonzero(is_held_out)),
-        elements={name for each in files.reports for name in audit.summarize(each.tally)["elements"]},
+        elements={*audit.summarize(files.report.tally)["elements"]},
     )
 
 
-def split(frames: Selection[Frame], share: float, rng: np.random.Generator) -> np.ndarray:
-    """[frames] bool: a random `share` to hold out, rounded down. Each element and state keeps a frame."""
-    is_held_out = np.zeros(len(frames), dtype=bool)
-    is_held_out[rng.permutation(len(frames))[: int(share * len(frames) + 1e-9)]] = True
-    missing = _traits(frames.take(is_held_out))
+def _leaks(
+    learned: Sequence[tuple[_Set, np.ndarray]], scored: Sequence[tuple[_Set, np.ndarray]]
+) -> Iterator[audit.Finding]:
+    for (training, trained), (other, marks) in itertools.product(learned, scored):
+        yield from audit.leak_findings(training.report, trained, other.report, marks)
+
+
+def split(frames: Selection[Frame], groups: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """[frames] bool: a random `share` of the `groups` [frames] of copies to hold out, rounded down."""
+    firsts = np.sort(np.unique(groups, return_index=True)[1])
+    chosen = firsts[rng.permutation(len(firsts))[: int(share * len(firsts) + 1e-9)]]
+    return _sparing(frames, groups, np.isin(groups, groups[chosen]))
+
+
+def _sparing(frames: Selection[Frame], groups: np.ndarray, is_held_out: np.ndarray) -> np.ndarray:
+    """`is_held_out` [frames], less the groups that an element or a state needs to keep a frame."""
+    missing, needed = _traits(frames.take(is_held_out)), []
     for position in np.argsort(is_held_out, kind="stable"):  # the kept frames first
         if not missing:
             break
         if found := missing & _traits([frames[position]]):
             missing -= found
-            is_held_out[position] = False
-    return is_held_out
+            needed.append(position)
+    return is_held_out & ~np.isin(groups, groups[needed])
 
 
 def _traits(frames: Iterable[Frame]) -> set[object]:
     return {each for frame in frames for each in (*frame.numbers.tolist(), (frame.charge, frame.spin_excess))}
 
 
-def _read(key: str, source: Source, fingerprinter: Fingerprinter) -> tuple[Selection[Frame], audit.Report]:
-    """A store stays on disk, and any other file is held in memory."""
-    path, stream = (
-        source.path,
-        fingerprinter.watch(key, source.path, iter_labelled(source.path, source.options)),
-    )
-    if is_store(path):
-        report, store = audit.audit(str(path), stream), Store(path, source.options)
-        frames = Selection(store.__getitem__, np.arange(len(store)), is_on_disk=True)
-    else:
-        entries = list(stream)
-        report = audit.audit(str(path), entries)
-        frames = Selection(lambda key: usable(entries[key]), np.arange(len(entries)), is_on_disk=False)
-    logger.info("%s\n%s", path, audit.format_summary(audit.summarize(report.tally)))
-    return frames, report
-
-
-def _settle(source: Source, report: audit.Report, on_error: OnError, is_test: bool) -> np.ndarray:
+def _settle(
+    sources: Sequence[Source], report: audit.Report, on_error: OnError, is_test: bool, has_begun: bool
+) -> np.ndarray:
     """Stop or warn at each finding, and return [frames] bool: those that are kept."""
-    given = [f"{key}: {value}" for key, value in source.as_mapping(ReadOptions()).items() if key != "path"]
-    hint = (
-        f" It was read with {', '.join(given)}; check that first. Each source can have its own options."
-        if given
-        else ""
-    )
-    kept = np.ones(len(report.tally.rows), dtype=bool)
     if sum(each.severity == "error" for each in report.findings) > 1 and on_error == "stop":
-        logger.warning("%s has several errors. `forcefield check` lists them all.", source.path)
+        logger.warning("%s: there are several errors. `forcefield check` lists them all.", report.file)
+    kept = np.ones(len(report.tally.rows), dtype=bool)
     for finding in report.findings:
         # Dropping a test set's outliers would flatter the model.
         spares = is_test and on_error == "drop" and len(finding.frames) and not finding.is_fatal
-        choice: OnError = "ignore" if spares else on_error
-        audit.settle(finding, choice, "" if len(finding.frames) else hint)
-        if choice == "drop" and finding.severity == "error":
+        # A run that has begun cannot change `on_error`, and so could never pass a stricter audit.
+        is_late = has_begun and not (on_error == "drop" and len(finding.frames))
+        choice: OnError = "ignore" if spares or is_late else on_error
+        accused = (each for each in sources if str(each.path) in finding.whole_files[:1])
+        audit.settle(finding, choice, next(map(_hint, accused), ""))
+        if choice == "drop" and finding.severity == "error" and not finding.label:
             kept[finding.frames] = False
     return kept
+
+
+def _hint(source: Source) -> str:
+    given = [f"{key}: {value}" for key, value in source.as_mapping(ReadOptions()).items() if key != "path"]
+    hint = f" It was read with {', '.join(given)}; check that first. Each source can have its own options."
+    return hint if given else ""

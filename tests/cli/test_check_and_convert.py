@@ -6,7 +6,7 @@ import pytest
 
 from forcefield.data import read
 from tests.data.writers import FORMATS, assert_same, waters
-from tests.support import SAMPLES, sample
+from tests.support import SAMPLES, sample, tiny_config
 
 
 @pytest.fixture
@@ -103,3 +103,56 @@ def test_a_store_is_evaluated_like_its_source(command, crystal_model, tmp_path):
     )[1]
     source, store = json.loads(output).values()
     assert source == store
+
+
+def one_frame_files(folder, frames):
+    """Their keys make the reader say something of each."""
+    for at, atoms in enumerate(frames):
+        plain = atoms.copy()
+        plain.info["REF_energy"] = atoms.get_potential_energy()
+        plain.arrays["REF_forces"] = atoms.get_forces()
+        ase.io.write(folder / f"frame{at:02}.xyz", plain)
+    return sorted(folder.glob("frame*.xyz"))
+
+
+def test_every_command_finds_gradients_in_files_of_one_frame(command, molecule_model, tmp_path):
+    config = tiny_config(tmp_path, [], data={"train": "frame??.xyz", "gradients": True})
+    (tmp_path / "frames.xyz").unlink()
+    inputs = [*one_frame_files(tmp_path, sample("ethanol_test", ":30")), "--gradients"]
+    output = ["--output", tmp_path / "a.store"]
+    for status, arguments in (
+        (1, ["check", *inputs]),
+        (2, ["train", "--config", config]),
+        (0, ["evaluate", "--model", molecule_model, *inputs]),
+        (0, ["convert", *inputs, *output]),
+        (2, ["convert", *inputs, *output, "--drop"]),
+    ):
+        found, *texts = command(*arguments)
+        assert found == status and "".join(texts).count("(30 files): the forces point uphill") == 1
+        assert texts[1].count("'REF_energy' as the energy") == 1 and "29 more file(s)" in texts[1]
+
+
+def test_many_files_get_one_summary_and_lose_their_outliers(command, tmp_path):
+    frames = sample("ethanol_test", ":30")
+    frames[7].calc.results["energy"] += 100
+    paths = one_frame_files(tmp_path, frames)
+    status, output, messages = command("check", *paths)
+    assert status == 1 and output.count("Frames") == 1 and len((output + messages).splitlines()) < 20
+    found = json.loads(command("check", *paths, "--json")[1])
+    assert [(name, each["frames"]) for name, each in found["files"].items()] == [(str(p), 1) for p in paths]
+    assert [found["findings"][0][key] for key in ("file", "frames")] == [str(paths[7]), [0]]
+    assert command("convert", *paths, "--drop", "--output", tmp_path / "a.store")[0] == 0
+    assert len(read(tmp_path / "a.store")) == 29
+
+
+def test_placeholder_energies_fail_the_check_and_are_not_scored(command, crystal_model, tmp_path):
+    frames, path = sample("crystal_test", ":12"), tmp_path / "a.xyz"
+    for atoms in frames:
+        atoms.calc.results["energy"] = 0.0
+    ase.io.write(path, frames)
+    status, output, _ = command("check", path)
+    assert status == 1 and "energy of exactly 0 eV is a placeholder" in output
+    [errors] = json.loads(command("evaluate", "--model", crystal_model, path, "--json")[1]).values()
+    assert "forces" in errors and "energy" not in errors
+    assert command("convert", path, "--drop", "--output", tmp_path / "b.xyz")[0] == 0
+    assert [each.energy for each in read(tmp_path / "b.xyz")] == [None] * 12

@@ -151,3 +151,21 @@ def test_published_rmd17_is_converted(shared):
     with np.load(path) as stored:
         assert_allclose([frame.energy for frame in frames], stored["energies"] * KCAL_PER_MOL)
         assert_allclose([frame.forces for frame in frames], stored["forces"] * KCAL_PER_MOL)
+
+
+def test_lists_and_globs_are_read_in_order(tmp_path):
+    for name, energy in (("b.xyz", 2), ("a.xyz", 1), ("[c].xyz", 3)):
+        (tmp_path / name).write_text(f"1\nenergy={energy}\nH 0 0 0\n")
+    for given, energies in (
+        ([tmp_path / "b.xyz", str(tmp_path / "a.xyz")], [2, 1]),
+        (tmp_path / "?.xyz", [1, 2]),
+        ((tmp_path / "[c].xyz", f"{tmp_path}/?.xyz"), [3, 1, 2]),
+        (tmp_path.glob("a.*"), [1]),
+    ):
+        assert [each.energy for each in read(given)] == energies
+
+
+@pytest.mark.parametrize("given", [None, 3, "", [], [None], b"a.xyz", {"path": "a.xyz"}, ase.Atoms("H")])
+def test_what_is_no_path_is_refused_by_the_arguments_name(given):
+    with pytest.raises(InputError, match="`path` must be a path, a glob or a list"):
+        read(given)

@@ -1,17 +1,17 @@
 """Faults of single frames: broken values, overlapping atoms, outliers and unbalanced forces."""
 
-from collections.abc import Callable, Iterator
-from typing import Literal
+from collections.abc import Iterator
 
 import numpy as np
 
-from forcefield.data.audit.finding import Finding
+from forcefield.data.audit.finding import Finding, marked
 from forcefield.data.audit.sample import OVERLAP_RATIO
 from forcefield.data.audit.tally import Tally, by_state, compositions, spanning_frames, sums_by_frame
 from forcefield.data.audit.units import compression_discount
 from forcefield.data.contacts import ELEMENTS
 from forcefield.data.fitting import robust_fit
 from forcefield.data.units import SIZES
+from forcefield.errors import FrameError
 
 _OVERLAPPING_RATIO, _OVERLAP, _COLLAPSE = 0.45, 0.4, 0.3  # of the radii; Å; Å
 _REPULSION, _SOFT_REPULSION = 50.0, 5.0  # eV/Å, which show that an overlap is meant
@@ -27,32 +27,29 @@ _LEAST_IMBALANCE, _IMBALANCE = 0.02, 0.05  # eV/Å; of the typical force
 Rows = np.ndarray
 
 
-def fatal_findings(tally: Tally) -> Iterator[Finding]:
-    for kind, fault in tally.first_faults.items():
-        frames = np.array(tally.faulty[kind])
-        yield Finding("error", kind, fault.reason, frames=frames, atom=fault.atom, is_fatal=True)
-
-
-def frame_findings(tally: Tally, typical_ratio: float) -> Iterator[Finding]:
-    """`typical_ratio` is the median atom's contact ratio."""
+def frame_findings(
+    tally: Tally, judged: np.ndarray, has_real_energy: np.ndarray, typical_ratio: float
+) -> Iterator[Finding]:
+    """The masks are [frames], and `typical_ratio` is the median atom's contact ratio."""
     rows = tally.rows
-    judged = rows["has_weight"] & ~rows["is_broken"] & ~rows["is_isolated"] & ~rows["is_boxed"]
-    yield from _marked("warning", "boxed_atom", rows["is_boxed"], lambda _: _BOXED_ATOM)
+    for kind, faults in tally.faults.items():
+        yield from _fatal(kind, faults, len(rows))
+    yield from marked("warning", "boxed_atom", rows["is_boxed"], lambda _: _BOXED_ATOM)
     if not judged.any():
         return
     squeeze = min(typical_ratio, 1.0)  # so that data at extreme pressure or in reduced units may pass
     overlapping = judged & (rows["ratio"] < 1)
     overlapping &= (rows["ratio"] < _OVERLAPPING_RATIO * squeeze) | (rows["distance"] < _OVERLAP * squeeze)
     yield from _overlaps(rows, overlapping, squeeze)
-    judged &= ~overlapping
+    judged = judged & ~overlapping
     if not judged.any():
         return
     discount = compression_discount(rows["ratio"] / np.float32(np.quantile(rows["ratio"][judged], 0.1)))
     wild = judged & _stands_out(rows["largest_force"], discount, judged, _FORCE_OUTLIER, _LEAST_FORCE)
     yield from _force_outliers(rows, wild, judged)
     yield from _stress_outliers(rows, discount, judged)
-    yield from _energy_outliers(tally, discount, judged & np.isfinite(rows["energy"]))
-    yield from _imbalances(rows, judged & ~wild & rows["has_forces"])
+    yield from _energy_outliers(tally, discount, judged & has_real_energy & np.isfinite(rows["energy"]))
+    yield from _imbalances(rows, judged & ~wild & (rows["still_atom"] < 0))
 
 
 _BOXED_ATOM = (
@@ -61,18 +58,12 @@ _BOXED_ATOM = (
 )
 
 
-def _marked(
-    severity: Literal["error", "warning"],
-    kind: str,
-    marks: np.ndarray,
-    describe: Callable[[int], str],
-    atoms: np.ndarray | None = None,
-) -> Iterator[Finding]:
-    """One finding for the frames that `marks` [frames] selects, if any."""
-    frames = np.flatnonzero(marks)
-    if len(frames):
-        atom = None if atoms is None else int(atoms[frames[0]])
-        yield Finding(severity, kind, describe(frames[0]), frames=frames, atom=atom)
+def _fatal(kind: str, faults: dict[int, FrameError], frames: int) -> Iterator[Finding]:
+    if faults:
+        marks, atoms = np.zeros(frames, dtype=bool), np.full(frames, -1)
+        marks[[*faults]] = True
+        atoms[[*faults]] = [-1 if each.atom is None else each.atom for each in faults.values()]
+        yield from marked("error", kind, marks, lambda at: faults[at].reason, atoms, is_fatal=True)
 
 
 def _usual(values: np.ndarray, among: np.ndarray) -> float:
@@ -96,8 +87,8 @@ def _overlaps(rows: Rows, overlapping: np.ndarray, squeeze: float) -> Iterator[F
     forces, distances = rows["largest_force"], rows["distance"]
     is_meant = (forces > _REPULSION) | ((distances > _SOFT_OVERLAP) & ~(forces < _SOFT_REPULSION))
     is_meant &= distances > _COLLAPSE * squeeze
-    yield from _marked("error", "overlap", overlapping & ~is_meant, describe, rows["pair"][:, 0])
-    yield from _marked("warning", "overlap", overlapping & is_meant, describe, rows["pair"][:, 0])
+    yield from marked("error", "overlap", overlapping & ~is_meant, describe, rows["pair"][:, 0])
+    yield from marked("warning", "overlap", overlapping & is_meant, describe, rows["pair"][:, 0])
 
 
 def _force_outliers(rows: Rows, wild: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
@@ -107,7 +98,7 @@ def _force_outliers(rows: Rows, wild: np.ndarray, judged: np.ndarray) -> Iterato
             f"explains. Most frames stay below {_usual(rows['largest_force'], judged):.3g}."
         )
 
-    return _marked("error", "force_outlier", wild, describe, rows["pulled_atom"])
+    return marked("error", "force_outlier", wild, describe, rows["pulled_atom"])
 
 
 def _stress_outliers(rows: Rows, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
@@ -120,7 +111,7 @@ def _stress_outliers(rows: Rows, discount: np.ndarray, judged: np.ndarray) -> It
 
     virials = rows["largest_stress"] * rows["volume"]
     marks = judged & _stands_out(virials, discount, judged, _STRESS_OUTLIER, _LEAST_STRESS)
-    return _marked("error", "stress_outlier", marks, describe)
+    return marked("error", "stress_outlier", marks, describe)
 
 
 def _energy_outliers(tally: Tally, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
@@ -155,8 +146,8 @@ def _outliers_of_state(tally: Tally, discount: np.ndarray, judged: np.ndarray) -
         )
 
     is_odd = is_ordinary | (sizes * discount > _STRANGE_ENERGY)
-    yield from _marked("error", "energy_outlier", is_gross, describe)
-    yield from _marked("warning", "energy_outlier", stands_out & is_odd & ~is_gross, describe)
+    yield from marked("error", "energy_outlier", is_gross, describe)
+    yield from marked("warning", "energy_outlier", stands_out & is_odd & ~is_gross, describe)
 
 
 def _energy_misfits(tally: Tally, judged: np.ndarray) -> np.ndarray | None:
@@ -183,17 +174,16 @@ def _energy_misfits(tally: Tally, judged: np.ndarray) -> np.ndarray | None:
 def _imbalances(rows: Rows, judged: np.ndarray) -> Iterator[Finding]:
     limit = np.maximum(_IMBALANCE * rows["typical_force"], _LEAST_IMBALANCE)
     pushed = judged & (rows["net_force"] > limit)
-    yield from _marked(
+    yield from marked(
         "warning",
         "net_force",
         pushed,
         lambda at: (
             f"there is a net force of {float(rows['net_force'][at]) * rows['atoms'][at] ** 0.5:.2g} eV/Å, "
-            "which no model can learn. Look for zeroed forces on fixed atoms, an external field or a "
-            "coarse grid."
+            "which no model can learn. Look for a constraint, an external field or a coarse grid."
         ),
     )
-    yield from _marked(
+    yield from marked(
         "warning",
         "net_torque",
         judged & ~pushed & (rows["torque"] > limit),
@@ -201,12 +191,4 @@ def _imbalances(rows: Rows, judged: np.ndarray) -> Iterator[Finding]:
             "the forces give a net torque, which no model can learn. Look for a missing cell, or for "
             "positions that were rotated without their forces."
         ),
-    )
-    # A perfect crystal may have none.
-    is_still = judged & (rows["largest_force"] == 0)
-    yield from _marked(
-        "warning",
-        "zero_forces",
-        is_still & ~rows["is_periodic"],
-        lambda _: "all forces are exactly zero. If they are placeholders, remove them: they will be learned.",
     )

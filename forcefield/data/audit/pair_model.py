@@ -119,7 +119,8 @@ class PairModel:
         if len(frames) <= MIN_FREE_ENERGIES or not self._kept.any():
             return None
         roots = np.sqrt([len(frame.numbers) for frame in frames])
-        forces = sample.forces[usable[sample.owners]].ravel()
+        labelled = usable[sample.owners] & np.isfinite(sample.forces).all(axis=1)
+        forces = sample.forces[labelled].ravel()
 
         free = _contrasts(frames, roots)
         energies = free @ (np.array([frame.energy for frame in frames]) / roots)
@@ -128,7 +129,7 @@ class PairModel:
             return None
 
         energy_basis = free @ (self._energies[usable] / roots[:, None]) / energy_norm
-        force_basis = self._forces[usable[sample.owners]].reshape(len(forces), -1) / force_norm
+        force_basis = self._forces[labelled].reshape(len(forces), -1) / force_norm
         from_energies = energy_basis.T @ energies / energy_norm
         from_forces = force_basis.T @ forces / force_norm
         targets = np.stack([from_energies + from_forces, from_energies - from_forces], axis=1)

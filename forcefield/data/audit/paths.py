@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from forcefield.data.audit.sample import labelled_forces
 from forcefield.data.frame import Frame
 
 _MOST_STEPS = 2000  # that are tried
@@ -37,6 +38,10 @@ class Paths:
                     self._add_step(self._last, frame)
             self._last = frame
 
+    def extend(self, other: "Paths") -> None:
+        self._force_factors += other._force_factors
+        self._stress_factors += other._stress_factors
+
     def force_factor(self) -> Factor | None:
         return _consensus(self._force_factors)
 
@@ -58,12 +63,13 @@ class Paths:
         change, longest = end.energy - start.energy, np.abs(moves).max()
         if not (longest < _LONGEST_MOVE and np.abs(strain).max() < _LARGEST_STRAIN and abs(change) > 1e-6):
             return
-        work = 0.0
-        if start.forces is not None and end.forces is not None:
-            work = -float(np.vdot(start.forces + end.forces, moves)) / 2
-        elif longest > 1e-5:
+        forces = labelled_forces(start) + labelled_forces(end)
+        if (np.isnan(forces) & (np.abs(moves) > 1e-5)).any():
             return
+        work = -float(np.nansum(forces * moves)) / 2
         if not strain.any():
+            if np.isnan(forces).all():
+                return
             self._force_factors.append(work / change)
         elif start.stress is not None and end.stress is not None and change != work:
             virials = sum(

@@ -1,6 +1,6 @@
-"""A share of a file's frames with their pairs, small enough to audit in a fraction of a second."""
+"""A share of a set's frames with their pairs, small enough to audit in a fraction of a second."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,7 +29,7 @@ class Sample:
     cutoff: float  # Å
     numbers: np.ndarray  # [N] atomic numbers
     owners: np.ndarray  # [N] index of each atom's frame
-    forces: np.ndarray  # [N, 3] eV/Å, NaN where the frame has none
+    forces: np.ndarray  # [N, 3] eV/Å, NaN where they are no labels
     receivers: np.ndarray  # [E]
     senders: np.ndarray  # [E]
     vectors: np.ndarray  # [E, 3] Å, sender minus receiver
@@ -59,27 +59,29 @@ class Sample:
 
 
 class Lottery:
-    """Keeps a fair random choice of the frames that stream past, the same on every run."""
+    """Keeps a fair choice of the frames that stream past: those with the lowest random tickets."""
 
     def __init__(self) -> None:
-        self._rng = np.random.default_rng(0)
-        self._kept: list[tuple[float, int, Frame]] = []  # by ticket, with the frame's number
+        self.kept: list[tuple[float, int, Frame]] = []  # by ticket, with the frame's number
         self._last_ticket = 1.0
 
-    def add(self, frames: Mapping[int, Frame]) -> None:
-        tickets = zip(self._rng.random(len(frames)).tolist(), frames, frames.values(), strict=True)
-        self._kept = sorted([*self._kept, *(each for each in tickets if each[0] < self._last_ticket)])
-        atoms = np.cumsum([min(len(frame.numbers), MAX_ATOMS_PER_FRAME) for *_, frame in self._kept])
+    def add(self, tickets: Iterable[tuple[float, int, Frame]]) -> None:
+        self.kept = sorted([*self.kept, *(each for each in tickets if each[0] < self._last_ticket)])
+        atoms = np.cumsum([min(len(frame.numbers), MAX_ATOMS_PER_FRAME) for *_, frame in self.kept])
         count = min(int(np.searchsorted(atoms, 2 * MAX_ATOMS)) + 1, MAX_FRAMES)
-        if count <= len(self._kept):
-            self._kept, self._last_ticket = self._kept[:count], self._kept[count - 1][0]
-
-    def sample(self, without: Collection[int]) -> Sample | None:
-        """None if no frame has two atoms or a periodic image."""
-        return _sample_of(frame for _, number, frame in self._kept if number not in without)
+        if count <= len(self.kept):
+            self.kept, self._last_ticket = self.kept[:count], self.kept[count - 1][0]
 
 
-def _sample_of(frames: Iterable[Frame]) -> Sample | None:
+def labelled_forces(frame: Frame) -> np.ndarray:
+    """[atoms, 3] eV/Å, NaN for an atom whose force is no label."""
+    if frame.forces is None:
+        return np.full_like(frame.positions, np.nan)
+    return np.where(frame.force_weights[:, None] > 0, frame.forces, np.nan) if frame.arrays else frame.forces
+
+
+def sample_of(frames: Iterable[Frame]) -> Sample | None:
+    """None if no frame has two atoms or a periodic image."""
     chosen, full_sizes, pairs, offsets = [], [], [], [0]
     cutoff, pair_count = None, 0
     for whole in frames:
@@ -100,7 +102,7 @@ def _sample_of(frames: Iterable[Frame]) -> Sample | None:
         return None
 
     receivers, senders, vectors = (np.concatenate(column) for column in zip(*pairs, strict=True))
-    forces = [np.full_like(f.positions, np.nan) if f.forces is None else f.forces for f in chosen]
+    forces = [*map(labelled_forces, chosen)]
     numbers, distances = np.concatenate([frame.numbers for frame in chosen]), np.linalg.norm(vectors, axis=1)
     contacts, ratios = np.full((2, len(numbers)), np.inf)
     np.minimum.at(contacts, receivers, distances)
@@ -136,7 +138,12 @@ def _trimmed(frame: Frame) -> Frame:
         return frame
     remoteness = np.linalg.norm(frame.positions - frame.positions.mean(axis=0), axis=1)
     kept = np.argpartition(remoteness, MAX_ATOMS_PER_FRAME)[:MAX_ATOMS_PER_FRAME]
-    forces = None if frame.forces is None else frame.forces[kept]
+    forces = None if frame.forces is None else labelled_forces(frame)[kept]
     return replace(
-        frame, numbers=frame.numbers[kept], positions=frame.positions[kept], forces=forces, energy=None
+        frame,
+        numbers=frame.numbers[kept],
+        positions=frame.positions[kept],
+        forces=forces,
+        energy=None,
+        arrays={},
     )

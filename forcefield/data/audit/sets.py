@@ -1,12 +1,13 @@
-"""Warnings about several files together: repeated frames, and what the data say too little about."""
+"""Repeated frames, other zeros of energy, and what the data say too little about."""
 
+import bisect
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 from ase.data import chemical_symbols
 
-from forcefield.data.audit.finding import Finding
-from forcefield.data.audit.report import Report
+from forcefield.data.audit.finding import Finding, Severity, listed, marked
+from forcefield.data.audit.report import Part, Report
 from forcefield.data.audit.tally import REACH, atoms_by_element, by_state, compositions
 from forcefield.data.contacts import ELEMENTS, ENOUGH_CONTACTS
 from forcefield.data.fitting import outside_row_space, robust_fit, row_space
@@ -14,108 +15,128 @@ from forcefield.data.fitting import outside_row_space, robust_fit, row_space
 _ENOUGH_ATOMS = 20
 _PAIRS_SHOWN = 12
 _OFFSET, _COMPARED_FRAMES = 0.5, 300  # eV per atom
+_FEWEST_ALIKE = 3
+_LEAK = "this is the same as {}. A frame that is shared by training and test data flatters the model."
 
 
-def duplicate_findings(reports: Sequence[Report]) -> Iterator[Finding]:
-    """Frames that repeat an earlier one of these files."""
-    return _repeats(None, reports, "duplicate", "this repeats {}, so it counts more than once.")
+def repeat_findings(report: Report, across_parts: bool = False) -> Iterator[Finding]:
+    """Frames that repeat an earlier one. `across_parts` calls it a leak if that one is in another part."""
+    rows = report.tally.rows
+    _, firsts, which = np.unique(rows["fingerprint"], return_index=True, return_inverse=True)
+    originals, numbers = firsts[which], np.arange(len(rows))
+    is_repeat = (originals != numbers) & ~rows["is_isolated"] & ~rows["is_broken"]
+    is_leak = np.zeros_like(is_repeat)
+    for part in report.parts * across_parts:
+        is_leak[part.frames] = originals[part.frames] < part.frames.start
+
+    def original(at: int) -> str:
+        return report.files.place(originals[at])
+
+    yield from marked(
+        "warning",
+        "duplicate",
+        is_repeat & ~is_leak,
+        lambda at: f"this repeats {original(at)}, so it counts more than once.",
+        files=report.files,
+    )
+    yield from marked(
+        "warning", "leak", is_repeat & is_leak, lambda at: _LEAK.format(original(at)), files=report.files
+    )
 
 
-def leak_findings(training: Sequence[Report], others: Sequence[Report]) -> Iterator[Finding]:
-    """Frames of `others` that are also in `training`."""
-    message = "this is the same as {}. A frame that is shared by training and test data flatters the model."
-    return _repeats(training, others, "leak", message)
-
-
-def _repeats(
-    earlier: Sequence[Report] | None, later: Sequence[Report], kind: str, message: str
+def leak_findings(
+    training: Report, trained: np.ndarray, other: Report, scored: np.ndarray
 ) -> Iterator[Finding]:
-    """Without `earlier` files, repeats are sought within the `later` ones."""
-    sources = later if earlier is None else earlier
-    if not (sources and later):
-        return
-    prints = np.concatenate([each.tally.rows["fingerprint"] for each in sources])
-    starts = np.cumsum([0, *(len(each.tally.rows) for each in sources)])
-    is_later = np.zeros(len(prints), dtype=bool)
-    known = np.sort(prints)
-    if earlier is None:
-        suspects = np.flatnonzero(np.isin(prints, known[1:][known[1:] == known[:-1]]))
-        is_later[np.delete(suspects, np.unique(prints[suspects], return_index=True)[1])] = True
-    for number, report in enumerate(later):
-        rows = report.tally.rows
-        if earlier is None:
-            repeated = is_later[starts[number] : starts[number + 1]]
-        else:
-            repeated = (
-                known.take(np.searchsorted(known, rows["fingerprint"]), mode="clip") == rows["fingerprint"]
-            )
-        if len(frames := np.flatnonzero(repeated & ~rows["is_isolated"] & ~rows["is_broken"])):
-            first = int(np.argmax(prints == rows["fingerprint"][frames[0]]))
-            source = int(np.searchsorted(starts, first, side="right")) - 1
-            original = f"frame {first - starts[source]}" + f" of {sources[source].file}" * (
-                sources[source] is not report
-            )
-            yield Finding("warning", kind, message.format(original), report.file, frames)
+    """Frames of `other` that are also in `training`, among those that the masks [frames] select."""
+    known, prints = training.tally.rows["fingerprint"], other.tally.rows["fingerprint"]
+
+    def message(at: int) -> str:
+        return _LEAK.format(training.files.place(int(np.argmax(trained & (known == prints[at])))))
+
+    return marked("warning", "leak", scored & np.isin(prints, known[trained]), message, files=other.files)
 
 
 def offset_findings(reports: Sequence[Report]) -> Iterator[Finding]:
-    """Files whose energies have another zero than those of the file with the most."""
-    if len(reports) < 2:
+    """Parts whose energies have another zero than those of the part with the most."""
+    if sum(len(each.parts) for each in reports) < 2:
         return
-    largest = int(np.argmax([np.isfinite(each.tally.rows["energy"]).sum() for each in reports]))
-    rows = reports[largest].tally.rows
-    commonest = next(by_state(rows, rows["atoms"] > 1), None)
-    if commonest is None:
+    parts = [each for report in reports for each in _with_energies(report)]
+    if len(parts) < 2:
         return
-    samples = [_energies_per_atom(report, rows[commonest.argmax()]) for report in reports]
-    known, energies = samples[largest]
-    if not len(known):
-        return
+    main, reference, frames = max(parts, key=lambda each: len(each[2]))
+    rows = main.tally.rows[frames]
+    state = rows[next(by_state(rows, np.ones(len(rows), dtype=bool))).argmax()]
+    known, known_rows = _compared(main, frames, state)
+    energies = known_rows["energy"] / known_rows["atoms"]
     solution = robust_fit(known, energies)
     limit = _OFFSET + np.quantile(np.abs(energies - known @ solution), 0.9)
-    for report, (shares, energies) in zip(reports, samples, strict=True):
+    found: dict[Severity, list[tuple[Part, float]]] = {"error": [], "warning": []}
+    for report, part, frames in parts:
+        shares, rows = _compared(report, frames, state)
         is_comparable = np.linalg.norm(outside_row_space(shares, known), axis=1) < 1e-6
-        misfits = (energies - shares @ solution)[is_comparable]
+        misfits = (rows["energy"] / rows["atoms"] - shares @ solution)[is_comparable]
         if len(misfits) and np.quantile(np.abs(misfits), 0.1) > limit:
+            is_alike = _resemble(rows[is_comparable], known_rows)
+            is_sure = is_alike.sum() >= max(_FEWEST_ALIKE, len(is_alike) / 2)
+            found["error" if is_sure else "warning"].append((part, float(np.median(misfits))))
+    for severity, shifted in found.items():
+        if shifted:
             message = (
-                f"the energies lie {np.median(misfits):+.3g} eV per atom from those of such compositions in "
-                f"{reports[largest].file}. All files must come from one method, with one zero of energy."
+                f"the energies lie {shifted[0][1]:+.3g} eV per atom from those of such compositions in "
+                f"{listed(reference.files)}. All files must come from one method, with one zero of energy."
             )
-            yield Finding("warning", "energy_offset", message, report.file)
+            yield Finding(
+                severity, "energy_offset", message, [name for each, _ in shifted for name in each.files]
+            )
 
 
-def _energies_per_atom(report: Report, like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For some frames in the state of the row `like`: shares of the atoms [frames, ELEMENTS], eV per atom."""
+def _with_energies(report: Report) -> Iterator[tuple[Report, Part, np.ndarray]]:
+    """Each part that has sound energies, with the numbers of those frames."""
     rows = report.tally.rows
-    is_alike = (rows["charge"] == like["charge"]) & (rows["spin_excess"] == like["spin_excess"])
-    frames = np.flatnonzero(
-        is_alike & np.isfinite(rows["energy"]) & (rows["atoms"] > 1) & ~report.faulty_frames()
-    )
+    marks = report.labelled("energy") & rows["has_weight"] & (rows["atoms"] > 1) & ~rows["is_broken"]
+    accused = {name for each in report.findings if each.severity == "error" for name in each.whole_files}
+    for part in report.parts:
+        if marks[part.frames].any() and part.files[0] not in accused:
+            yield report, part, part.frames.start + np.flatnonzero(marks[part.frames])
+
+
+def _compared(report: Report, frames: np.ndarray, like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of some `frames` in the state of the row `like`: shares of the atoms [frames, ELEMENTS], and rows."""
+    rows, amounts = report.tally.rows, report.tally.amounts
+    start, stop = (bisect.bisect_left(amounts["frame"], each) for each in (frames[0], frames[-1] + 1))
+    frames = frames[
+        (rows["charge"][frames] == like["charge"]) & (rows["spin_excess"][frames] == like["spin_excess"])
+    ]
     frames = frames[:: 1 + len(frames) // _COMPARED_FRAMES]
-    atoms = rows["atoms"][frames]
-    return compositions(report.tally.amounts, frames) / atoms[:, None], rows["energy"][frames] / atoms
+    return compositions(amounts[start:stop], frames) / rows["atoms"][frames, None], rows[frames]
 
 
-def coverage_findings(reports: Sequence[Report], known_references: Collection[str] = ()) -> Iterator[Finding]:
-    """What a model of these files would have to guess. `known_references` are symbols of elements."""
-    atoms, is_known = np.zeros(ELEMENTS), np.isin(chemical_symbols, [*known_references])
-    labelled = []
-    for report in reports:
-        rows, amounts = report.tally.rows, report.tally.amounts
-        counted = rows["has_weight"] & ~rows["is_broken"]
-        is_bound, has_energy = counted & ~rows["is_isolated"], np.isfinite(rows["energy"])
-        atoms += atoms_by_element(amounts, is_bound)
-        is_free = counted & rows["is_isolated"] & has_energy & (rows["charge"] == 0)
-        is_known |= atoms_by_element(amounts, is_free) > 0
-        labelled.append(np.unique(compositions(amounts, report.spanning_frames(is_bound)), axis=0))
+def _resemble(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """[rows] bool: whether one of the `others` has that formula, and about that density and strain.
+
+    Another phase, a surface or a hot frame has a right to another energy.
+    """
+    is_alike = rows["formula"][:, None] == others["formula"]
+    for name, slack in (("volume", 1.03), ("ratio", 1.03), ("typical_force", 1.5)):
+        own, theirs = rows[name][:, None], others[name]
+        is_alike &= ~((own > slack * theirs) | (theirs > slack * own))
+    return (is_alike & (rows["is_periodic"][:, None] == others["is_periodic"])).any(axis=1)
+
+
+def coverage_findings(report: Report, known_references: Collection[str] = ()) -> Iterator[Finding]:
+    """What a model of this set would have to guess. `known_references` are symbols of elements."""
+    rows, amounts = report.tally.rows, report.tally.amounts
+    counted = rows["has_weight"] & ~rows["is_broken"]
+    is_bound = counted & ~rows["is_isolated"]
+    is_free = counted & rows["is_isolated"] & report.labelled("energy") & (rows["charge"] == 0)
+    atoms = atoms_by_element(amounts, is_bound)
+    is_known = np.isin(chemical_symbols, [*known_references]) | (atoms_by_element(amounts, is_free) > 0)
     is_rare = (atoms > 0) & (atoms < _ENOUGH_ATOMS)
     if rare := [f"{chemical_symbols[at]} ({atoms[at]:.0f})" for at in np.flatnonzero(is_rare)]:
         message = f"These elements have too few atoms to be learned well: {', '.join(rare)}."
         yield Finding("warning", "rare_element", message)
-    yield from _rare_pairs(
-        np.sum([each.tally.contacts.counts for each in reports], axis=0), atoms >= _ENOUGH_ATOMS
-    )
-    yield from _undetermined(np.concatenate(labelled), (atoms > 0) & ~is_known)
+    yield from _rare_pairs(report.tally.contacts.counts, atoms >= _ENOUGH_ATOMS)
+    yield from _undetermined(compositions(amounts, report.spanning_frames(is_bound)), (atoms > 0) & ~is_known)
 
 
 def _rare_pairs(counts: np.ndarray, is_common: np.ndarray) -> Iterator[Finding]:

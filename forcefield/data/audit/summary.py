@@ -1,4 +1,4 @@
-"""What a file holds, as numbers and as a few lines."""
+"""What a set holds, as numbers and as a few lines."""
 
 import textwrap
 from typing import Any

@@ -1,9 +1,11 @@
-"""What the audit keeps of each frame as a file streams past: about 100 bytes."""
+"""What the audit keeps of each frame as a set streams past: about 100 bytes."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from forcefield.data.audit.placeholders import zeros_of
+from forcefield.data.audit.sample import labelled_forces
 from forcefield.data.contacts import ELEMENTS, Closest, Contacts
 from forcefield.data.fitting import outside_row_space
 from forcefield.data.frame import ISOLATING_WIDTH, Frame
@@ -16,7 +18,16 @@ SAME_POSITION = 1e-3  # Å
 _FRAMES_PER_DIRECTION = 8
 _MOST_STATES = 64
 _BLOCK = 100_000
-_FLAGS = ("is_periodic", "is_isolated", "is_boxed", "has_weight", "has_forces", "is_broken")
+_FLAGS = (
+    "is_periodic",
+    "is_isolated",
+    "is_boxed",
+    "has_weight",
+    "has_forces",
+    "is_broken",
+    "is_apart",
+    "is_test",
+)
 _ROW = np.dtype(
     [
         ("atoms", "i4"),
@@ -25,8 +36,9 @@ _ROW = np.dtype(
         ("energy", "f8"),  # eV; NaN if absent, like the other labels
         ("largest_force", "f4"),  # eV/Å
         ("pulled_atom", "i4"),
+        ("still_atom", "i4"),  # the first whose force is zero for no reason, or -1
         ("typical_force", "f4"),  # eV/Å, the root mean square over the atoms
-        ("net_force", "f2"),  # eV/Å, over the root of the atom count
+        ("net_force", "f2"),  # eV/Å, over the root of the atom count; NaN unless all forces are labels
         ("torque", "f2"),  # the same, and over the radius of gyration
         ("largest_stress", "f4"),  # eV/Å³
         ("volume", "f4"),  # Å³ per atom; NaN unless periodic
@@ -34,6 +46,7 @@ _ROW = np.dtype(
         ("distance", "f2"),
         ("pair", "i4", 2),
         ("fingerprint", "u8"),  # of the elements, the geometry, the charge and the spin
+        ("formula", "u4"),  # a hash
         *((name, "?") for name in _FLAGS),
     ]
 )
@@ -43,8 +56,7 @@ _AMOUNT = np.dtype([("frame", "i4"), ("element", "u1"), ("atoms", "i4")])
 class Tally:
     def __init__(self) -> None:
         self.contacts = Contacts(REACH)
-        self.first_faults: dict[str, FrameError] = {}  # by kind
-        self.faulty: dict[str, list[int]] = {"not_finite": [], "geometry": []}
+        self.faults: dict[str, dict[int, FrameError]] = {"not_finite": {}, "geometry": {}}  # by frame
         # These grow in place, where joining arrays would need their memory twice.
         self._rows, self._amounts = bytearray(), bytearray()
 
@@ -71,10 +83,18 @@ class Tally:
                 rows[places] = _rows_of(frames, closest)
             self._amounts += _amounts_of(frames, first + places).tobytes()
         for kind, at, fault in faults:
-            self.first_faults.setdefault(kind, fault)
-            self.faulty[kind].append(first + at)
+            self.faults[kind][first + at] = fault
             rows["is_broken"][at] = True
         self._rows += rows.tobytes()
+
+    def extend(self, other: "Tally") -> None:
+        first, amounts = len(self.rows), other.amounts.copy()
+        amounts["frame"] += first
+        self._rows += other._rows
+        self._amounts += amounts.tobytes()
+        self.contacts.extend(other.contacts)
+        for kind, faults in other.faults.items():
+            self.faults[kind] |= {first + at: fault for at, fault in faults.items()}
 
 
 def _rows_of(frames: Sequence[Frame], closest: Closest) -> np.ndarray:
@@ -87,6 +107,7 @@ def _rows_of(frames: Sequence[Frame], closest: Closest) -> np.ndarray:
     )
     rows["spin_excess"] = [min(each.spin_excess, 10_000) for each in frames]
     rows["energy"] = [np.nan if each.energy is None else each.energy for each in frames]
+    rows["is_test"] = [str(each.info.get("set")).lower() == "test" for each in frames]
     rows["has_forces"] = [each.forces is not None for each in frames]
     rows["largest_stress"] = [np.nan if each.stress is None else np.abs(each.stress).max() for each in frames]
     pbc, cells = np.array([each.pbc for each in frames]), np.array([each.cell for each in frames])
@@ -97,10 +118,16 @@ def _rows_of(frames: Sequence[Frame], closest: Closest) -> np.ndarray:
         rows["is_boxed"][at] = not rows["is_isolated"][at] and frames[at].narrowest_width >= ISOLATING_WIDTH
 
     starts, positions = sizes.cumsum() - sizes, np.concatenate([each.positions for each in frames])
-    forces = [np.full_like(each.positions, np.nan) if each.forces is None else each.forces for each in frames]
-    _describe_forces(rows, starts, positions, np.concatenate(forces))
+    forces = np.concatenate([*map(labelled_forces, frames)])
+    _describe_forces(rows, starts, positions, forces)
+    is_still, rows["still_atom"] = ~forces.any(axis=1), -1
+    for at in np.flatnonzero(np.logical_or.reduceat(is_still, starts) | (rows["largest_stress"] == 0)):
+        own = is_still[starts[at] : starts[at] + sizes[at]]
+        rows["still_atom"][at], rows["is_apart"][at] = zeros_of(frames[at], own)
     # A sum over the atoms does not depend on their order.
-    atoms = _hashed(np.column_stack([np.concatenate([each.numbers for each in frames]), positions]))
+    numbers = np.concatenate([each.numbers for each in frames])
+    rows["formula"] = np.add.reduceat(_hashed(np.column_stack([numbers, numbers])), starts)
+    atoms = _hashed(np.column_stack([numbers, positions]))
     whole = _hashed(
         np.column_stack([(cells * pbc[:, :, None]).reshape(-1, 9), rows["charge"], rows["spin_excess"]])
     )
@@ -115,8 +142,9 @@ def _describe_forces(rows: np.ndarray, starts: np.ndarray, positions: np.ndarray
         return np.add.reduceat(values, starts)
 
     squares = np.einsum("ax,ax->a", forces, forces)
-    largest = np.maximum.reduceat(squares, starts)
-    rows["largest_force"], rows["typical_force"] = np.sqrt(largest), np.sqrt(total(squares) / sizes)
+    largest = np.fmax.reduceat(squares, starts)
+    mean = total(np.nan_to_num(squares)) / total((~np.isnan(squares)).astype(int))
+    rows["largest_force"], rows["typical_force"] = np.sqrt(largest), np.sqrt(mean)
     within = np.arange(len(forces)) - starts.repeat(sizes)
     rows["pulled_atom"] = np.maximum.reduceat(within * (squares == largest.repeat(sizes)), starts)
     rows["net_force"] = np.linalg.norm(total(forces), axis=1) / np.sqrt(sizes)

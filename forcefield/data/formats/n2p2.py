@@ -3,7 +3,6 @@
 ASE's reader is not used, as it assumes Hartree and Bohr, and the format fixes no units.
 """
 
-import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,8 +15,6 @@ from forcefield.data.options import ReadOptions, remedy
 from forcefield.data.record import Record
 from forcefield.errors import InputError
 
-logger = logging.getLogger(__name__)
-
 START = re.compile(r"(?im)\A(?:\s*#.*\n)*\s*begin\s")
 _USUAL_COLUMNS = ["position(3)", "element", "charges", "unused", "forces(3)"]
 _COLUMN = re.compile(r"(\w+)(?:\(([1-9][0-9]?)\))?")
@@ -29,13 +26,8 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
             f"{path} is n2p2 or RuNNer data, which has no fixed units. Give both, as in "
             f"{remedy('energy_unit', 'Hartree')} and {remedy('length_unit', 'Bohr')}."
         )
-    test_frames = 0
     for origin, lines in text.blocks(path, "begin", "end"):
-        record = _record(origin, lines)
-        test_frames += record.info.get("set") == "test"
-        yield record
-    if test_frames:
-        logger.warning("%s: %d frames are marked set=test, but are read like the others.", path, test_frames)
+        yield _record(origin, lines)
 
 
 def _record(origin: str, lines: list[text.Line]) -> Record:

@@ -9,14 +9,14 @@ from ase.calculators.emt import EMT
 
 from forcefield.data import Frame, contacts, read
 from forcefield.data.audit import (
-    audit,
     coverage_findings,
-    duplicate_findings,
     leak_findings,
     offset_findings,
+    repeat_findings,
     summarize,
     tally,
 )
+from tests.data.audit.support import audit, audit_files
 from tests.support import SAMPLES
 
 
@@ -40,6 +40,11 @@ SPOILS = {
     "energy_outlier": (lambda f: replace(f, energy=f.energy + 50), "error", None),
     "net_force": (lambda f: replace(f, forces=f.forces + 0.2), "warning", None),
 }
+
+
+def leaks(training, other):
+    trained, scored = (np.ones(len(each.tally.rows), dtype=bool) for each in (training, other))
+    return [*leak_findings(training, trained, other, scored)]
 
 
 def described(findings):
@@ -68,7 +73,7 @@ def test_absurd_values_are_outliers_and_spoil_nothing_else(frames, value):
 
 
 def test_many_failed_jobs_are_outliers_all_the_same(frames):
-    frames[::3] = [replace(each, energy=0.0) for each in frames[::3]]
+    frames[::3] = [replace(each, energy=at / 100) for at, each in enumerate(frames[::3])]
     assert np.flatnonzero(audit("a", frames).faulty_frames()).tolist() == [*range(0, len(frames), 3)]
 
 
@@ -83,8 +88,8 @@ def test_a_torque_and_placeholder_forces_draw_warnings():
     frames[1] = replace(frames[1], forces=frames[1].forces[:, [1, 2, 0]])
     frames[2] = replace(frames[2], forces=0 * frames[2].forces)
     assert described(audit("a", frames).findings) == [
+        ("zero_forces", "warning", [2], 0),
         ("net_torque", "warning", [1], None),
-        ("zero_forces", "warning", [2], None),
     ]
 
 
@@ -117,30 +122,30 @@ def test_repeated_frames_are_found_in_any_order_of_atoms(frames):
     first = frames[3]
     again = replace(first, numbers=first.numbers[::-1], positions=first.positions[::-1].round(7), forces=None)
     train, test = audit("train", [*frames[:20], again]), audit("test", [*frames[20:25], first])
-    [duplicate], [leak] = (
-        duplicate_findings([train, audit("more", frames[25:])]),
-        leak_findings([train], [test]),
-    )
-    assert str(duplicate).startswith("train, frame 20: this repeats frame 3,")
-    assert str(leak).startswith("test, frame 5: this is the same as frame 3 of train.")
-    assert not [*leak_findings([train], [audit("ions", [replace(first, charge=1)])])]
+    [duplicate], [leak] = repeat_findings(train), leaks(train, test)
+    assert str(duplicate).startswith("train, frame 20: this repeats train, frame 3,")
+    assert str(leak).startswith("test, frame 5: this is the same as train, frame 3.")
+    assert not leaks(train, audit("ions", [replace(first, charge=1)]))
 
 
-def test_a_file_with_another_zero_of_energy_is_pointed_out(frames):
-    shifted = [replace(each, energy=each.energy + 2 * len(each.numbers)) for each in frames[25:30]]
-    [offset] = offset_findings([audit("a", frames[20:25]), audit("b", shifted), audit("c", frames[:20])])
-    assert offset.file == "b" and "compositions in c." in offset.message
+def test_a_file_with_another_zero_of_energy_is_an_error(frames):
+    shifted = [replace(each, energy=each.energy + 2 * len(each.numbers)) for each in frames[:12]]
+    [offset] = offset_findings([audit_files({"a": frames[20:25], "b": shifted}), audit("c", frames[12:])])
+    assert (offset.severity, offset.whole_files) == (
+        "error",
+        ["b"],
+    ) and "compositions in c." in offset.message
 
 
 def test_the_five_leaked_frames_of_pbte(shared):
     train, test = (audit(name, read(shared / f"data/pbte/{name}.xyz.xz")) for name in ("train", "test"))
-    [leak] = leak_findings([train], [test])
+    [leak] = leaks(train, test)
     assert len(leak.frames) == 5
 
 
 def test_gaps_in_the_coverage():
     def messages(frames, known=()):
-        return {each.kind: each.message for each in coverage_findings([audit("a", frames)], known)}
+        return {each.kind: each.message for each in coverage_findings(audit("a", frames), known)}
 
     molecules, crystals = (read(SAMPLES / f"{name}_test.xyz") for name in ("ethanol", "crystal"))
     assert messages(read(SAMPLES / "ethanol_train.xyz")) == messages(molecules, ["H", "C"]) == {}

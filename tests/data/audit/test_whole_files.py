@@ -9,7 +9,7 @@ from ase.calculators.emt import EMT
 from ase.calculators.lj import LennardJones
 
 from forcefield.data import Frame, read
-from forcefield.data.audit import audit as audit_file
+from tests.data.audit.support import audit as audit_file
 from tests.support import SAMPLES
 
 KCAL, KJ = units.kcal / units.mol, units.kJ / units.mol

@@ -1,0 +1,113 @@
+"""Labels that only fill a place: one energy for many structures, and zeros for forces or stress."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from forcefield.data.audit.finding import Finding, marked
+from forcefield.data.contacts import RADII
+from forcefield.data.frame import Frame, set_aside
+from forcefield.errors import InputError
+from forcefield.neighbors import find_neighbors
+
+_REACH, _LONGEST_REACH = 2.0, 6.0  # of the two radii; Å
+_LEAST_PULL = 1e-3  # a shift of 0.01 Å gives several times this, and rounded coordinates far less
+_FEWEST_FRAMES = 3
+_PILE, _PILE_AT_ZERO = (
+    10,
+    3,
+)  # times as many frames as have the next energies, which rounding does not explain
+_COARSEST_ROUNDING = 0.11  # eV
+_MOST_VALUES = 20
+_WEIGHTS = "atom_weights"
+
+
+def zeros_of(frame: Frame, is_still: np.ndarray) -> tuple[int, bool]:
+    """The first atom of the mask `is_still` whose zero force no symmetry explains, or -1; and whether no atom
+    is within another's reach.
+    """
+    radii = RADII[frame.numbers]
+    try:
+        cutoff = min(2 * _REACH * radii.max(), _LONGEST_REACH)
+        pairs = find_neighbors(frame.positions, frame.cell, frame.pbc, cutoff)
+    except InputError:
+        return -1, False  # which is a finding of its own
+    # Where symmetry cancels the true force, it cancels that of any pair potential, such as this one.
+    distances = np.linalg.norm(pairs.vectors, axis=1)
+    reaches = np.minimum(_REACH * (radii[pairs.receivers] + radii[pairs.senders]), _LONGEST_REACH)
+    strengths = (1 - distances / reaches).clip(min=0) ** 2 * (1 + frame.numbers[pairs.senders] / 100)
+    pulls = np.zeros_like(frame.positions)
+    np.add.at(pulls, pairs.receivers, pairs.vectors * (strengths / distances)[:, None])
+    is_odd = is_still & (np.linalg.norm(pulls, axis=1) > _LEAST_PULL)
+    return int(is_odd.argmax()) if is_odd.any() else -1, not strengths.any()
+
+
+def placeholder_findings(rows: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
+    yield from marked(
+        "error",
+        "placeholder_energy",
+        _has_placeholder_energy(rows, judged & np.isfinite(rows["energy"])),
+        lambda at: (
+            f"the energy of exactly {rows['energy'][at]:z.8g} eV is a placeholder, as quite different "
+            "structures share it."
+        ),
+        label="energy",
+    )
+    yield from marked(
+        "warning",
+        "zero_forces",
+        judged & (rows["still_atom"] >= 0),
+        lambda _: (
+            "the force is exactly zero, which no symmetry explains, so the zero forces are placeholders."
+        ),
+        rows["still_atom"],
+        label="forces",
+    )
+    # One cell may have been relaxed.
+    is_slack = judged & (rows["largest_stress"] == 0) & ~rows["is_apart"]
+    is_unrelaxed = (rows["largest_force"] > 0) | (rows["still_atom"] >= 0)
+    yield from marked(
+        "warning",
+        "zero_stress",
+        is_slack & (is_unrelaxed | (_variety(rows[is_slack]) >= _FEWEST_FRAMES)),
+        lambda _: "the stress is exactly zero, so it is a placeholder.",
+        label="stress",
+    )
+
+
+def _variety(rows: np.ndarray) -> int:
+    """How many of the frames differ by more than a symmetry or the last steps of a relaxation."""
+    traits = [rows["formula"], rows["ratio"] / 0.002, rows["volume"] / 0.05]
+    traits.append(rows["typical_force"] / 0.02)
+    return len(np.unique(np.nan_to_num(np.column_stack(traits)).round(), axis=0))
+
+
+def _has_placeholder_energy(rows: np.ndarray, judged: np.ndarray) -> np.ndarray:
+    energies, marks = rows["energy"], np.zeros(len(rows), dtype=bool)
+    values, counts = np.unique(energies[judged], return_counts=True)
+    is_near = np.diff(values) < _COARSEST_ROUNDING
+    beside = np.maximum(np.append(counts[1:] * is_near, 1), np.append(1, counts[:-1] * is_near)).clip(min=1)
+    is_piled = counts >= beside * np.where((values == 0) | (len(values) == 1), _PILE_AT_ZERO, _PILE)
+    for value in values[is_piled][np.argsort(-counts[is_piled])][:_MOST_VALUES]:
+        sharing = np.flatnonzero(judged & (energies == value))
+        # Relative energies are zero once for each formula, and atoms that are far apart do share an energy.
+        formulas, which, times = np.unique(rows["formula"][sharing], return_inverse=True, return_counts=True)
+        is_origin = (times == 1) & np.isin(formulas, rows["formula"][judged & (energies != value)])
+        telling = rows[sharing[~is_origin[which] & ~rows["is_apart"][sharing]]]
+        variety = _variety(telling) if values.any() else len(np.unique(telling["fingerprint"]))
+        marks[sharing] = variety >= _FEWEST_FRAMES
+    return marks
+
+
+def without_labels(frame: Frame, labels: Iterable[str]) -> Frame:
+    """They move among the entries. Of the forces only the zeros go, by a weight."""
+    info, arrays, absent = dict(frame.info), dict(frame.arrays), {}
+    for label in labels:
+        value = getattr(frame, label)
+        if label == "forces" and (moves := value.any(axis=1)).any():
+            arrays[_WEIGHTS] = (np.transpose(arrays.get(_WEIGHTS, 1.0)) * moves).T
+        else:
+            set_aside(arrays if label == "forces" else info, label, value)
+            absent[label] = None
+    return dataclasses.replace(frame, info=info, arrays=arrays, **absent)  # type: ignore[arg-type]
