@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -102,7 +103,8 @@ def _has_placeholder_energy(rows: np.ndarray, judged: np.ndarray) -> np.ndarray:
 
 def without_labels(frame: Frame, labels: Iterable[str]) -> Frame:
     """They move among the entries. Of the forces only the zeros go, by a weight."""
-    info, arrays, absent = dict(frame.info), dict(frame.arrays), {}
+    info, arrays = dict(frame.info), dict(frame.arrays)
+    absent: dict[str, Any] = {}
     for label in labels:
         value = getattr(frame, label)
         if label == "forces" and (moves := value.any(axis=1)).any():
@@ -110,4 +112,4 @@ def without_labels(frame: Frame, labels: Iterable[str]) -> Frame:
         else:
             set_aside(arrays if label == "forces" else info, label, value)
             absent[label] = None
-    return dataclasses.replace(frame, info=info, arrays=arrays, **absent)  # type: ignore[arg-type]
+    return dataclasses.replace(frame, info=info, arrays=arrays, **absent)

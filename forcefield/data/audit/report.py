@@ -112,7 +112,7 @@ class Auditor:
         for _, files in itertools.groupby(_with_parts(sources, read), key=lambda each: each[0]):
             first, start = len(self._names), self._starts[-1]
             tally, lottery, paths = Tally(), Lottery(), Paths()
-            for chunk in chunks(each for _, *file in files for each in self._counted(*file)):
+            for chunk in chunks(each for file in files for each in self._counted(*file[1:])):
                 frames = {
                     number: each
                     for number, each in enumerate(chunk, start=start + len(tally.rows))

@@ -120,8 +120,10 @@ def _rows_of(frames: Sequence[Frame], closest: Closest) -> np.ndarray:
     starts, positions = sizes.cumsum() - sizes, np.concatenate([each.positions for each in frames])
     forces = np.concatenate([*map(labelled_forces, frames)])
     _describe_forces(rows, starts, positions, forces)
-    is_still, rows["still_atom"] = ~forces.any(axis=1), -1
-    for at in np.flatnonzero(np.logical_or.reduceat(is_still, starts) | (rows["largest_stress"] == 0)):
+    is_still, rows["still_atom"] = (forces == 0).all(axis=1), -1
+    for at in np.flatnonzero(
+        np.logical_or.reduceat(is_still, starts) | (rows["largest_stress"] == 0)
+    ).tolist():
         own = is_still[starts[at] : starts[at] + sizes[at]]
         rows["still_atom"][at], rows["is_apart"][at] = zeros_of(frames[at], own)
     # A sum over the atoms does not depend on their order.
