@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 
 class Kind(enum.IntEnum):
@@ -16,6 +16,9 @@ class Kind(enum.IntEnum):
     EXPONENTIAL = 5
     FLOOR = 6
     STEP = 7
+
+
+DISCRETE = (Kind.FLOOR, Kind.STEP)
 
 
 class Expression:
@@ -66,9 +69,13 @@ class Expression:
         return -self + other
 
 
-@functools.cache
+_nodes: dict[tuple, Expression] = {}
+
+
 def _node(kind: Kind, arguments: tuple[Expression, ...], data: tuple) -> Expression:
-    return Expression(kind, arguments, data)
+    """Unlike `functools.cache`, this gives two threads that ask at once the same object."""
+    key = (kind, arguments, data)
+    return _nodes.get(key) or _nodes.setdefault(key, Expression(*key))
 
 
 def _commutative(kind: Kind, left: Expression, right: Expression) -> Expression:
@@ -126,6 +133,21 @@ def evaluation_order(roots: Iterable[Expression]) -> list[Expression]:
         else:
             done[stack.pop()] = None
     return list(done)
+
+
+def substituted(
+    roots: Sequence[Expression], parts: Mapping[Expression, Expression]
+) -> tuple[Expression, ...]:
+    """`roots`, with each of the `parts` replaced."""
+    new = dict(parts)
+    for node in evaluation_order(roots):
+        if node not in new:
+            arguments = tuple(new[argument] for argument in node.arguments)
+            is_pair = len(arguments) == 2
+            new[node] = (
+                _commutative(node.kind, *arguments) if is_pair else _node(node.kind, arguments, node.data)
+            )
+    return tuple(new[root] for root in roots)
 
 
 def pull_back(roots: Sequence[Expression], cotangents: Sequence[Expression]) -> dict[Expression, Expression]:

@@ -7,7 +7,7 @@ and from the stack can cost more than computing some of them again in a second l
 import itertools
 from collections.abc import Collection, Sequence
 
-from ops.forms.expression import Expression, Kind, evaluation_order
+from ops.forms.expression import DISCRETE, Expression, Kind, evaluation_order
 
 _SPILL_COST = 2.5  # instructions: a store and its loads
 
@@ -22,7 +22,8 @@ def loops(
         return _instructions([node for node in order if node in varying], registers)
 
     whole = list(range(len(formulas)))
-    if len(whole) == 1 or len(varying) <= registers:
+    # Two loops could round a discrete value differently.
+    if len(whole) == 1 or len(varying) <= registers or any(node.kind in DISCRETE for node in varying):
         return [whole]
     choices = [[whole], *([[each for each in whole if each != alone], [alone]] for alone in whole)]
     return min(choices, key=lambda choice: sum(map(cost, choice)))

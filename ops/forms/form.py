@@ -5,6 +5,7 @@ outputs, without ever storing an [items, segments, channels] tensor. Its gradien
 one rule gives every order.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
+from ops.forms.decisions import Decisions, reading, storing
 from ops.forms.expression import ZERO, Expression, Kind, evaluation_order
 from ops.forms.flow import Buffer, Index, Key, Launch, Size, Step
 from ops.forms.form_kernel import form_source
@@ -48,6 +50,7 @@ class Form:
         if channels < 1:
             raise ValueError(f"a form needs at least one channel, not {channels}")
         self.program = Program(tuple(inputs), tuple(outputs), formulas, channels, condition)
+        self._storing = storing(self.program)
 
     def __call__(self, *inputs: Buffer, indices: Sequence[Key] = (), rows: Size = 0) -> list[Buffer]:
         """The outputs. An indexed one has `rows` rows; the others have one row per item."""
@@ -73,7 +76,9 @@ class Form:
             Buffer(items if operand.index is None else rows, operand.row_shape(program.channels))
             for operand in program.outputs
         ]
-        _FormStep(program, items, inputs, outputs, indices)
+        further = self._storing.outputs[len(outputs) :]
+        stored = [Decisions(items, operand.row_shape(program.channels)) for operand in further]
+        _FormStep(self._storing, items, inputs, [*outputs, *stored], indices)
         return outputs
 
 
@@ -95,6 +100,7 @@ class _FormStep(Step):
     ) -> None:
         super().__init__(items, inputs, outputs, indices)
         self.program = program
+        self.sources = tuple(each for each in inputs if not isinstance(each, Decisions))
 
     def stays_in_tile(self, operand: int) -> bool:
         layout = (self.program.inputs + self.program.outputs)[operand]
@@ -117,8 +123,11 @@ class _FormStep(Step):
     def pull_back(self, adjoints: Mapping[Buffer, Buffer]) -> None:
         given = {position: adjoints[each] for position, each in enumerate(self.outputs) if each in adjoints}
         wanted = {position: adjoints[each] for position, each in enumerate(self.inputs) if each in adjoints}
-        program = gradient_program(self.program, tuple(given), tuple(wanted))
-        _FormStep(program, self.items, [*self.inputs, *given.values()], [*wanted.values()], self.indices)
+        stored = [each for each in self.outputs if isinstance(each, Decisions)]
+        program = reading(self.program, len(stored)) if stored else self.program
+        program = gradient_program(program, tuple(given), tuple(wanted))
+        inputs = [*self.inputs, *stored, *given.values()]
+        _FormStep(program, self.items, inputs, [*wanted.values()], self.indices)
 
     def run_reference(
         self, inputs: Sequence[Tensor], indices: Sequence[Tensor], sizes: Mapping[Size, int]
@@ -126,7 +135,8 @@ class _FormStep(Step):
         indices = [index.flatten().nan_to_num().long() for index in indices]
         self.check_bounds(dict(zip(self.indices, indices, strict=True)), sizes)
         rows = [sizes[output.rows] for output in self.outputs]
-        return run_reference(self.program, inputs, indices, sizes[self.items], rows, inputs[0])
+        unguarded = dataclasses.replace(self.program, guard=None)  # so that a wrong guard shows
+        return run_reference(unguarded, inputs, indices, sizes[self.items], rows, inputs[0])
 
     def check_bounds(self, indices: Mapping[Key, Tensor], sizes: Mapping[Size, int]) -> None:
         operands = self.program.inputs + self.program.outputs

@@ -70,11 +70,11 @@ class _FormWriter(Writer):
                 )
             ]
             if program.guard is None:
-                self._item(widest)
+                self._item(widest, {})
             else:
-                guard = self._scalars(evaluation_order([program.guard]))[program.guard]
-                with self.rarely(self.is_positive(self.scalar, guard)):
-                    self._item(widest)
+                known = self._scalars(evaluation_order([program.guard]), {})
+                with self.rarely(self.is_positive(self.scalar, known[program.guard])):
+                    self._item(widest, known)
 
     def _nodes_that_vary_by_channel(self) -> set[Expression]:
         varying: set[Expression] = set()
@@ -108,15 +108,16 @@ class _FormWriter(Writer):
                 self.fail_if(self.integer("icmp slt", number, 0), 1)
                 self.fail_if(self.integer("icmp sgt", number, self.integer("sub", count, operand.span)), 1)
 
-    def _scalars(self, order: Iterable[Expression]) -> dict[Expression, str]:
-        values: dict[Expression, str] = {}
+    def _scalars(self, order: Iterable[Expression], known: dict[Expression, str]) -> dict[Expression, str]:
+        values = dict(known)
         for node in order:
-            values[node] = self._compute(node, self.scalar, values, self.rows)
+            if node not in values:
+                values[node] = self._compute(node, self.scalar, values, self.rows)
         return values
 
-    def _item(self, widest: Lanes) -> None:
+    def _item(self, widest: Lanes, known: dict[Expression, str]) -> None:
         """One item: what is the same in all channels, whole vectors of channels, then the rest."""
-        scalars = self._scalars(node for node in self.order if node not in self.varying)
+        scalars = self._scalars((node for node in self.order if node not in self.varying), known)
         channels = self.program.channels
         whole = channels - channels % widest.count
         for outputs in self.loops:

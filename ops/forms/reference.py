@@ -1,5 +1,6 @@
 """A form spelled with `gather_nd`, products and `scatter_nd_add`. Slow, plain, and good on any device."""
 
+import itertools
 from collections.abc import Sequence
 
 import torch
@@ -24,7 +25,8 @@ def run_reference(
         for operand, tensor in zip(program.inputs, inputs, strict=True)
     ]
     values: dict[Expression, Tensor] = {}
-    for node in evaluation_order(formula for formulas in program.formulas for formula in formulas):
+    guards = () if program.guard is None else (program.guard,)
+    for node in evaluation_order(itertools.chain(guards, *program.formulas)):
         arguments = [values[argument] for argument in node.arguments]
         match node.kind:
             case Kind.CONSTANT:
@@ -49,6 +51,8 @@ def run_reference(
         updates = torch.stack(
             [values[formula].expand(items, program.channels) for formula in formulas], dim=1
         )
+        for guard in guards:
+            updates = torch.where(values[guard][..., None] > 0, updates, 0)
         if not operand.channelled:
             updates = updates.sum(dim=2)
         if operand.index is not None:

@@ -1,0 +1,117 @@
+"""The float32 kernels against the float64 reference, wherever the model passes from one piece to another."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+from ase import Atoms
+from scipy.spatial.transform import Rotation
+
+from forcefield.integrations.ase import as_frame
+from forcefield.model import baseline, repulsion, spline
+from ops.forms import form, form_launch, form_triton, linear
+from ops.kernels import compiler
+from ops.kernels.triton_kernel import TritonKernel
+from tests.support import random_potential
+
+NARROWER = {16: ("x86-64", ""), 32: ("haswell", "+avx,+avx2,+fma")}
+HOST = compiler.host()
+
+
+def model_and_boundaries(**shape):
+    """A potential for H and C, and for each pair of them the distances of its knots, switches and guards.
+
+    All that these tests know of the model's insides is here.
+    """
+    frame = as_frame(Atoms("C2H2", [[0, 0, 0], [1.3, 0, 0], [-0.5, 0.9, 0], [-0.6, -0.5, 0.6]]))
+    potential = random_potential([frame], "reference", layers=1, max_degree=1, **shape)
+    cutoff, domain = potential.cutoff, potential.domain
+    potential.network.weights["readout"].data *= 300  # so that the network matters as much as the rest
+    potential.repulsion.core_heights += 1
+    potential.repulsion.bare_heights += 0.5
+    potential.baseline.bindings[:] = -baseline._TETHER_HEIGHT, 0  # both switches on the binding energy
+    _, entry, start, softness, scale = spline.rulers(cutoff, domain).T[..., None]
+    reach = (np.arange(spline.PIECES) / spline._JUST_BELOW_ONE - entry) / scale
+    reach[reach <= 0] = np.nan  # a knot before the pair's entry
+    ends, slopes = potential.baseline.ramps[:, ::2], potential.baseline.ramps[:, 1::2]
+    assert ends[:, 1].min() < cutoff  # there is a tether
+    columns = [
+        start + (reach**2 - softness**2) / (2 * reach),
+        ends,
+        ends - 1 / slopes,  # where one neighbour counts in full
+        domain.shortest_distances.reshape(-1, 1) * [repulsion.CORE_ONSET, repulsion.BARE_ONSET],
+        np.full((4, 2), cutoff) * [1 - repulsion._COMPANY_FADE, 1],
+    ]
+    pairs = [(first, second) for first in domain.numbers for second in domain.numbers]
+    rows = zip(pairs, np.hstack(columns), strict=True)
+    return potential, [(pair, each) for pair, row in rows for each in np.unique(row) if 0.3 < each <= cutoff]
+
+
+def structures(boundaries, repeats):
+    """Dimers within float32's rounding of each boundary. A third atom adds the switch at two neighbours."""
+    rng, numbers, positions = np.random.default_rng(0), [], []
+    for pair, distance in boundaries:
+        for repeat in range(repeats):
+            size = 3 if repeat == 2 else 2
+            corners = np.array([[0, 0, 0], [1, 0, 0], [0.5, 0.75**0.5, 0]])[:size]
+            length = distance * (1 + rng.uniform(-1e-7, 1e-7))
+            numbers.append([*pair, pair[1]][:size])
+            positions.append(Rotation.random(random_state=rng).apply(length * corners))
+    return np.concatenate(numbers), np.concatenate(positions), [*map(len, numbers)]
+
+
+def results(potential, numbers, positions, sizes):
+    """Energies, forces, the Hessians' rows for each first atom, and the weights' gradient of a force loss."""
+    positions = torch.tensor(positions, requires_grad=True)
+    outputs = potential(numbers, positions, sizes)
+    found = {"energies": outputs.energies[:, None], "forces": outputs.forces}
+    pulls = outputs.forces[np.cumsum(sizes) - sizes].sum(dim=0)
+    found["hessians"] = torch.hstack(
+        [torch.autograd.grad(each, positions, retain_graph=True)[0] for each in pulls]
+    )
+    labels = torch.from_numpy(np.random.default_rng(1).normal(size=positions.shape))
+    named = dict(potential.named_parameters())
+    loss = (outputs.forces - labels).square().add(1).log().sum()  # the cores must not drown the rest
+    gradients = torch.autograd.grad(loss, [*named.values()])
+    found |= {name: each.reshape(1, -1) for name, each in zip(named, gradients, strict=True)}
+    return {name: each.detach().double().cpu() for name, each in found.items()}
+
+
+def assert_agreement(repeats, device="cpu", **shape):
+    potential, boundaries = model_and_boundaries(**shape)
+    batch = structures(boundaries, repeats)
+    expected = results(potential, *batch)
+    potential.backend = "auto"
+    for name, found in results(potential.to(device, torch.float32), *batch).items():
+        sizes = expected[name].abs().amax(dim=1)
+        errors = (found - expected[name]).abs().amax(dim=1) / (sizes + sizes.mean())
+        assert errors.max() < 2e-4, f"{name}: {int((errors >= 2e-4).sum())} of {len(errors)} rows differ"
+
+
+@pytest.mark.parametrize("width", [16, 32, 64])
+def test_each_vector_width_on_every_boundary(width, monkeypatch):
+    if width > HOST.vector_bytes:
+        pytest.skip(f"this processor has no vectors of {width} bytes")
+    if width < HOST.vector_bytes:
+        for module in (compiler, form, linear):
+            monkeypatch.setattr(module, "host", lambda: compiler.Target(HOST.triple, *NARROWER[width]))
+        for module in (form, linear):
+            monkeypatch.setattr(module, "_kernel", module._kernel.__wrapped__)
+    # One whole vector and a rest. No other test has this shape, so no kernel of another width is reused.
+    assert_agreement(repeats=12, channels=width // 4 + 1, cutoff=3.1)
+
+
+def test_tritons_interpreter_on_every_boundary(triton, monkeypatch):
+    """Its time goes by the block, so blocks are large here, and the trial of each kernel is left out."""
+
+    def untried(variant, device):
+        return TritonKernel(form_triton.triton_source(*variant))
+
+    monkeypatch.setattr(form_triton, "_THREADS", 8192)
+    monkeypatch.setattr(form_launch, "_checked_kernel", functools.cache(untried))
+    assert_agreement(repeats=6, channels=2, cutoff=3.1)
+
+
+def test_a_gpu_on_every_boundary(cuda):
+    assert_agreement(repeats=12, device=cuda, channels=9, cutoff=3.1)
