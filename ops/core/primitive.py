@@ -34,9 +34,15 @@ def _plain_key_sets() -> set[int]:
 _PLAIN_KEY_SETS = _plain_key_sets()
 
 
+def are_traced(tensors: Sequence[Tensor]) -> bool:
+    return bool(
+        is_compiling() or _under_torch_func() or _dispatch_modes() or _overridden(tensors) or _jit_tracing()
+    )
+
+
 def are_plain(tensors: Sequence[Tensor]) -> bool:
     """Whether these are ordinary CPU tensors, whose memory holds their values, and nothing is tracing."""
-    if is_compiling() or _under_torch_func() or _dispatch_modes() or _overridden(tensors) or _jit_tracing():
+    if are_traced(tensors):
         return False
     for tensor in tensors:  # noqa: SIM110 - a generator would double the cost
         if _dispatch_keys(tensor).raw_repr() not in _PLAIN_KEY_SETS:

@@ -8,9 +8,12 @@ import torch
 from torch import Tensor
 
 from ops.core import execute
-from ops.core.indexing import flatten_index
-from ops.core.primitive import are_plain, need_derivatives
+from ops.core.indexing import COORDINATES, row_numbers
+from ops.core.primitive import are_plain, are_traced, need_derivatives
 from ops.core.slices import hit_counts, scatter_slices
+
+_COPY_COST = 16  # entries of `x` that are copied in about the time of finding one update's place
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 @dataclass(slots=True)
@@ -37,12 +40,23 @@ class Scatter:
         return table if self.layout is None else table.reshape(self.x.shape)
 
     def in_place(self) -> Tensor:
-        """Update `x`; or raise, having written nothing."""
-        x, updates = self.x, self.updates
-        if not self._can_write_directly():
+        """Update `x` at a cost that follows the updates; or raise, having written nothing."""
+        x, updates, tensors = self.x, self.updates, (self.x, self.index, self.updates)
+        if are_traced(tensors) or not _is_writable(x):
+            return x.copy_(self._unshared().result())
+        is_direct = (
+            are_plain(tensors)
+            and not need_derivatives(tensors)
+            and x.is_contiguous()
+            and self.reduce != "mean"
+            and (x.dtype not in execute.HALVES or self.reduce == "assign")
+        )
+        if not is_direct and x.numel() <= _COPY_COST * updates.numel():
             return x.copy_(self._unshared().result())
         layout, depth = self.layout or tuple(x.shape), self.index.shape[-1]
-        rows = flatten_index(self.index, layout[:depth])[..., None]
+        rows = row_numbers(self.index, layout[:depth], COORDINATES)[..., None]
+        if not is_direct:
+            return self._through_touched_slices(rows, x.dim() - len(layout[depth:]))
         if _overlap(updates, x):
             updates = updates.clone()
         torch.autograd.graph.increment_version(x)
@@ -50,23 +64,22 @@ class Scatter:
         execute.scatter_into(table, rows, updates, self.reduce, self.include_self)
         return x
 
+    def _through_touched_slices(self, rows: Tensor, depth: int) -> Tensor:
+        """Scatter into a copy of those alone, and put it back. `rows` count through `depth` axes of `x`."""
+        x, updates = self.x if depth else self.x[None], self.updates
+        if signed := _SIGNED.get(x.dtype):  # these are only ever assigned, which torch cannot do by index
+            x, updates = x.view(signed), updates.view(signed)
+        touched, places = rows.unique(return_inverse=True)
+        sizes = x.shape[: max(depth, 1)]
+        at = tuple(touched // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
+        x[at] = Scatter(x[at], places, updates, self.reduce, self.include_self)._unshared().result()
+        return self.x
+
     def _unshared(self) -> "Scatter":
         """The derivatives of a product or an extreme need the inputs, which the result may overwrite."""
         if self.reduce not in ("prod", "amax", "amin"):
             return self
         return dataclasses.replace(self, x=self.x.clone(), updates=self.updates.clone())
-
-    def _can_write_directly(self) -> bool:
-        """If so, the cost follows the updates and not the size of `x`."""
-        x, tensors = self.x, (self.x, self.index, self.updates)
-        return (
-            are_plain(tensors)
-            and not need_derivatives(tensors)
-            and x.is_contiguous()
-            and self.reduce != "mean"
-            and (x.dtype not in execute.HALVES or self.reduce == "assign")
-            and (not x.is_inference() or torch.is_inference_mode_enabled())
-        )
 
 
 def deliver(result: Tensor, out: Tensor) -> Tensor:
@@ -81,6 +94,14 @@ def deliver(result: Tensor, out: Tensor) -> Tensor:
             raise ValueError(f"out has shape {list(out.shape)}, but the result has {list(result.shape)}")
         out.resize_(result.shape)
     return out.copy_(result)
+
+
+def _is_writable(x: Tensor) -> bool:
+    """If not, `copy_` knows what to do: it refuses an expanded tensor, for one."""
+    is_expanded = 0 in x.stride() and any(
+        size > 1 and not step for size, step in zip(x.shape, x.stride(), strict=True)
+    )
+    return not (is_expanded or x.is_meta or (x.is_inference() and not torch.is_inference_mode_enabled()))
 
 
 def _overlap(first: Tensor, second: Tensor) -> bool:

@@ -22,6 +22,7 @@ import numpy as np
 
 UPDATES_PER_ROW = 16
 LARGE = 100_000  # updates; the summary covers cases from here up
+FEW, TABLE = 10, (2_000_000, 16)  # rows, and the shape that they go into in place
 
 
 class Case(NamedTuple):
@@ -83,6 +84,41 @@ def time_torch_and_ours(case: Case, seconds: float) -> dict[str, float]:
         calls[name] = functools.partial(function, x, updates)
         calls[f"{name} twice"] = functools.partial(twice, function)
     return best_times(calls, seconds)
+
+
+def time_in_place(dtype: str, layout: str, seconds: float) -> dict[str, float]:
+    """A few rows into a large table."""
+    import torch
+
+    import ops
+
+    (rows, width), kind = TABLE, getattr(torch, dtype)
+    x = {
+        "contiguous": lambda: torch.zeros(rows, width, dtype=kind),
+        "transposed": lambda: torch.zeros(width, rows, dtype=kind).T,
+        "stepped": lambda: torch.zeros(rows, 2 * width, dtype=kind)[:, ::2],
+    }[layout]()
+    index, updates = torch.arange(FEW) * (rows // FEW), torch.ones(FEW, width, dtype=kind)
+    coordinates, spread = index[:, None], index[:, None].repeat(1, width)
+    calls: dict[str, Callable[[], object]] = {
+        "index_add_": lambda: x.index_add_(0, index, updates),
+        "scatter_nd_add_": lambda: ops.scatter_nd_add_(x, coordinates, updates),
+        "scatter_": lambda: ops.scatter_(x, index, updates),
+        "scatter_add_": lambda: ops.scatter_add_(x, 0, spread, updates),
+        "mean": lambda: ops.scatter_reduce_(x, 0, spread, updates, "mean"),
+    }
+    return best_times(calls, seconds / 4)
+
+
+def report_in_place(seconds: float) -> None:
+    print(f"\nIn place, {FEW} rows into {TABLE[0]} × {TABLE[1]}, in µs.\n")
+    print("| Dtype | Layout | torch's index_add_ | scatter_nd_add_ | scatter_ | scatter_add_ | A mean |")
+    print("|---" * 7 + "|")
+    for case in itertools.product(
+        ["float32", "float16", "bfloat16"], ["contiguous", "transposed", "stepped"]
+    ):
+        times = (f"{1e6 * each:.0f}" for each in time_in_place(*case, seconds).values())
+        print(f"| {' | '.join([*case, *times])} |", flush=True)
 
 
 def time_paddle(case: Case, seconds: float) -> float:
@@ -167,6 +203,7 @@ def main() -> None:
         print(json.dumps(extra_memory(max(cases))))
     else:
         report(cases, arguments.seconds, arguments.paddle)
+        report_in_place(arguments.seconds)
 
 
 if __name__ == "__main__":
