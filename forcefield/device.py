@@ -21,24 +21,35 @@ _Record = TypeVar("_Record", bound=Any)
 
 
 def chosen_device(name: object, usual_gpu: int | None = None) -> torch.device:
-    """`usual_gpu` is the one that a name without a number stands for; by default, torch's current one."""
+    """A name without a number stands for torch's current GPU, or for `usual_gpu`.
+
+    That is a process's rank on its machine. Ranks take the GPUs that they see in turn.
+    """
     name = device_name(str(name))
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return HOST
     if not torch.cuda.is_available():
         raise InputError(f"The device is {name}, but torch {torch.__version__} sees no CUDA GPU. Choose cpu.")
-    if reason := obstacle():
-        if name != "auto":
-            raise InputError(f"The GPU cannot be used, as {reason}")
-        logger.warning("The GPU is not used, as %s", reason)
-        return HOST
-    number = int(name.partition(":")[2] or (torch.cuda.current_device() if usual_gpu is None else usual_gpu))
-    if number >= torch.cuda.device_count():
+    count, number = torch.cuda.device_count(), name.partition(":")[2]
+    if number and int(number) >= count:
         raise InputError(
-            f"GPU {number} is needed, but torch sees {torch.cuda.device_count()}, counted from 0. Start at "
-            "most one process per GPU, or choose another device, such as cpu."
+            f"GPU {number} is needed, but torch sees {count}, counted from 0. Choose another, or cpu."
         )
-    return torch.device("cuda", number)
+    try:
+        usual = torch.cuda.current_device() if usual_gpu is None else usual_gpu % count
+        device = torch.device("cuda", int(number or usual))
+        torch.ones(1, device=device).add(1).item()  # torch also lists GPUs that its build has no code for
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        reason: str | None = f"torch {torch.__version__} cannot compute on it ({cause})."
+    else:
+        reason = obstacle()
+    if not reason:
+        return device
+    if name != "auto":
+        raise InputError(f"The GPU cannot be used, as {reason}")
+    logger.warning("The GPU is not used, as %s", reason)
+    return HOST
 
 
 def batch_limit(on_host: int, device: torch.device) -> int:

@@ -25,6 +25,11 @@ def run_device(config: Config) -> Iterator[torch.device]:
             f"Several ranks cannot share {config.device}. Set device=cuda, which gives each its own."
         )
     device = chosen_device(config.device, local_rank())
+    if device.type == "cuda" and (local_rank() or 0) >= torch.cuda.device_count():  # NCCL cannot share one
+        raise InputError(
+            f"GPU {local_rank()} is needed, but torch sees {torch.cuda.device_count()}, counted from 0. "
+            "Start at most one process per GPU, or set device=cpu."
+        )
     with ExitStack() as stack:
         stack.enter_context(memory_advice(_ADVICE))
         if device.type == "cuda":
