@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import math
-import time
 from pathlib import Path
 
 import torch
@@ -28,6 +27,7 @@ from forcefield.training.resume import continued, fixed_settings
 from forcefield.training.state import State
 from forcefield.training.team import Team
 from forcefield.training.workload import Workload
+from ops.kernels.compiling import clock, compiling_seconds
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +45,7 @@ class _SetUp:
 
 def run(config: Config, folder: RunFolder, started: float) -> Outcome:
     """`started` is when the command began, by `time.monotonic`. Only the leader touches `folder`."""
+    started -= compiling_seconds()  # from here on by `clock`, as compiling is not charged to the budget
     threads = config.training.threads or default_threads()
     with run_device(config) as device, Team() as team, Cores(threads) as cores, torch.enable_grad():
         stored = team.share(
@@ -129,23 +130,23 @@ def _lead(set_up: _SetUp, workload: Workload, folder: RunFolder, started: float)
     folder.start()
     try:
         with Log(folder, progress, config.training.tensorboard) as log:
-            recorder, began = Recorder(config, set_up.datasets, state, trainer, folder, log), time.monotonic()
+            recorder, began = Recorder(config, set_up.datasets, state, trainer, folder, log), clock()
             trainer.fit(log, recorder.save)
-            trained = time.monotonic() - began
+            trained = clock() - began
             errors = recorder.finish(task, set_up.references)
     except OSError as error:
         advice = (
             " What was saved before is whole: mend this, and use --resume." if folder.state.exists() else ""
         )
         raise RunError(f"The run in {folder.path} has stopped: {error}.{advice}") from error
-    budget, elapsed = 60 * (config.training.minutes or math.inf) - earlier_seconds, time.monotonic() - started
+    budget, elapsed = 60 * (config.training.minutes or math.inf) - earlier_seconds, clock() - started
     if was_spent:
         logger.warning(
             "The budget was already spent. To train on, raise training.minutes or training.epochs."
         )
     elif elapsed > 1.1 * budget or (config.training.minutes and trained < budget / 2):
         logger.warning(
-            "Only %.0f of %.0f s went to training, and the rest to reading, compiling and evaluating. "
+            "Only %.0f of %.0f s went to training, and the rest to reading and evaluating. "
             "Raise training.minutes.",
             *(trained, elapsed),
         )

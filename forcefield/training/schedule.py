@@ -1,9 +1,8 @@
 """How far a run has come through its budget, and the learning rate and loss that follow from that."""
 
-import time
-
 from forcefield.training.settings import TrainingSettings
 from forcefield.training.state import Progress
+from ops.kernels.compiling import clock
 
 _WARM_UP_STEPS = 100
 _LONGEST_WARM_UP = 0.1  # of the budget
@@ -18,7 +17,7 @@ def energy_emphasis(progress: float) -> float:
 
 
 class Schedule:
-    """Follows `progress`. `started` is when this command began, by `time.monotonic`."""
+    """Follows `progress`. `started` is when this command began, by the `clock` that leaves out compiling."""
 
     def __init__(
         self, settings: TrainingSettings, steps_per_epoch: int, started: float, progress: Progress
@@ -34,9 +33,9 @@ class Schedule:
     def update(self) -> None:
         """Bring the seconds and the share of the budget up to date.
 
-        With a budget in minutes the share waits for this command's first step, which compiles kernels.
+        With a budget in minutes the share waits for this command's first step, which plans the kernels.
         """
-        progress, now = self._progress, time.monotonic()
+        progress, now = self._progress, clock()
         progress.seconds = now - self._origin
         if self._total_steps:
             progress.share = min(progress.steps / self._total_steps, 1.0)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor
 
-# Not per thread, because autograd runs a device's backward passes on a thread of its own.
-_flags: dict[torch.device, Tensor] = {}
+_flag: ContextVar[Tensor | None] = ContextVar("flag", default=None)
 
 
 def new_flag(device: torch.device) -> Tensor:
@@ -20,12 +20,15 @@ def deferred(flag: Tensor) -> Iterator[None]:
 
     Nothing outside the operands is touched, but the results are then meaningless.
     """
-    _flags[flag.device] = flag
+    token = _flag.set(flag)
     try:
-        yield
+        # Otherwise autograd runs a device's backward passes on a thread of its own, which has no flag.
+        with torch.autograd.set_multithreading_enabled(False):
+            yield
     finally:
-        del _flags[flag.device]
+        _flag.reset(token)
 
 
 def deferring(device: torch.device) -> Tensor | None:
-    return _flags.get(device)
+    flag = _flag.get()
+    return flag if flag is not None and flag.device == device else None

@@ -14,6 +14,7 @@ from ops.forms.flow import Launch
 from ops.forms.form_triton import items_per_block, triton_source
 from ops.forms.program import Program
 from ops.forms.reference import run_reference, spanned
+from ops.kernels.compiling import compiling
 from ops.kernels.triton_kernel import TritonKernel, without_coalescing
 from ops.nd import scatter_nd
 
@@ -84,6 +85,7 @@ def _launch_in_order(program: Program, launch: Launch) -> None:
 
 
 @functools.cache
+@compiling()
 def _checked_kernel(variant: Variant, device: torch.device) -> TritonKernel | None:
     expected = _trial(variant, torch.device("cpu"))
     _by_reference(variant.program, expected)

@@ -52,7 +52,7 @@ def tile(
         affordable = min(2 * work // 3, _COPIED_BYTES) // (shares * max(shared, THREAD_BYTES))
         shares *= min(max(affordable, 1), _SHARES_PER_THREAD)
     tiles = shares * max(round(work / (shares * TILE_BYTES)), 1)
-    bounds = np.arange(tiles + 1)[:, None] * np.array([*sizes.values()]) // tiles
+    bounds = np.arange(tiles + 1)[:, None] * np.array([*sizes.values()], np.int64) // tiles
     if index is not None and index.sorted_into and tiles > 1 and sizes[index.rows]:
         items, rows = (bounds[1:-1, [*sizes].index(size)] for size in (index.rows, index.sorted_into))
         values = inputs[index].numpy()

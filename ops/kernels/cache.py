@@ -14,6 +14,8 @@ from pathlib import Path
 
 import platformdirs
 
+from ops.kernels.compiling import compiling
+
 FOLDER_VARIABLE = "OPS_CACHE_DIR"
 _DIGEST_BYTES = 32
 
@@ -26,14 +28,16 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
         stored = _read(path)
     except OSError as error:
         _warn(error)
-        return build()
+        with compiling():
+            return build()
     if stored is not None:
         return stored
-    code = build()
-    try:
-        _write(path, code)
-    except OSError as error:
-        _warn(error)
+    with compiling():
+        code = build()
+        try:
+            _write(path, code)
+        except OSError as error:
+            _warn(error)
     return code
 
 

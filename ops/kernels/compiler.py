@@ -3,17 +3,16 @@
 import ctypes
 import functools
 import struct
-import threading
 from dataclasses import dataclass
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from ops.kernels import cache
+from ops.kernels.compiling import LOCK
 
 ENTRY_POINT = "kernel"
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
-_LLVM_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,12 @@ class Target:
     def vector_registers(self) -> int:
         return 32 if self.vector_bytes == 64 or not self.triple.startswith("x86") else 16
 
+    @property
+    def attributes(self) -> str:
+        """A large frame must touch each page of the stack. On Windows, the system's `__chkstk` does that."""
+        probe = "" if "windows" in self.triple else '"probe-stack"="inline-asm"'
+        return f'attributes #0 = {{ nounwind "no-builtins" {probe} }}'
+
 
 @functools.cache
 def host() -> Target:
@@ -46,7 +51,7 @@ def host() -> Target:
 def object_code(source: str, target: Target) -> bytes:
     """Compile the IR in `source` to an object file for `target`."""
     machine = _machine(target)
-    module = llvm.parse_assembly(source)
+    module = llvm.parse_assembly(f"{source}\n{target.attributes}")
     module.triple = target.triple
     module.data_layout = str(machine.target_data)
     module.verify()
@@ -62,8 +67,8 @@ class Kernel:
 
     def __init__(self, source: str) -> None:
         target = host()
-        key = f"{llvmlite.__version__} {llvm.llvm_version_info} {target}\n{source}"
-        with _LLVM_LOCK:
+        key = f"{llvmlite.__version__} {llvm.llvm_version_info} {target} {target.attributes}\n{source}"
+        with LOCK:
             code = cache.fetch(key, lambda: object_code(source, target))
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))

@@ -4,15 +4,14 @@ A pool of ours would have to share the cores with those threads, which spin for 
 """
 
 import array
-import ctypes
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
 
 import torch
 
+from ops.kernels import openmp
 from ops.kernels.compiler import Kernel
 from ops.kernels.writer import Writer
 
@@ -23,7 +22,7 @@ _shares: ContextVar[int | None] = ContextVar("shares", default=None)
 
 def available_threads() -> int:
     """How many shares work is divided into. One where torch has no runtime that we can reach."""
-    return (_shares.get() or torch.get_num_threads()) if _runtime() else 1
+    return (_shares.get() or torch.get_num_threads()) if openmp.RUNTIME else 1
 
 
 @contextmanager
@@ -40,37 +39,20 @@ def run_together(kernel: Kernel, calls: Sequence[Sequence[int]]) -> bool:
     """Call `kernel` with each list of arguments, side by side. Returns whether all returned zero."""
     if len(calls) == 1:
         return not kernel(*calls[0])
-    runtime, threads = _runtime(), torch.get_num_threads()
+    runtime, threads = openmp.RUNTIME, torch.get_num_threads()
     assert runtime is not None
     header = (len(calls), 1 + len(calls[0]), threads, runtime.thread_number, kernel.address, 0)
     words = array.array("q", header)
     for call in calls:
         words.append(0)  # becomes one when a thread takes the call
         words.extend(call)
-    worker = _worker()  # held, as another thread may replace it in the cache
-    # Always the whole team: GNU's runtime ends the threads that a smaller one leaves out.
-    runtime.fork(worker.address, words.buffer_info()[0], threads, 0)
+    worker = _worker(runtime.ignored)  # held, as another thread may replace it in the cache
+    runtime.run(worker.address, words.buffer_info()[0])
     return not words[_HEADER - 1]
 
 
-class _Runtime(NamedTuple):
-    fork: Callable[[int, int, int, int], None]
-    thread_number: int  # the address of `omp_get_thread_num`
-
-
 @functools.cache
-def _runtime() -> _Runtime | None:
-    """The one that torch links to. GNU's, LLVM's and Intel's all have `GOMP_parallel`."""
-    library = ctypes.CDLL(torch._C.__file__)
-    fork = getattr(library, "GOMP_parallel", None)
-    if fork is None:
-        return None
-    fork.argtypes, fork.restype = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint), None
-    return _Runtime(fork, ctypes.cast(library.omp_get_thread_num, ctypes.c_void_p).value or 0)
-
-
-@functools.cache
-def _worker() -> Kernel:
+def _worker(ignored: int) -> Kernel:
     """Takes calls until none is left, so the work is done however many threads the runtime grants.
 
     A thread begins with its own run of calls, whose data the last stage left in its cache. Then it helps the
@@ -95,4 +77,4 @@ def _worker() -> Kernel:
             status = writer.value(f"call i64 {kernel}(ptr {writer.offset('i64', call, 1)})")
             failure = writer.offset("i64", "%arguments", _HEADER - 1)
             writer.value(f"atomicrmw or ptr {failure}, i64 {status} monotonic")
-    return Kernel(writer.source())
+    return Kernel(writer.source(ignored))

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ops.kernels.compiling import compiling
+
 DEVICE_TYPES = {"cuda"}  # whose chains run as Triton kernels
 
 
@@ -23,6 +25,7 @@ class Source(NamedTuple):
 
 
 @functools.cache
+@compiling()
 def obstacle() -> str | None:
     """Why no kernel can run on this machine's GPUs, if none can."""
     try:

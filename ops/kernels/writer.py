@@ -53,13 +53,13 @@ class Writer:
         self._variables: list[str] = []
         self._body: list[str] = []
 
-    def source(self) -> str:
-        """The finished module, whose function returns 0 if it reaches its end."""
-        header = f"define i64 @{ENTRY_POINT}(ptr %arguments) #0 {{"
-        attributes = 'attributes #0 = { nounwind "no-builtins" "probe-stack"="inline-asm" }'
-        return "\n".join(
-            [*self._declarations, header, *self._variables, *self._body, "ret i64 0", "}", attributes]
-        )
+    def source(self, ignored: int = 0) -> str:
+        """The module, but for the target's attributes #0. Its function returns 0 if it reaches its end.
+
+        It takes that many `ignored` addresses before that of its arguments.
+        """
+        header = f"define i64 @{ENTRY_POINT}({'ptr, ' * ignored}ptr %arguments) #0 {{"
+        return "\n".join([*self._declarations, header, *self._variables, *self._body, "ret i64 0", "}"])
 
     def statement(self, instruction: str) -> None:
         self._body.append(instruction)

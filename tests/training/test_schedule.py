@@ -20,7 +20,7 @@ def test_a_budget_in_minutes_covers_every_command_and_spares_the_closing_time(mo
     plan = schedule.Schedule(TrainingSettings(minutes=2), 10, started=1000.0, progress=progress)
     plan.closing_seconds = 10
     for progress.steps, now, share in moments:
-        monkeypatch.setattr(schedule.time, "monotonic", lambda now=now: now)
+        monkeypatch.setattr(schedule, "clock", lambda now=now: now)
         plan.update()
         assert progress.share == share
 

@@ -63,7 +63,7 @@ def test_a_result_is_the_same_bit_for_bit_from_run_to_run(thread_count):
 
 
 def test_torchs_thread_count_is_obeyed(thread_count, monkeypatch):
-    if threads._runtime() is None:
+    if threads.openmp.RUNTIME is None:
         pytest.skip("this build of torch has no OpenMP runtime that we can reach")
     shares = []
     monkeypatch.setattr(

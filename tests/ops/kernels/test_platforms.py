@@ -1,0 +1,95 @@
+"""What can be known of Windows and macOS from here."""
+
+import struct
+from itertools import product
+
+import llvmlite.binding as llvm
+import pytest
+import torch
+
+from forcefield.data import read
+from forcefield.graph import Graph
+from forcefield.potential import Evaluator
+from ops.forms import driver, form, linear
+from ops.kernels import row_source, threads
+from ops.kernels.compiler import Target, object_code
+from tests.support import SAMPLES, random_potential
+
+MATHS = {"exp", "expf", "floor", "floorf"}
+# Each target, and what its system exports. On Windows llvmlite asks for ELF, which LLVM can load there.
+TARGETS = {
+    "windows": (Target("x86_64-pc-windows-msvc-elf", "haswell", "+avx,+avx2,+fma"), {*MATHS, "__chkstk"}),
+    "macos": (Target("arm64-apple-darwin23", "apple-m1", "+neon"), {f"_{each}" for each in MATHS}),
+}
+
+
+def undefined_symbols(code):
+    if code.startswith(b"\x7fELF"):
+        sections = {each.name(): each.data() for each in llvm.ObjectFileRef.from_data(code).sections()}
+        names, symbols = sections[b".strtab"], struct.iter_unpack("<I2xH16x", sections[b".symtab"])
+    else:  # Mach-O
+        at = 32
+        while (command := struct.unpack_from("<6I", code, at))[0] != 2:  # LC_SYMTAB
+            at += command[1]
+        first, count, start = command[2:5]
+        names, symbols = code[start:], struct.iter_unpack("<IxB10x", code[first : first + 16 * count])
+    return {names[at:].partition(b"\0")[0].decode() for at, section in symbols if at and not section}
+
+
+@pytest.fixture(scope="module")
+def recipes():
+    """The functions and arguments that give the kernels of a training step, and those of the public ops."""
+    found = {}
+
+    def recording(function):
+        return lambda *arguments: found.setdefault((function, arguments), function(*arguments))
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name in [(form, "form_source"), (linear, "linear_source"), (linear, "transpose_source")]:
+            patch.setattr(module, name, recording(getattr(module, name)))
+        for module, name in [(form, "_kernel"), (linear, "_kernel"), (linear, "_transposing")]:
+            patch.setattr(module, name, getattr(module, name).__wrapped__)
+        frames = read(SAMPLES / "ethanol_test.xyz")[:1]
+        potential = random_potential(
+            frames, "reference", cutoff=4.9
+        ).float()  # a cutoff of its own: new plans
+        potential.backend = "auto"
+        Evaluator(potential, frozen=False)(
+            Graph.of([potential.prepare(frames[0])])
+        ).forces.square().sum().backward()
+        for module in (driver, threads):
+            patch.setattr(module, "Kernel", lambda source: found.setdefault((str, (source,))))
+        driver.running.__wrapped__()
+        threads._worker.__wrapped__(2)
+        for function, dtype in product([driver.zeroing, driver.merging], [torch.float32, torch.float64]):
+            function.__wrapped__(dtype)
+    operations, target = ["gather", "assign", "sum", "prod", "amax", "amin"], TARGETS["macos"][0]
+    rows = product(operations, [torch.float32, torch.float64, torch.int8], [3, None], [torch.int32], [target])
+    return [
+        *found,
+        *((row_source.row_source, each) for each in rows),
+        (row_source.flatten_source, (2, torch.int64)),
+    ]
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_every_kernel_compiles_and_calls_only_what_the_system_has(name, recipes):
+    target, exported = TARGETS[name]
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    called = set()
+    for function, arguments in recipes:
+        source = function(*(target if isinstance(each, Target) else each for each in arguments))
+        called |= undefined_symbols(object_code(source, target))
+    assert len(recipes) > 100
+    assert called and called <= exported
+
+
+def test_on_windows_the_runtime_is_sought_in_the_file_that_torch_brings(tmp_path, monkeypatch):
+    from ops.kernels.openmp import library_path
+
+    monkeypatch.setattr(torch._C, "__file__", str(extension := tmp_path / "_C.pyd"))
+    assert library_path("win32") == extension
+    (tmp_path / "lib").mkdir()
+    (runtime := tmp_path / "lib" / "libiomp5md.dll").touch()
+    assert (library_path("win32"), library_path("darwin")) == (runtime, extension)
