@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import json
 import lzma
 import shutil
 import tempfile
@@ -29,6 +30,13 @@ def format_suffix(path: Path) -> str:
 def open_file(path: Path, mode: str, **text_options: str) -> IO[Any]:
     stream: IO[Any] = _OPENERS.get(path.suffix.lower(), open)(path, mode, **text_options)
     return stream
+
+
+def open_text(path: Path, errors: str = "backslashreplace") -> IO[str]:
+    """In the encoding of Unicode that its first bytes show."""
+    with open_file(path, "rb") as stream:
+        encoding = json.detect_encoding(stream.read(4))
+    return open_file(path, "rt", encoding=encoding, errors=errors)
 
 
 @contextmanager

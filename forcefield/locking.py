@@ -5,18 +5,20 @@ from pathlib import Path
 import filelock
 
 from forcefield.errors import InputError
+from forcefield.files import acquired_lock
 
 
 def lock(folder: Path) -> filelock.BaseFileLock:
     """Held until it is released or the process ends."""
-    held = filelock.FileLock(folder / ".lock", timeout=0)
     try:
-        held.acquire()
-    except filelock.Timeout:
-        raise InputError(f"Another run is using {folder}. Wait for it, or choose another output.") from None
+        return acquired_lock(folder).lock
+    except filelock.Timeout as error:
+        message = f"Another run is using {folder}. Wait for it, or choose another output."
+        if Path(error.lock_file).suffix == ".marker":
+            message += f" If that run was killed, delete {error.lock_file}."
+        raise InputError(message) from None
     except OSError as error:
         raise unwritable(folder, error) from error
-    return held
 
 
 def unwritable(folder: Path, error: OSError) -> InputError:

@@ -16,7 +16,6 @@ from forcefield.errors import InputError, located
 from forcefield.files import replacing
 
 _CHECKSUM_KEY = "sha256"
-_PICKLE_STARTS = (b"PK\x03\x04", *(bytes([0x80, protocol]) for protocol in range(2, 6)))
 
 
 class Contents(NamedTuple):
@@ -48,19 +47,15 @@ class Format:
     def read(self, path: Path) -> Contents:
         with located(path):
             try:
-                with path.open("rb") as file:
-                    start = file.read(4)
-            except OSError as error:
-                raise InputError(f"the file cannot be read: {error.strerror}.") from error
-            try:
+                path.open("rb").close()  # safetensors does not say why it cannot
                 return self._read_checked(path)
+            except OSError as error:
+                raise InputError(f"the file cannot be read: {error.strerror or error}.") from error
             except (safetensors.SafetensorError, TypeError) as error:
-                if start.startswith(_PICKLE_STARTS):
-                    raise InputError(
-                        "this is a pickle or a zip archive, which can run code when loaded, so it is not "
-                        f"opened. Give the {self.noun} file that `forcefield train` wrote."
-                    ) from None
-                raise InputError(f"this is not a {self.noun} file, or it is cut off ({error}).") from error
+                raise InputError(
+                    f"this is not a {self.noun} file, or it is cut off ({error}). Give the file that "
+                    "`forcefield train` wrote: a pickle could run code, and is never opened."
+                ) from error
 
     @contextmanager
     def interpreting(self, path: Path) -> Iterator[None]:

@@ -1,67 +1,42 @@
-"""Reading YAML as people mean it: `1e-3` is a number, `No` is nobelium, and a repeated key is a mistake."""
+"""Reading YAML as people mean it: `1e-3` is a number, `No` is nobelium, and a key or a name stays text."""
 
-import codecs
+import io
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-import yaml
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
 
-from forcefield.compression import READ_FAILURES, open_file
+from forcefield.compression import READ_FAILURES, open_text
 from forcefield.errors import InputError
 
-MAX_BYTES = 1_000_000
+MAX_CHARACTERS = 1_000_000
 MAX_NODES = 100_000  # with aliases expanded
 
-# The scalars of YAML 1.2. PyYAML follows 1.1, where 010 is eight and 1:30 is ninety.
-_SCALARS = {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?[0-9]{1,100}",
-    "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eEdD][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
-    "merge": r"<<",
-}
+# Whether a scalar is text whatever it looks like, from the keys above it ("" for a list) and its spelling.
+IsText = Callable[[tuple[str, ...], str], bool]
+
+_MAX_DEPTH = 20
+_TAG = "tag:yaml.org,2002:"
+_WITH_EXPONENT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+\.?[0-9]*)[eEdD][-+]?[0-9]+")  # also Fortran's
 
 
-class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers: ClassVar[dict] = {}  # type: ignore[misc]
+def _only_keys(keys: tuple[str, ...], spelling: str) -> bool:
+    return False
 
 
-class _Dumper(yaml.SafeDumper):
-    """Quotes text that either version of YAML would take for something else."""
-
-
-for _name, _pattern in _SCALARS.items():
-    for _side in (_Loader, _Dumper):
-        _side.add_implicit_resolver(f"tag:yaml.org,2002:{_name}", re.compile(f"(?:{_pattern})$"), None)
-_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
-
-
-def _real(loader: _Loader, node: yaml.ScalarNode) -> float:
-    node.value = node.value.lower().replace("d", "e")  # Fortran's exponent
-    return loader.construct_yaml_float(node)
-
-
-_Loader.add_constructor("tag:yaml.org,2002:float", _real)
-
-
-def read_yaml(path: Path) -> Any:
+def read_yaml(path: Path, is_text: IsText = _only_keys) -> Any:
     try:
-        with open_file(path, "rb") as file:
-            content = file.read(MAX_BYTES + 1)
+        with open_text(path, errors="replace") as file:
+            text = file.read(MAX_CHARACTERS + 1)
     except READ_FAILURES as error:
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is larger than {MAX_BYTES} bytes, the limit for a config.")
-    return parse_yaml(_without_tabs(_decoded(content), path), str(path))
-
-
-def _decoded(content: bytes) -> str:
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{path} is longer than {MAX_CHARACTERS} characters, the limit for a config.")
+    return parse_yaml(_without_tabs(text, path), str(path), is_text)
 
 
 def _without_tabs(text: str, path: Path) -> str:
@@ -73,53 +48,71 @@ def _without_tabs(text: str, path: Path) -> str:
     return text.expandtabs()
 
 
-def parse_yaml(content: str, name: str) -> Any:
+def parse_yaml(content: str, name: str, is_text: IsText = _only_keys) -> Any:
     """The value that `content` spells. `name` says where it came from, for messages."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = _MAX_DEPTH
     try:
-        loader = _Loader(content)
-        root = loader.get_single_node()
+        root = yaml.compose(content)
         if root is None:
             return None
-        _check_tree(root)
-        return loader.construct_document(root)
-    except yaml.MarkedYAMLError as error:
+        _settle_types(root, is_text)
+        return yaml.constructor.construct_document(root)
+    except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{name}{line} is not valid YAML: {error.problem}.") from error
-    except yaml.reader.ReaderError as error:
+    except ReaderError as error:
         raise InputError(f"{name} is not text in UTF-8 or UTF-16 (at character {error.position}).") from error
-    except (
-        RecursionError,
-        ValueError,
-        KeyError,
-        AttributeError,
-    ) as error:  # the last three from explicit tags
+    except (RecursionError, AssertionError, LookupError, TypeError, ValueError) as error:  # from odd tags
         raise InputError(f"{name} is not usable YAML: {error}.") from error
 
 
 def format_yaml(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    """Spelt so that readers of YAML 1.1, such as PyYAML, find the same values."""
+    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.version, yaml.default_flow_style, yaml.width = (1, 1), False, MAX_CHARACTERS
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(value, stream)
+    return stream.getvalue().removeprefix("%YAML 1.1\n---").lstrip()
 
 
-def _check_tree(root: yaml.Node) -> None:
-    waiting, seen = [root], 0
-    while waiting:
-        node = waiting.pop()
-        if isinstance(node, yaml.SequenceNode):
-            children = node.value
-        elif isinstance(node, yaml.MappingNode):
-            children = [part for pair in node.value for part in pair]
-            _check_keys_differ([key for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
-        else:
-            continue
-        seen += len(children)
-        if seen > MAX_NODES:
-            raise yaml.MarkedYAMLError(problem=f"it expands to more than {MAX_NODES} values")
-        waiting += children
+def _settle_types(root: Node, is_text: IsText) -> None:
+    """Visits each value as often as aliases repeat it, which bounds the work that follows."""
+    waiting: list[tuple[tuple[str, ...], Node]] = [((), root)]
+    for keys, node in waiting:
+        if isinstance(node, MappingNode):
+            _settle_keys([key for key, _ in node.value])
+            waiting += [
+                (keys if key.tag == f"{_TAG}merge" else (*keys[:_MAX_DEPTH], key.value), child)
+                for key, child in node.value
+            ]
+        elif isinstance(node, SequenceNode):
+            waiting += [((*keys[:_MAX_DEPTH], ""), child) for child in node.value]
+        elif isinstance(node, ScalarNode):
+            _check_decoded(node)
+            if str(node.tag).startswith(_TAG) and is_text(keys, node.value):
+                node.tag = f"{_TAG}str"
+            elif not node.style and _WITH_EXPONENT.fullmatch(node.value):
+                node.tag, node.value = f"{_TAG}float", node.value.lower().replace("d", "e")
+        if len(waiting) > MAX_NODES:
+            raise MarkedYAMLError(problem=f"it expands to more than {MAX_NODES} values")
 
 
-def _check_keys_differ(keys: list[yaml.ScalarNode]) -> None:
+def _settle_keys(keys: list[Node]) -> None:
     names = set()
     for key in keys:
+        if not isinstance(key, ScalarNode):
+            raise MarkedYAMLError(problem="a key must be a name", problem_mark=key.start_mark)
         if key.value in names:
-            raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+            raise MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+        _check_decoded(key)
         names.add(key.value)
+        if key.tag != f"{_TAG}merge":
+            key.tag = f"{_TAG}str"
+
+
+def _check_decoded(node: Node) -> None:
+    """A few words do not tell one code page from another, so only comments may be in one."""
+    if "\N{REPLACEMENT CHARACTER}" in node.value:
+        problem = f"'{node.value}' is not in UTF-8. Save the file as UTF-8"
+        raise MarkedYAMLError(problem=problem, problem_mark=node.start_mark)

@@ -11,6 +11,7 @@ from forcefield.data.options import ReadOptions
 from forcefield.data.reading import iter_frames
 from forcefield.data.writing import check_xyz_output
 from forcefield.errors import InputError
+from forcefield.files import real_path
 
 
 def add_model_and_inputs(parser: argparse.ArgumentParser, inputs_help: str) -> None:
@@ -57,13 +58,14 @@ def input_frames(arguments: argparse.Namespace) -> Iterator[Frame]:
 def check_output_for_labelling(path: Path, arguments: argparse.Namespace) -> None:
     """Users label such a file in place, and then repeat the command."""
     check_xyz_output(path, [*arguments.inputs, arguments.model])
-    if path.exists():
+    if (target := real_path(path)).is_file():
         try:
             is_spare = all(
-                each.energy is None and each.forces is None for each in iter_frames(path, ReadOptions())
+                each.energy is None and each.forces is None and each.stress is None
+                for each in iter_frames(target, ReadOptions())
             )
         except InputError:
-            is_spare = not path.stat().st_size
+            is_spare = not target.stat().st_size
         if not is_spare:
             raise InputError(
                 f"{path} holds more than unlabelled frames, and is not replaced. Name another file."

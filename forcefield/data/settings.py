@@ -3,6 +3,7 @@
 import dataclasses
 import glob
 import os
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,9 +100,7 @@ def resolve_path(value: Any, folder: Path, place: str) -> Path:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if not isinstance(value, str) or not value.strip() or "\0" in value:
-        raise InputError(
-            f"{place} must be a path, not {value!r}. Put a path that looks like a number in quotes."
-        )
+        raise InputError(f"{place} must be a path, not {reprlib.repr(value)}.")
     return (folder / os.path.expanduser(value)).resolve()  # noqa: PTH111 - Path's raises on an unknown ~name
 
 
@@ -118,7 +117,7 @@ def _options(given: Mapping[str, Any], defaults: ReadOptions, place: str) -> Rea
 def _sources(value: Any, folder: Path, options: ReadOptions, place: str) -> list[Source]:
     if isinstance(value, Anchored):
         return _sources(value.value, value.folder, options, place)
-    if isinstance(value, list) and value:
+    if isinstance(value, list | tuple) and value:
         return [
             source
             for number, entry in enumerate(value)
@@ -149,6 +148,8 @@ def _test_sets(value: Any, folder: Path, options: ReadOptions) -> dict[str, list
             raise InputError(
                 f"data.test.{name}: the name '{name}' is taken in the error table. Choose another."
             )
+    if len({*map(str, value)}) < len(value):
+        raise InputError(f"data.test: two of the names {[*value]} are spelt alike.")
     return {str(name): _sources(entry, folder, options, f"data.test.{name}") for name, entry in value.items()}
 
 

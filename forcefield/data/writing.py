@@ -15,21 +15,26 @@ from forcefield.data.frame import Frame
 from forcefield.data.keys import LABELS, label_set
 from forcefield.data.xyz_text import frame_text
 from forcefield.errors import InputError
-from forcefield.files import replacing
+from forcefield.files import real_path, replacing
 from forcefield.result import Result
 
 _XYZ_NAMES = "End the name in .xyz or .extxyz, and add .gz, .xz or .bz2 to compress it."
 
 
 def refuse_overwriting(output: Path, inputs: Sequence[Path]) -> None:
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+    """However either is spelt. An input that is a folder stands for files of DeePMD's kinds."""
+    target = real_path(output)
+    if not target.exists():
+        return
+    is_deepmd = format_suffix(target) in (".raw", ".npy") or target.name == "nopbc"
+    if any(path.exists() and (target.samefile(path) or (is_deepmd and path.is_dir())) for path in inputs):
         raise InputError(f"The output {output} is also an input. Name another file.")
 
 
 def check_xyz_output(path: Path, inputs: Sequence[Path]) -> None:
     """Before the work whose result goes there."""
     refuse_overwriting(path, inputs)
-    if path.is_dir():
+    if real_path(path).is_dir():
         raise InputError(f"{path} is a folder. Name a file.")
     if format_suffix(path) not in extxyz.SUFFIXES:
         raise InputError(f"{path}: the frames are written as extended XYZ. {_XYZ_NAMES}")
@@ -135,10 +140,10 @@ def _write_texts(path: Path, texts: Iterable[str]) -> None:
 
 @contextmanager
 def _writing(path: Path) -> Iterator[Path]:
-    if path.is_dir():
+    if real_path(path).is_dir():
         raise InputError(f"{path} is a folder. Name a file.")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        real_path(path).parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as scratch:
             yield scratch
     except OSError as error:

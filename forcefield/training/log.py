@@ -1,33 +1,36 @@
 """The record of a run's validations: log.csv, and TensorBoard's files on request."""
 
 import csv
-import itertools
-import logging
-import os
-from collections.abc import Mapping
-from typing import Any, Self
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 
+from forcefield.compression import open_text
+from forcefield.errors import InputError
+from forcefield.files import replacing
 from forcefield.training.folder import RunFolder
-from forcefield.training.state import Progress
-
-logger = logging.getLogger(__name__)
+from forcefield.training.state import Progress, State
 
 _MOST_POINTS = 1000  # of a curve
 
 
 class Log:
-    """Drops the rows that are newer than `progress`, as those steps will be taken again."""
+    """The rows live in the `state`. log.csv is a copy, which is written anew when a run starts or resumes."""
 
-    def __init__(self, folder: RunFolder, progress: Progress, tensorboard: bool) -> None:
-        self._path, self._progress, self._board = folder.log, progress, None
-        length = self._path.stat().st_size if self._path.exists() else 0
-        if length < progress.log_bytes:
-            logger.warning("%s is missing or cut short, and starts anew.", self._path)
-            progress.log_bytes = 0
-        if length > progress.log_bytes:
-            os.truncate(self._path, progress.log_bytes)
+    def __init__(self, folder: RunFolder, state: State, tensorboard: bool) -> None:
+        self._path, self._state, self._board = folder.log, state, None
+        progress = state.progress
+        if progress.log_bytes and not state.log and self._path.exists():
+            state.log += b"".join(map(_line, _stored_rows(self._path, progress)))
+        progress.log_bytes = len(state.log)
+        if state.log or self._path.exists():
+            with replacing(self._path) as scratch:
+                scratch.write_bytes(state.log)
         if tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
@@ -41,32 +44,46 @@ class Log:
             self._board.close()
 
     def add(self, row: Mapping[str, float | None]) -> None:
-        with self._path.open("a", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            if file.tell() == 0:
-                writer.writerow(row)
-            writer.writerow(f"{value:.6g}" if isinstance(value, float) else value for value in row.values())
-            file.flush()
-            self._progress.log_bytes = file.tell()
+        text = (b"" if self._state.log else _line(row)) + _line(row.values())
+        self._state.log += text
+        self._state.progress.log_bytes = len(self._state.log)
+        with self._path.open("ab") as file:
+            file.write(text)
         for name, value in row.items():
             if self._board and value is not None and name != "steps":
                 self._board.add_scalar(name, value, row["steps"])
 
-    def sync(self) -> None:
-        """Put on disk the rows that a state is about to count on."""
-        if self._progress.log_bytes:
-            with self._path.open("rb+") as file:
-                os.fsync(file.fileno())
+    def flush(self) -> None:
         if self._board:
             self._board.flush()
 
     def curves(self) -> dict[str, np.ndarray]:
         """Each column [rows], with NaN for a gap. A long log is thinned out, and keeps its last row."""
-        if not self._progress.log_bytes:
+        lines = self._state.log.decode().splitlines()
+        if (rows := len(lines) - 1) < 1:
             return {}
-        with self._path.open(encoding="utf-8") as file:
-            rows = sum(1 for _ in file) - 1
-            file.seek(0)
-            names, stride = next(file).strip().split(","), -(-rows // _MOST_POINTS)
-            lines: Any = itertools.islice(file, (rows - 1) % stride, None, stride)
-            return dict(zip(names, np.genfromtxt(lines, delimiter=",", ndmin=2).T, strict=True))
+        stride = -(-rows // _MOST_POINTS)
+        table = np.genfromtxt(lines[1 + (rows - 1) % stride :: stride], delimiter=",", ndmin=2)
+        return dict(zip(lines[0].split(","), table.T, strict=True))
+
+
+def _line(values: Iterable[object]) -> bytes:
+    cells = (
+        "" if each is None else f"{each:.6g}" if isinstance(each, float) else str(each) for each in values
+    )
+    return f"{','.join(cells)}\n".encode()
+
+
+def _stored_rows(path: Path, progress: Progress) -> Iterator[list[str]]:
+    """The header and the rows up to `progress`, for a state without them. A spreadsheet may have saved it."""
+    with open_text(path) as file:
+        text = file.read()
+    if header := re.search(r'"?epoch"?([,;\t])"?steps', text):
+        rows = csv.reader(io.StringIO(text[header.start() :]), delimiter=header[1])
+        yield (names := [*filter(None, next(rows))])
+        for row in rows:
+            with suppress(IndexError, ValueError):  # an empty row, or one that a kill has cut off
+                if float(row[1]) <= progress.steps - progress.round_steps:
+                    yield [row[at].replace(",", ".") for at in range(len(names))]
+    elif text.strip():
+        raise InputError(f"{path} does not start with the columns epoch and steps. Move it away to resume.")

@@ -19,7 +19,7 @@ from forcefield.training.optimizer import Optimizer
 from forcefield.training.preparation import Task
 from forcefield.training.schedule import Schedule, energy_emphasis
 from forcefield.training.settings import TrainingSettings
-from forcefield.training.state import State
+from forcefield.training.state import NO_LOSS, State
 from forcefield.training.workload import Workload
 
 logger = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class Trainer:
             if progress.best_loss is None:
                 loss, size, _ = workload.validate()
                 progress.first_loss = loss if math.isfinite(loss) else None
-                progress.best_loss = loss + _EXPLOSION * size if math.isfinite(loss) else sys.float_info.max
+                progress.best_loss = bar if (bar := loss + _EXPLOSION * size) < NO_LOSS else NO_LOSS
             try:
                 self._run(log, save)
             except RunError:

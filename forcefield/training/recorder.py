@@ -2,9 +2,11 @@
 
 import dataclasses
 import datetime
+import functools
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,25 +47,25 @@ class Recorder:
     _saved_loss: float | None = None
 
     def __post_init__(self) -> None:
-        if self.folder.is_finished:  # its results stay until there is a better model
+        if self.folder.is_finished:  # it has the best model so far
             self._saved_loss = self.state.progress.best_loss
 
     def save(self) -> None:
         """The state goes first, so that a folder with any other file can be resumed."""
         progress = self.state.progress
-        self.log.sync()
+        self.log.flush()
         run_state.FORMAT.write(self.folder.state, self.state.contents())
         if not self._has_config:
             self.folder.write_config(self.config.as_mapping())
             self._has_config = True
         if progress.best_epoch and progress.best_loss != self._saved_loss:
-            self.folder.remove_results()
             with self.trainer.at_best_weights(), calibrated_repulsion(self.state.potential):
-                self._save_model({})
+                self._save_model({}, self.folder.best_model)
             self._saved_loss = progress.best_loss
+        self.folder.restore_modes()
 
     def finish(self, task: Task, references: References) -> dict[str, Errors]:
-        from forcefield.analysis.report import write_report  # matplotlib takes a while to import
+        from forcefield.analysis.report import report_page  # matplotlib takes a while to import
 
         potential, folder, datasets = self.state.potential, self.folder, self.datasets
         with self.trainer.at_best_weights(), calibrated_repulsion(potential):
@@ -74,23 +76,15 @@ class Recorder:
                 for name, examples in task.reported.items()
             }
             errors = {name: each.total.errors() for name, each in sets.items()}
-            self._save_model(errors)
-            write_report(
-                *(
-                    folder.report,
-                    folder.path.name,
-                    potential,
-                    sets,
-                    datasets.reports,
-                    self.config.as_mapping(),
-                ),
+            page = report_page(
+                *(str(folder.path), potential, sets, datasets.reports, self.config.as_mapping()),
                 findings=datasets.findings,
                 curves=self.log.curves(),
             )
-        folder.finish(errors)
+            folder.finish(functools.partial(self._save_model, errors), page, errors)
         return errors
 
-    def _save_model(self, errors: Mapping[str, Errors]) -> None:
+    def _save_model(self, errors: Mapping[str, Errors], path: Path) -> None:
         progress, training = self.state.progress, dataclasses.asdict(self.config.training)
         provenance: dict[str, Any] = {
             "software": {"forcefield-kit": __version__, "torch": str(torch.__version__)},
@@ -103,7 +97,7 @@ class Recorder:
             "steps": progress.steps,
             "seconds": round(progress.seconds, 1),
         }
-        modelfile.save(self.state.potential, self.folder.model, provenance, errors)
+        modelfile.save(self.state.potential, path, provenance, errors)
 
 
 def closing_seconds(potential: Potential, task: Task) -> float:

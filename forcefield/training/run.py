@@ -129,7 +129,7 @@ def _lead(set_up: _SetUp, workload: Workload, folder: RunFolder, started: float)
         )
     folder.start()
     try:
-        with Log(folder, progress, config.training.tensorboard) as log:
+        with Log(folder, state, config.training.tensorboard) as log:
             recorder, began = Recorder(config, set_up.datasets, state, trainer, folder, log), clock()
             trainer.fit(log, recorder.save)
             trained = clock() - began

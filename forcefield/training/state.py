@@ -14,6 +14,7 @@ from forcefield.tensorfile import Contents, Format, prefixed
 from forcefield.training.fingerprints import DataRecord, Fingerprint
 
 FORMAT = Format("run state", key="forcefield_state", version=1)
+NO_LOSS = 1e299  # stands for one that is not finite, which JSON cannot hold
 
 
 @dataclass
@@ -60,6 +61,7 @@ class State:
     trainer: dict[str, np.ndarray] = field(
         default_factory=dict
     )  # the best weights and the optimiser's arrays
+    log: bytearray = field(default_factory=bytearray)  # the text of log.csv
 
     def contents(self) -> Contents:
         model = modelfile.contents_of(self.potential)
@@ -71,6 +73,7 @@ class State:
             "progress": dataclasses.asdict(self.progress),
         }
         arrays = {"held_out": self.data.held_out, "replay_shifts": self.replay_shifts}
+        arrays["log"] = np.array(self.log, np.uint8)
         return Contents(header, arrays | prefixed("model", model.arrays) | prefixed("trainer", self.trainer))
 
     @classmethod
@@ -78,12 +81,16 @@ class State:
         header, arrays = contents
         with FORMAT.interpreting(path):
             files = {key: [Fingerprint(**one) for one in each] for key, each in header["files"].items()}
+            progress = dict(header["progress"])
+            if progress["best_loss"] is not None:
+                progress["best_loss"] = min(progress["best_loss"], NO_LOSS)
             return cls(
                 potential=modelfile.rebuild(Contents(header["model"], contents.part("model"))),
                 config={name: dict(header["config"][name]) for name in ("data", "model", "training")},
                 data=DataRecord(files, arrays["held_out"]),
                 parent=header["parent"],
                 replay_shifts=arrays["replay_shifts"],
-                progress=build(Progress, header["progress"], "progress"),
+                progress=build(Progress, progress, "progress"),
                 trainer=contents.part("trainer"),
+                log=bytearray(arrays.get("log", b"")),
             )

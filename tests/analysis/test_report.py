@@ -1,5 +1,6 @@
 import base64
 import dataclasses
+import re
 from html.parser import HTMLParser
 
 import ase.io
@@ -12,7 +13,7 @@ from forcefield.analysis.breakdown import Breakdown
 from forcefield.analysis.dimers import scan_dimers
 from forcefield.analysis.metrics import measure_errors
 from forcefield.cli import main
-from tests.support import SAMPLES, python, relabelled, sample, tiny_config
+from tests.support import SAMPLES, python, relabelled, sample, tiny_config, write_config
 
 MARKUP = "<script>alert(1)<b a='$x^$' {{ 7 * 7 }}>&amp;"
 
@@ -130,3 +131,27 @@ def test_a_dimer_scan_is_what_the_calculator_gives(molecule_model):
         dimer = ase.Atoms("HO", [[0, 0, 0], [distance, 0, 0]])
         assert calculator.get_potential_energy(dimer) - apart == pytest.approx(energy, abs=1e-4)
         assert calculator.get_forces(dimer)[1, 0] == pytest.approx(push, abs=1e-3)
+
+
+def test_neither_a_page_nor_a_model_names_a_folder(tmp_path, monkeypatch, molecule_model):
+    home, frames = tmp_path / "o'hara & co", sample("ethanol_test", ":8")
+    paths = [home / "first" / "a.xyz", home / "second" / "a.xyz"]
+    for path in paths:
+        path.parent.mkdir(parents=True)
+        ase.io.write(path, frames)
+    monkeypatch.setenv("HOME", str(home))
+    config = write_config(
+        home,
+        data={"train": "first/a.xyz", "test": {"hot/wet": "second/a.xyz"}},
+        training={"epochs": 1, "start_from": str(molecule_model)},
+        output=".",
+    )
+    outcome = forcefield.train(config)
+    texts = Page(outcome.report_path).texts
+    assert "hot/wet" in texts and any(each.startswith("a.xyz (2), frame") for each in texts)
+    monkeypatch.chdir(tmp_path)
+    inputs = [str(paths[0]), str(paths[1].relative_to(tmp_path))]
+    assert main(["evaluate", "--model", str(outcome.model_path), *inputs, "--report", "page.html"]) == 0
+    for path in (outcome.report_path, outcome.model_path, tmp_path / "page.html"):
+        content = re.sub(rb"base64,[^\"]*", b"", path.read_bytes())
+        assert b"hara" not in content and str(tmp_path.parent).encode() not in content

@@ -2,7 +2,9 @@ import gzip
 from pathlib import Path
 
 import pytest
+import yaml
 
+import forcefield
 from forcefield.errors import InputError
 from forcefield.training.config import SECTIONS, load_config, parse_override
 from forcefield.yamlfile import format_yaml, read_yaml
@@ -179,3 +181,108 @@ def test_the_commented_config_has_every_key_at_its_default():
         defaults.training,
         defaults.device,
     )
+
+
+NAMES = ["1.1", "1.10", "007", "7", "1e3", "5D-1", "true", "True", "null", "No", "2024-01-01", "1_0", ".inf"]
+
+
+def test_names_and_paths_stay_text_whatever_they_look_like(load):
+    for name in NAMES:
+        (load.folder / name).touch()
+    sets = ", ".join(f"{name}: {name}" for name in NAMES)
+    config = load(
+        f"data: {{train: [{', '.join(NAMES)}], validation: 007, test: {{{sets}}}, energy_key: 1e3}}\n"
+        "training: {start_from: 1.10}\noutput: 0.50"
+    )
+    assert {name: each[0].path.name for name, each in config.data.test.items()} == {n: n for n in NAMES}
+    assert [each.path.name for each in config.data.train] == NAMES
+    assert (config.data.validation[0].path.name, config.data.options.energy_key) == ("007", "1e3")
+    assert (config.training.start_from, config.output) == (str(load.folder / "1.10"), load.folder / "0.50")
+    text = format_yaml(config.as_mapping())
+    assert load(text) == config and list(yaml.safe_load(text)["data"]["test"]) == NAMES
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "set.xyz #2.xyz",
+        "#1.xyz",
+        "a: b.xyz",
+        "'a'",
+        '"a.xyz',
+        "[a]",
+        "[a] b",
+        "{a}",
+        "- a",
+        "&a b",
+        "*a",
+        "1.10",
+    ],
+)
+def test_a_path_in_an_override_is_taken_whole(load, monkeypatch, name):
+    monkeypatch.chdir(load.folder)
+    for each in (name, "set.xyz", "a", "b"):
+        Path(each).touch()
+    keys = ["data.train", "data.validation", "data.test.1.10", "training.start_from", "data.energy_key"]
+    config = load(MINIMAL, *(f"{key}={name}" for key in keys))
+    sources = [*config.data.train, *config.data.validation, *config.data.test["1.10"]]
+    assert [each.path for each in sources] == [load.folder / name] * 3
+    assert (config.training.start_from, config.data.options.energy_key) == (str(load.folder / name), name)
+
+
+def test_lists_mappings_quotes_and_null_in_overrides(load, monkeypatch):
+    monkeypatch.chdir(load.folder)
+    config = load(
+        "data: {train: a.xyz, test: b.xyz}\ntraining: {start_from: a.xyz}\noutput: run",
+        *("data.train=[ab].xyz", 'data.validation="b.xyz"', "training.start_from=null", "data.species=[O,H]"),
+        *("data.test={1.1: a.xyz, 1.10: {path: b.xyz, pressure: true}}", "data.test.1.1.energy_unit=Ry"),
+        "data.reference_energies={H: -1D1}",
+    )
+    assert [each.path.name for each in config.data.train + config.data.validation] == [
+        "a.xyz",
+        *["b.xyz"] * 2,
+    ]
+    options = {name: each[0].options for name, each in config.data.test.items()}
+    assert (options["1.1"].energy_unit, options["1.10"].pressure) == ("Ry", True)
+    assert (config.training.start_from, config.data.options.species) == (None, ("O", "H"))
+    assert config.data.reference_energies == {"H": -10}
+    with pytest.raises(InputError, match="must be a whole number, not '#3'"):
+        load(MINIMAL, "training.epochs=#3")
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("вода", "cp1251"), ("běh", "cp1250"), ("結果", "shift_jis")])
+def test_a_name_in_a_code_page_is_refused(load, name, encoding):
+    assert load(f"{MINIMAL}# {name}", encoding=encoding).output.name == "run"
+    with pytest.raises(InputError, match=r"line 3.*Save the file as UTF-8"):
+        load(MINIMAL.replace("run", name), encoding=encoding)
+    for unicode in ("utf-8", "utf-16", "utf-16-be", "utf-32"):
+        assert load(MINIMAL.replace("run", name), encoding=unicode).output.name == name
+
+
+def test_spelt_out_defaults_follow_an_override(load):
+    resolved = load(MINIMAL + "training: {weight_decay: 0.01}").as_mapping() | {"output": "."}
+    for override in ("model.preset=accurate", "training.optimizer=adamw", "training.start_from=a.xyz"):
+        config, plain = load(format_yaml(resolved), override), load(MINIMAL, override)
+        assert (config.model, config.training.learning_rate) == (plain.model, plain.training.learning_rate)
+        assert config.training.weight_decay == (0.01 if "preset" in override else None)
+    chosen = load(MINIMAL + "training: {learning_rate: 0.1}", "training.start_from=a.xyz")
+    assert chosen.training.learning_rate == 0.1
+    with pytest.raises(InputError, match="preset would change nothing"):
+        load(MINIMAL + "model: {channels: 9, layers: 3}", "model.preset=fast")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"config": None}, "config must be"),
+        ({"config": ["a.yaml"]}, "config must be"),
+        ({"config": {}}, "config: output is missing"),
+        ({"config": {}, "overrides": "output=a"}, "overrides must be"),
+        ({"config": {}, "overrides": {1: 2}}, "overrides must be"),
+        ({"config": {}, "overrides": ["output"]}, "KEY=VALUE"),
+        ({"config": {}, "overwrite": "no"}, "overwrite must be"),
+    ],
+)
+def test_a_wrong_argument_of_train_is_named(arguments, message):
+    with pytest.raises(InputError, match=message):
+        forcefield.train(**arguments)

@@ -1,12 +1,17 @@
 """Stopping a run in every way, and going on."""
 
+import errno
+import fcntl
 import json
+import math
+import os
 import random
 import resource
 import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
 import ase.io
 import numpy as np
@@ -18,7 +23,18 @@ from forcefield.errors import InputError, RunError
 from forcefield.modelfile import describe
 from forcefield.training import loop, state
 from forcefield.training.optimizer import Optimizer
-from tests.support import ROOT, log_of, progress_in, started, tiny_config, wait_for, weights_of
+from forcefield.training.workload import Workload
+from tests.support import (
+    ROOT,
+    TINY_MODEL,
+    log_of,
+    progress_in,
+    sample,
+    started,
+    tiny_config,
+    wait_for,
+    weights_of,
+)
 
 FILES = ROOT / "tests" / "files"
 SAVING_OFTEN = """
@@ -234,3 +250,129 @@ def test_a_state_of_each_format_version_goes_on_as_recorded(tmp_path, version):
     assert describe(run / "model.safetensors")["provenance"]["steps"] == expected["steps"]
     losses = [float(row["validation_loss"]) for row in log_of(run)]
     np.testing.assert_allclose(losses, expected["validation_losses"], rtol=1e-3)
+
+
+RESULTS = ("model.safetensors", "report.html", "metrics.json")
+
+
+@pytest.fixture(scope="module")
+def finished_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    forcefield.train(tiny_config(folder, sample("ethanol_test", ":8")))
+    return folder
+
+
+@pytest.fixture
+def finished(finished_run, tmp_path):
+    """The config and the folder of a finished run."""
+    copy = shutil.copytree(finished_run, tmp_path / "copy")
+    return copy / "train.yaml", copy / "run"
+
+
+def last_results(run):
+    names = RESULTS if (run / "metrics.json").exists() else [n.replace(".", ".previous.") for n in RESULTS]
+    return [(run / name).read_bytes() for name in names]
+
+
+def test_results_outlast_any_number_of_interrupted_runs(finished, interrupt):
+    config, run = finished
+    (run / "model.safetensors").chmod(0o600)
+    (run / "report.html").rename(run.with_name("page.html"))
+    (run / "report.html").symlink_to("../page.html")
+    before, longer = last_results(run), {"training.epochs": 5000}
+    interrupt(config, 30, longer, resume=True)
+    assert [(run / name).read_bytes() for name in RESULTS] == before
+    assert describe(run / "model.unfinished.safetensors")["provenance"]["best_epoch"] > 2
+    for how in ("overwrite", "overwrite", "resume"):
+        interrupt(config, 4, longer, **{how: True})
+        assert last_results(run) == before and not (run / "metrics.json").exists()
+    forcefield.train(config, {"training.epochs": 9}, resume=True)
+    assert all(new != old for new, old in zip(last_results(run), before, strict=True))
+    assert not [*run.glob("*.previous.*"), *run.glob("*.unfinished.*")]
+    assert (run / "report.html").is_symlink() and (run / "model.safetensors").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("how", ["resume", "overwrite"])
+def test_results_belong_together_wherever_a_kill_falls(finished, monkeypatch, how):
+    """A kill leaves the folder as it is before one of the renamings and deletions."""
+    config, run = finished
+    before, seen = last_results(run), []
+
+    def watching(real):
+        return lambda *arguments: (seen.append(last_results(run)), real(*arguments))
+
+    for name in ("replace", "unlink"):
+        monkeypatch.setattr(Path, name, watching(getattr(Path, name)))
+    forcefield.train(config, {"training.epochs": 9}, **{how: True})
+    after = last_results(run)
+    assert after != before and before in seen and all(each in (before, after) for each in seen)
+
+
+def test_the_users_own_files_in_the_folder_are_kept(finished, interrupt):
+    config, run = finished
+    own = config.with_name("config.yaml")
+    own.write_text(text := config.read_text().replace("output: run", "output: ."))
+    for path in (own, config):
+        interrupt(path, 1, {"output": own.parent}, overwrite=True)
+    assert own.read_text() == text
+    interrupt(own.with_name("config.resolved.yaml"), 1, resume=True)
+
+    interrupt(run / "config.yaml", 1, {"training.epochs": 77}, resume=True)
+    assert "epochs: 77" in (run / "config.yaml").read_text()
+    (run / "log.csv").unlink()
+    (run / "log.csv").symlink_to("../frames.xyz")
+    with pytest.raises(InputError, match=r"its own input, .*log\.csv"):
+        forcefield.train(config, overwrite=True)
+
+
+def test_a_state_opens_after_a_first_loss_that_is_not_finite(tmp_path, frames, interrupt, monkeypatch):
+    config, path = tiny_config(tmp_path, frames), tmp_path / "run" / "state.safetensors"
+    with monkeypatch.context() as patch:
+        patch.setattr(Workload, "validate", lambda _: (math.nan, 1.0, {}))
+        interrupt(config, 1)
+    interrupt(config, 1, resume=True)
+    contents = state.FORMAT.read(path)
+    contents.header["progress"]["best_loss"] = sys.float_info.max  # as version 0.1 wrote it
+    state.FORMAT.write(path, contents)
+    interrupt(config, 4, resume=True)
+    assert progress_in(path.parent)["best_epoch"] == 1
+
+
+def as_a_spreadsheet_saves(text):
+    return ("\ufeff" + text.replace(",", ";").replace(".", ",").replace("\n", "\r\n") + ";;;\r\n").encode()
+
+
+@pytest.mark.parametrize("save", [as_a_spreadsheet_saves, lambda _: b""], ids=["spreadsheet", "emptied"])
+def test_the_log_is_whole_whatever_became_of_its_file(finished, interrupt, save):
+    config, run = finished
+    before = log_of(run)
+    (run / "log.csv").write_bytes(save((run / "log.csv").read_text()))
+    interrupt(config, 3, {"training.epochs": 9}, resume=True)
+    assert log_of(run)[:2] == before and [row["epoch"] for row in log_of(run)][:3] == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        as_a_spreadsheet_saves,
+        lambda text: (text + "9,72,3,1,1,1,1,\n10,8").replace(",", "\t").encode("utf-16"),
+    ],
+)
+def test_a_released_runs_log_is_read_as_a_spreadsheet_saves_it(tmp_path, interrupt, save):
+    run = shutil.copytree(FILES / "494f37b", tmp_path / "copy") / "run"
+    before = log_of(run)
+    (run / "log.csv").write_bytes(save((run / "log.csv").read_text()))
+    interrupt(run / "config.yaml", 1, resume=True)
+    assert log_of(run) == before
+
+
+def test_training_runs_from_a_mapping_and_without_flock(finished, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.chdir(finished[0].parent)
+    config = {"data": {"train": Path("frames.xyz")}, "model": TINY_MODEL, "output": "other"}
+    outcome = forcefield.train(config, ["training.epochs=2"])
+    assert outcome.errors == json.loads((finished[1] / "metrics.json").read_text())
+    assert "training" not in config and not [*Path("other").glob("*.marker")]

@@ -4,7 +4,7 @@ import importlib.resources
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -14,15 +14,20 @@ import numpy as np
 from forcefield.analysis import breakdown, metrics
 from forcefield.analysis.breakdown import Breakdown
 from forcefield.analysis.report import figures
+from forcefield.analysis.report.names import FileNames
 from forcefield.data import audit
-from forcefield.files import replacing
+from forcefield.files import write_text
 from forcefield.potential import Potential
 from forcefield.version import __version__
 from forcefield.yamlfile import format_yaml
 
 
-def write_report(
-    path: Path,
+def write_report(path: Path, *contents: Any, **more: Any) -> None:
+    """The other arguments are those of `report_page`."""
+    write_text(path, report_page(*contents, **more))
+
+
+def report_page(
     title: str,
     potential: Potential,
     sets: Mapping[str, Breakdown],
@@ -30,8 +35,15 @@ def write_report(
     settings: Mapping[str, Any],
     findings: Sequence[audit.Finding] = (),
     curves: Mapping[str, np.ndarray] | None = None,
-) -> None:
-    """`findings` are those that concern several files, and `curves` the columns of a run's log."""
+) -> str:
+    """`findings` are those that concern several files, and `curves` the columns of a run's log.
+
+    `title` is the path of the run or the model. The page shows each path by its last part alone.
+    """
+    findings = [*(finding for each in audits for finding in each.findings), *findings]
+    origins = (frame.origin for each in sets.values() for frame in each.worst_frames())
+    files = [*(each.file for each in audits), *(each.rpartition(", frame ")[0] for each in origins), title]
+    names = FileNames([*files, *(each.file or "" for each in findings)], [settings, [*sets]])
     with matplotlib.style.context(["default", figures.STYLE]):
         plots = {
             "learning": [*figures.learning_curves(curves or {})],
@@ -44,10 +56,10 @@ def write_report(
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"figure": _figure, "last_part": lambda text: PurePath(text).name}
+    environment.filters |= {"figure": _figure, "short": names.shorten}
     template = importlib.resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    page = environment.from_string(template).render(
-        title=title,
+    return environment.from_string(template).render(
+        title=names.shorten(title),
         version=__version__,
         potential=potential,
         parameters=sum(each.numel() for each in potential.parameters()),
@@ -64,11 +76,9 @@ def write_report(
         points=(breakdown.RANDOM_POINTS, breakdown.WORST_POINTS),
         most_pairs=figures.MOST_PAIRS,
         audits=[(each.file, audit.format_summary(audit.summarize(each.tally))) for each in audits],
-        findings=[*(finding for each in audits for finding in each.findings), *findings],
-        settings=format_yaml(settings),
+        findings=findings,
+        settings=format_yaml(names.shorten(settings)),
     )
-    with replacing(path) as scratch:
-        scratch.write_text(page, encoding="utf-8", errors="replace")  # a file's name may be no text at all
 
 
 def _figure(value: float | None) -> str:

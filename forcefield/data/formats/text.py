@@ -1,17 +1,15 @@
 """What the text formats share: lines, numbers and element symbols."""
 
-import codecs
 import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from ase.data import atomic_numbers
 
-from forcefield.compression import open_file
+from forcefield.compression import open_text
 from forcefield.data.record import MAX_ATOMS
 from forcefield.errors import InputError
 
@@ -20,12 +18,6 @@ MAX_LINE = 100_000_000  # characters; DeePMD's raw files hold a whole frame in o
 Line = tuple[int, list[str]]  # its number, from 1, and its words
 
 _NUMBERS = {symbol.lower(): number for symbol, number in atomic_numbers.items() if number}
-
-
-def open_text(path: Path) -> IO[str]:
-    with open_file(path, "rb") as stream:
-        encoding = "utf-16" if stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-    return open_file(path, "rt", encoding=encoding, errors="backslashreplace")
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
