@@ -35,7 +35,7 @@ model:
   backend: auto           # auto: generated kernels | reference: plain torch operations, for checking
 
 training:
-  minutes: 10             # a wall-clock budget for the whole command
+  minutes: 10             # a wall-clock budget for all but compiling kernels
   epochs: null            # a budget in passes over the data instead, which makes a run repeatable
   batch_size: null        # frames per step; null: as many as have about 64 atoms
   seed: 0

@@ -41,9 +41,8 @@ def report_page(
     `title` is the path of the run or the model. The page shows each path by its last part alone.
     """
     findings = [*(finding for each in audits for finding in each.findings), *findings]
-    origins = (frame.origin for each in sets.values() for frame in each.worst_frames())
-    files = [*(each.file for each in audits), *(each.rpartition(", frame ")[0] for each in origins), title]
-    names = FileNames([*files, *(each.file or "" for each in findings)], [settings, [*sets]])
+    files = [name for each in audits for name in each.files.names]
+    names = FileNames([*files, title], settings)
     with matplotlib.style.context(["default", figures.STYLE]):
         plots = {
             "learning": [*figures.learning_curves(curves or {})],
