@@ -1,4 +1,4 @@
-"""How fast extended XYZ is read and audited, and how training's memory grows with a store."""
+"""How fast data are read and checked, and how training's memory grows with a store."""
 
 import argparse
 import dataclasses
@@ -17,6 +17,8 @@ import sets
 from forcefield.compression import open_file
 from forcefield.data import Frame, read
 from forcefield.data.audit import audit
+from forcefield.data.options import ReadOptions
+from forcefield.data.settings import Source
 from forcefield.data.writing import write_frames
 
 
@@ -33,8 +35,8 @@ def reading_row(name: str, source: Path, folder: Path, atoms: int, rounds: int) 
     count = sum(map(len, ase.io.read(io.StringIO(text), ":", "extxyz")))
     path = folder / "frames.xyz"
     path.write_text(text * max(round(atoms / count), 1))
-    frames = read(path)
-    jobs = [lambda: ase.io.read(path, ":"), lambda: read(path), lambda: audit(name, frames)]
+    frames, sources = read(path), [Source(path, ReadOptions())]
+    jobs = [lambda: ase.io.read(path, ":"), lambda: read(path), lambda: audit(sources, lambda _: frames)]
     # The jobs take turns, so that a change in the machine's speed meets them all.
     durations = zip(*([*map(seconds, jobs)] for _ in range(rounds)), strict=True)
     return [name, str(len(frames)), *(f"{statistics.median(each):.2f}" for each in durations)]
@@ -47,6 +49,25 @@ def jiggled(count: int) -> Iterator[Frame]:
         yield dataclasses.replace(
             frame, positions=frame.positions + rng.normal(0, 0.002, frame.positions.shape)
         )
+
+
+def check_rows(count: int, folder: Path, rounds: int) -> Iterator[list[str]]:
+    """`forcefield check`, start-up included, on the same frames as one file and as a file each."""
+    frames = [*jiggled(count)]
+    write_frames(folder / "all.xyz", frames)
+    for number, frame in enumerate(frames):
+        write_frames(folder / "each" / f"{number:06}.xyz", [frame])
+    inputs = {1: [folder / "all.xyz"], count: sorted((folder / "each").iterdir())}
+    durations: dict[int, list[float]] = {files: [] for files in inputs}
+    results = {}
+    for _, (files, paths) in itertools.product(range(rounds), inputs.items()):
+        began = time.perf_counter()
+        results[files] = sets.with_peak_memory("-m", "forcefield", "check", *paths)
+        durations[files].append(time.perf_counter() - began)
+    for files, (output, peak) in results.items():
+        median, lines = statistics.median(durations[files]), output.splitlines()
+        ratio = median / statistics.median(durations[1])
+        yield [str(files), f"{median:.2f}", f"{ratio:.2f}", f"{peak:.3f}", str(len(lines)), lines[-1]]
 
 
 def memory_row(frames: int, minutes: float, folder: Path) -> list[str]:
@@ -66,6 +87,7 @@ def main() -> None:
     )
     parser.add_argument("--atoms", type=int, default=300_000, help="in each file that is read")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--files", type=int, default=2000, help="of one frame each, for `check`")
     parser.add_argument("--frames", nargs="*", type=int, default=[100_000, 1_000_000], help="in each store")
     parser.add_argument("--minutes", type=float, default=2.5, help="of training on each store")
     arguments = parser.parse_args()
@@ -76,6 +98,8 @@ def main() -> None:
             source = Path(sets.files_of(name, arguments.data)[0])
             row = reading_row(name, source, Path(folder), arguments.atoms, arguments.rounds)
             print(sets.table_row(row), flush=True)
+        header = ["Files", "check, s", "Over one file", "Peak memory, GB", "Lines", "Findings"]
+        print("\n" + sets.table(header, [*check_rows(arguments.files, Path(folder), arguments.rounds)]))
         print("\n" + sets.table(["Frames", "Store, GB", "Steps", "Peak memory, GB"], []))
         for frames in arguments.frames:
             print(sets.table_row(memory_row(frames, arguments.minutes, Path(folder))), flush=True)

@@ -120,7 +120,7 @@ def _energy_outliers(tally: Tally, discount: np.ndarray, judged: np.ndarray) -> 
 
 
 def _outliers_of_state(tally: Tally, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
-    rows, misfits = tally.rows, _energy_misfits(tally, judged)
+    rows, misfits = tally.rows, energy_misfits(tally, judged)
     if misfits is None:
         return
     sizes = np.abs(misfits)
@@ -150,7 +150,7 @@ def _outliers_of_state(tally: Tally, discount: np.ndarray, judged: np.ndarray) -
     yield from marked("warning", "energy_outlier", stands_out & is_odd & ~is_gross, describe)
 
 
-def _energy_misfits(tally: Tally, judged: np.ndarray) -> np.ndarray | None:
+def energy_misfits(tally: Tally, judged: np.ndarray) -> np.ndarray | None:
     """[frames] eV per atom, from a fit to composition. None if the frames are too few."""
     rows, amounts = tally.rows, tally.amounts
     drawn = np.random.default_rng(0).permutation(np.flatnonzero(judged))[:_FITTED_FRAMES].copy()

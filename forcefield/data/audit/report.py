@@ -13,7 +13,7 @@ import numpy as np
 from forcefield.data import store
 from forcefield.data.audit import consistency, units
 from forcefield.data.audit.finding import Files, Finding, listed
-from forcefield.data.audit.frames import frame_findings
+from forcefield.data.audit.frames import energy_misfits, frame_findings
 from forcefield.data.audit.pair_model import PairModel
 from forcefield.data.audit.paths import Paths
 from forcefield.data.audit.placeholders import placeholder_findings, without_labels
@@ -27,6 +27,8 @@ from forcefield.data.settings import Source
 
 FEW_FILES = 8  # up to which each is a part of its own
 _PART_FRAMES = 10  # the fewest that can show a wrong sign
+_SAME_UNIT = 0.3  # of the energy; the closest two units differ by a factor of two
+_UNITS = {"length_unit", "energy_unit", "forces_unit"}
 
 Reader = Callable[[Source], Iterable[Entry]]
 
@@ -104,9 +106,7 @@ class Auditor:
         self._starts = [0]
         self._parts: list[Part] = []
         self._tally, self._lottery, self._paths = Tally(), Lottery(), Paths()
-        self._findings: list[Finding] = []  # of the parts
-        self._sound: list[str] = []  # the files whose frames are in the lottery and the paths
-        self._misread: list[slice] = []  # the frames in a wrong unit
+        self._findings: list[list[Finding]] = []  # of each part; with an error, it is in no lottery or path
 
     def watch(self, sources: Sequence[Source], read: Reader) -> Iterator[Entry]:
         for _, files in itertools.groupby(_with_parts(sources, read), key=lambda each: each[0]):
@@ -145,20 +145,42 @@ class Auditor:
         else:
             self._tally = tally
         self._parts.append(part)
-        self._findings += findings
-        errors = {each.kind for each in findings if each.severity == "error"}
-        if errors & {"length_unit", "energy_unit", "forces_unit"}:
-            self._misread.append(part.frames)
-        if not errors:
-            self._sound += part.files
+        self._findings.append(findings)
+        if not _errors(findings):
             self._lottery.add(lottery.kept)
             self._paths.extend(paths)
 
+    def _confirmed(self) -> Iterator[list[Finding]]:
+        """Each part's findings. Its unit of energy is only in doubt if its energies fit those of the rest."""
+        rows, misfits = self._tally.rows, None
+        if {"energy_unit"} in map(_errors, self._findings):
+            is_sound = np.repeat(
+                [not _errors(each) for each in self._findings],
+                [each.frames.stop - each.frames.start for each in self._parts],
+            )
+            if is_sound.mean() > 0.5:
+                is_sound &= np.isfinite(rows["energy"]) & (rows["atoms"] > 1)
+                misfits = energy_misfits(self._tally, is_sound)
+        for part, findings in zip(self._parts, self._findings, strict=True):
+            fits = False
+            if misfits is not None and _errors(findings) == {"energy_unit"}:
+                own = rows[part.frames]
+                fits = (
+                    np.mean(abs(misfits[part.frames] * own["atoms"]) < _SAME_UNIT * abs(own["energy"])) > 0.5
+                )
+            yield [dataclasses.replace(each, severity="warning") for each in findings] if fits else findings
+
     def report(self) -> Report:
-        sound = Part(self._sound, slice(0, self._starts[-1]))
-        whole, single = _judge(sound, self._tally, self._lottery, self._paths, self._misread)
+        of_parts = [*zip(self._parts, self._confirmed(), strict=True)]
+        sound = [name for part, findings in of_parts if not _errors(findings) for name in part.files]
+        misread = [part.frames for part, findings in of_parts if _errors(findings) & _UNITS]
+        everything = Part(sound, slice(0, self._starts[-1]))
+        whole, single = _judge(everything, self._tally, self._lottery, self._paths, misread)
+        # Among many parts, some look odd by chance.
+        is_few = len(of_parts) <= FEW_FILES
+        whole += [each for _, found in of_parts for each in found if is_few or each.severity == "error"]
         files = Files(self._names, np.array(self._starts[:-1]))
-        findings = _merged([*whole, *self._findings], self._names)
+        findings = _merged(whole, self._names)
         findings += [dataclasses.replace(each, files=files) for each in single]
         findings.sort(key=lambda each: each.severity)
         return Report(files, self._parts, self._tally, findings, self._summaries)
@@ -206,10 +228,9 @@ def _judge(
         if 0 < (faulty := _faulty(single, len(rows))).sum() <= len(rows) / 2:
             sample = sample_of(frame for number, frame in drawn.items() if not faulty[number])
         whole = [] if sample is None else _whole_file_findings(sample, paths)
-    errors = {each.kind for each in whole if each.severity == "error"}
-    if "length_unit" in errors:
+    if "length_unit" in _errors(whole):
         single = [each for each in single if each.kind == "not_finite" or each.label]
-    elif "energy_unit" in errors:
+    elif "energy_unit" in _errors(whole):
         single = [each for each in single if each.is_fatal or each.label or each.kind == "overlap"]
     return [dataclasses.replace(each, whole_files=part.files) for each in whole], single
 
@@ -228,6 +249,10 @@ def _whole_file_findings(sample: Sample, paths: Paths) -> list[Finding]:
         stress = None if forces else consistency.check_stress(paths.stress_factor(), sample, fit)
         stress = stress or units.check_stress_size(sample)
     return [each for each in (length, energy, forces, stress) if each]
+
+
+def _errors(findings: Sequence[Finding]) -> set[str]:
+    return {each.kind for each in findings if each.severity == "error"}
 
 
 def _faulty(findings: Sequence[Finding], frames: int) -> np.ndarray:
