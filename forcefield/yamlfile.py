@@ -60,7 +60,8 @@ def parse_yaml(content: str, name: str, is_text: IsText = _only_keys) -> Any:
         return yaml.constructor.construct_document(root)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{name}{line} is not valid YAML: {error.problem}.") from error
+        hint = " Replace its non-breaking spaces with plain ones." * ("\N{NO-BREAK SPACE}" in content)
+        raise InputError(f"{name}{line} is not valid YAML: {error.problem}.{hint}") from error
     except ReaderError as error:
         raise InputError(f"{name} is not text in UTF-8 or UTF-16 (at character {error.position}).") from error
     except (RecursionError, AssertionError, LookupError, TypeError, ValueError) as error:  # from odd tags

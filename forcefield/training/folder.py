@@ -93,8 +93,8 @@ class RunFolder:
                     self._modes[each] = source.stat().st_mode
             if not self.resume:
                 self._set_results_aside()
-                _remove(self.model, self.report, self._unfinished, self.state)
-                _remove(*self.events.glob("events.out.tfevents.*"))
+                _remove(*map(real_path, (self.model, self.report, self.state)))  # links are written through
+                _remove(self._unfinished, *self.events.glob("events.out.tfevents.*"))
         except OSError as error:
             raise unwritable(self.path, error) from error
 
@@ -137,10 +137,10 @@ class RunFolder:
                     shutil.copyfile(each, scratch)
                     with suppress(OSError):  # not every file system has modes
                         shutil.copymode(each, scratch)
-            _remove(self._metrics)
+            _remove(real_path(self._metrics))
 
     def _config_path(self, has_run: bool) -> Path:
-        """The first name under which the user keeps no file of their own."""
+        """The name that the run has used so far, or else the first that is not a file of the user's own."""
         path = self.path / "config.yaml"
         while (other := path.with_suffix(".resolved.yaml")).exists() or (
             path.exists() and not (has_run and is_written_by_a_run(path))
@@ -150,6 +150,5 @@ class RunFolder:
 
 
 def _remove(*paths: Path) -> None:
-    """A link stays, to be written through."""
     for path in filter(Path.is_file, paths):
-        real_path(path).unlink()
+        path.unlink()

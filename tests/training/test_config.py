@@ -135,6 +135,7 @@ def test_the_resolved_config_reads_back_the_same(load):
         (MINIMAL + "model: {max_degree: 1, message_degree: 2}", "cannot exceed"),
         (MINIMAL + "output: other", "line 4.*'output' is given twice"),
         ("data:\n\ttrain: a.xyz\n  test: b.xyz", "line 3: tabs and spaces"),
+        (MINIMAL.replace("train: ", "train:\xa0").replace("xyz", "xyz\n  test: b.xyz"), "non-breaking"),
         (MINIMAL + "Output: other", "'Output' is given twice"),
         (MINIMAL + "device: !!python/object/apply:os.getcwd []", "line 4 is not valid YAML"),
         ("a: &a [*a]", "expands to more than"),
