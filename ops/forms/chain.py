@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ops.arguments import checked_index
 from ops.forms.device_plan import Placement
@@ -171,6 +172,8 @@ def _checked(keys: Sequence[Key], tensors: Mapping[Key, Tensor]) -> dict[Key, Te
         shape = tensor.shape
         if not shape or shape[1:] != getattr(key, "row_shape", ()):
             raise ValueError(f"a tensor of shape {list(shape)} does not fit {key}")
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+            raise NotImplementedError("forms have no forward mode: use torch.autograd.grad")
         if isinstance(key, Index) and tensor.dtype is not torch.int64:
             tensor = checked_index(tensor, tensor).long()
         inputs[key] = tensor

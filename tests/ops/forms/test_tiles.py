@@ -181,3 +181,13 @@ def test_a_frozen_chain_reuses_no_memory_that_a_pending_gradient_needs(example):
     pending = frozen(tensors)
     with_gradients(frozen(others), others)
     torch.testing.assert_close(with_gradients(pending, tensors), expected)
+
+
+@pytest.mark.parametrize("reference", [False, True])
+def test_forward_mode_is_refused_and_not_taken_for_zero(example, reference):
+    tensors = {key: each.detach() for key, each in example.tensors(4, 9).items()}
+    with torch.autograd.forward_ad.dual_level():
+        lengths = tensors[example.lengths]
+        tensors[example.lengths] = torch.autograd.forward_ad.make_dual(lengths, torch.ones_like(lengths))
+        with pytest.raises(NotImplementedError, match="forward mode"):
+            example.chain(tensors, reference=reference)
