@@ -101,7 +101,7 @@ def time_in_place(dtype: str, layout: str, seconds: float) -> dict[str, float]:
     index, updates = torch.arange(FEW) * (rows // FEW), torch.ones(FEW, width, dtype=kind)
     coordinates, spread = index[:, None], index[:, None].repeat(1, width)
     calls: dict[str, Callable[[], object]] = {
-        "index_add_": lambda: x.index_add_(0, index, updates),
+        "index_put_": lambda: x.index_put_((index,), updates, accumulate=True),
         "scatter_nd_add_": lambda: ops.scatter_nd_add_(x, coordinates, updates),
         "scatter_": lambda: ops.scatter_(x, index, updates),
         "scatter_add_": lambda: ops.scatter_add_(x, 0, spread, updates),
@@ -112,7 +112,7 @@ def time_in_place(dtype: str, layout: str, seconds: float) -> dict[str, float]:
 
 def report_in_place(seconds: float) -> None:
     print(f"\nIn place, {FEW} rows into {TABLE[0]} × {TABLE[1]}, in µs.\n")
-    print("| Dtype | Layout | torch's index_add_ | scatter_nd_add_ | scatter_ | scatter_add_ | A mean |")
+    print("| Dtype | Layout | torch's index_put_ | scatter_nd_add_ | scatter_ | scatter_add_ | A mean |")
     print("|---" * 7 + "|")
     for case in itertools.product(
         ["float32", "float16", "bfloat16"], ["contiguous", "transposed", "stepped"]

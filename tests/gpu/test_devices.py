@@ -56,6 +56,12 @@ def test_each_reduction_and_dtype_on_cuda(cuda, request, in_order, reduce, inclu
         torch.testing.assert_close(found.cpu(), expected, equal_nan=True)
 
 
+def test_a_few_rows_in_place_on_cuda(cuda):
+    x, index, updates = torch.zeros(3, 500).half(), torch.tensor([[7], [-1], [7]]), torch.ones(3, 3).half()
+    found = ops.scatter_nd_add_(x.to(cuda).T, index.to(cuda), updates.to(cuda))
+    assert torch.equal(found.cpu(), ops.scatter_nd_add(x.T, index, updates))
+
+
 def test_a_bad_index_on_cuda_raises_or_is_deferred(cuda):
     x, index = torch.ones(3).to(cuda), torch.tensor([[1], [3]]).to(cuda)
     with pytest.raises(IndexError, match=r"index\[1, 0\] is 3"):

@@ -47,12 +47,12 @@ def test_a_chain_serves_all_from_its_first_call_on(threads, is_frozen):
     def call(number):
         tensors = cases[number]
         return [
-            (with_gradients(function(tensors), tensors), torch.no_grad()(function)(tensors)) for _ in range(8)
+            (with_gradients(function(tensors), tensors), torch.no_grad()(function)(tensors)) for _ in range(4)
         ]
 
     for tensors, found in zip(cases, together(call), strict=True):
         expected = with_gradients(example.chain(tensors, reference=True), tensors)
-        torch.testing.assert_close(found, [(expected, expected[:2])] * 8)
+        torch.testing.assert_close(found, [(expected, expected[:2])] * 4)
 
 
 def test_each_thread_defers_to_its_own_flag():

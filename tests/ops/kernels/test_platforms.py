@@ -50,9 +50,8 @@ def recipes():
         for module, name in [(form, "_kernel"), (linear, "_kernel"), (linear, "_transposing")]:
             patch.setattr(module, name, getattr(module, name).__wrapped__)
         frames = read(SAMPLES / "ethanol_test.xyz")[:1]
-        potential = random_potential(
-            frames, "reference", cutoff=4.9
-        ).float()  # a cutoff of its own: new plans
+        # Every form of the model, at a low degree, which compiles sooner. Its own cutoff gives it new plans.
+        potential = random_potential(frames, "reference", max_degree=1, cutoff=4.9).float()
         potential.backend = "auto"
         Evaluator(potential, frozen=False)(
             Graph.of([potential.prepare(frames[0])])
