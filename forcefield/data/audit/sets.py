@@ -162,6 +162,6 @@ def _undetermined(counts: np.ndarray, is_unknown: np.ndarray) -> Iterator[Findin
                 "reference_energies",
                 "The compositions in the data leave the per-element energies of "
                 f"{', '.join(np.array(chemical_symbols)[is_unknown][~is_seen])} undetermined. Energies of "
-                "other compositions, such as fragments, will be arbitrary. To settle them, add isolated "
-                "atoms to data.train or set data.reference_energies.",
+                "other compositions, such as fragments, will be given only as relative_energies. To settle "
+                "them, add isolated atoms to data.train or set data.reference_energies.",
             )
