@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     frame = next(input_frames(arguments))
     if not frame.pbc.any():
-        logger.warning("%s is not periodic, so i-PI's cell is ignored and it gets no stress.", frame.origin)
+        logger.info("%s is not periodic, so i-PI's cell is ignored and it gets no stress.", frame.origin)
 
     from forcefield.integrations.ipi import serve
 

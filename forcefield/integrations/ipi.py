@@ -1,50 +1,93 @@
 """A trained model as a client of i-PI."""
 
-import os
 import time
+from contextlib import closing
+from typing import Any
 
+import numpy as np
 from ase import Atoms
 from ase.calculators.socketio import SocketClient, actualunixsocketname
 
+from forcefield.data.structure import frame_of
 from forcefield.errors import InputError, RunError
-from forcefield.integrations.ase import Calculator, as_frame
-from forcefield.integrations.loading import Precision, fixed_potential
+from forcefield.integrations.ase import Calculator
+from forcefield.integrations.keywords import refuse_unknown
+from forcefield.integrations.loading import ModelLike, Precision, fixed_potential
+from forcefield.neighbors import find_neighbors
 
 __all__ = ["serve"]
 
 _PATIENCE = 30.0  # seconds for i-PI to start
+_DENSEST = 0.3  # atoms per Å³, well above diamond; a smaller cell is a placeholder
+_LONGEST_ADDRESS = 90  # bytes, which a Unix socket's path leaves
 
 
 def serve(
-    model_path: str | os.PathLike[str],
+    model_path: ModelLike,
     atoms: Atoms,
     address: str,
     *,
     dtype: Precision = "float32",
     device: str = "auto",
+    **unknown: Any,
 ) -> int:
     """Answer i-PI on the Unix socket of that `address` until it ends, and return the number of calls.
 
     i-PI sends only positions and a cell. The elements, the periodicity and the charge are those of `atoms`.
     """
-    fixed_potential(model_path, dtype, "cpu").check_atoms(as_frame(atoms))
-    own = atoms.copy()
-    own.calc, own.constraints = Calculator(model_path, dtype, device), []
+    refuse_unknown(unknown, serve)
+    if not isinstance(atoms, Atoms):
+        raise InputError(
+            f"atoms must be ASE Atoms, not {type(atoms).__name__}. Read a file with ase.io.read."
+        )
+    if not isinstance(address, str) or not 0 < len(address.encode()) <= _LONGEST_ADDRESS:
+        raise InputError(
+            f"address must be i-PI's <address>, of 1 to {_LONGEST_ADDRESS} bytes, not {address!r:.99}."
+        )
+    potential, own = fixed_potential(model_path, dtype, "cpu"), atoms.copy()
+    potential.check_atoms(frame_of(own, "atoms"))
+    own.calc, own.constraints = Calculator(potential, dtype, device, relative_energies=True), []
     client, calls = _connect(address), 0
-    receive = client.protocol.recvposdata
+    receive, may_fold = client.protocol.recvposdata, not own.pbc.all()
 
     def checked_receive() -> tuple:
+        nonlocal may_fold
         cell, inverse, positions = receive()
         if len(positions) != len(own):
             raise InputError(
                 f"i-PI has {len(positions)} atoms, but the structure {len(own)}. Give both the same."
             )
+        if may_fold:
+            may_fold = _check_open_faces(positions, cell, own.pbc, potential.cutoff)
         return cell, inverse, positions
 
     client.protocol.recvposdata = checked_receive  # type: ignore[method-assign]
-    for _ in client.irun(own, use_stress=bool(own.pbc.any())):
-        calls += 1
+    with closing(client):
+        for _ in client.irun(own, use_stress=bool(own.pbc.any())):
+            calls += 1
     return calls
+
+
+def _check_open_faces(positions: np.ndarray, cell: np.ndarray, pbc: np.ndarray, cutoff: float) -> bool:
+    """Refuse atoms that belong together across a face of i-PI's `cell` that the structure leaves open.
+
+    Returns whether i-PI may be folding them, which it does into a cell around the origin.
+    """
+    if not abs(np.linalg.det(cell)) > len(positions) / _DENSEST:
+        return False
+    inverse = np.linalg.inv(cell)
+    fractions = (positions @ inverse)[:, ~pbc]
+    if np.ptp(fractions, axis=0).max() > 0.5:
+        near = find_neighbors(positions, cell, np.ones(3, bool), cutoff)
+        shifts = np.round((near.vectors - positions[near.senders] + positions[near.receivers]) @ inverse)
+        direct = near.vectors - (shifts * ~pbc) @ cell
+        if (np.linalg.norm(near.vectors, axis=1) < np.linalg.norm(direct, axis=1)).any():
+            raise InputError(
+                f"The structure has pbc {pbc.tolist()}, but its atoms meet across the faces of i-PI's cell. "
+                'If that cell is meant, give the structure a Lattice and pbc="T T T". Otherwise set '
+                'pbc="false" in <ffsocket>, and make the cell twice as wide as the structure.'
+            )
+    return bool(np.abs(fractions).max() <= 0.5 + 1e-9)
 
 
 def _connect(address: str) -> SocketClient:

@@ -1,73 +1,84 @@
 """A trained model as an OpenMM force."""
 
-import os
+import gc
+import uuid
+import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from ase import Atoms, units
 from ase.data import chemical_symbols
 
+from forcefield.data.structure import frame_of
 from forcefield.errors import InputError
 from forcefield.extras import require
-from forcefield.integrations.ase import Calculator, as_frame
-from forcefield.integrations.loading import Precision, fixed_potential
+from forcefield.integrations.ase import Calculator
+from forcefield.integrations.keywords import refuse_unknown
+from forcefield.integrations.loading import ModelLike, Precision, fixed_potential
+from forcefield.schema import convert
 
 __all__ = ["create_force"]
 
 _KJ_PER_MOL = units.kJ / units.mol
+_NO_BOX = 20 * np.eye(3)  # Å, what a system has until it is given one
 
 
 def create_force(
-    model_path: str | os.PathLike[str],
+    model_path: ModelLike,
     atomic_numbers: Sequence[int],
     *,
     particles: Sequence[int] | None = None,
-    periodic: bool = False,
+    periodic: bool | None = None,
     charge: float = 0,
     spin: int | None = None,
     dtype: Precision = "float32",
     device: str = "auto",
+    **unknown: Any,
 ) -> Any:
     """An `openmm.PythonForce` on the whole system, or on its `particles`, whose elements are listed in order.
 
-    Without `periodic`, it ignores the system's box. `charge` and `spin` are those of these atoms.
+    `periodic` says whether it uses the system's box, and must be given if the system has one. `charge` and
+    `spin` are those of these atoms.
     """
+    refuse_unknown(unknown, create_force)
     openmm = require("openmm", "pip install openmm")
     if not hasattr(getattr(openmm, "PythonForce", None), "setParticles"):
         raise InputError(
             f"This needs OpenMM 8.6 or later, not {openmm.__version__}: pip install --upgrade openmm"
         )
-    numbers = np.asarray(atomic_numbers)
-    if (
-        numbers.ndim != 1
-        or numbers.dtype.kind not in "iu"
-        or not np.isin(numbers, range(1, len(chemical_symbols))).all()
-    ):
+    numbers = _integers(atomic_numbers)
+    if not numbers or not 1 <= min(numbers) <= max(numbers) < len(chemical_symbols):
         raise InputError("atomic_numbers must list one integer per atom, such as [8, 1, 1].")
+    periodic = convert(bool(periodic) if periodic in (0, 1) else periodic, bool | None, "periodic")
     atoms = Atoms(numbers, info={"charge": charge} | ({} if spin is None else {"spin": spin}))
-    fixed_potential(model_path, dtype, "cpu").check_atoms(as_frame(atoms))
-    atoms.calc = Calculator(model_path, dtype, device)
-    force = openmm.PythonForce(_Computation(atoms))
+    potential = fixed_potential(model_path, dtype, "cpu")
+    potential.check_atoms(frame_of(atoms, "create_force"))
+    atoms.calc = Calculator(potential, dtype, device, relative_energies=True)
+    force = openmm.PythonForce(_Computation(atoms, must_check=periodic is None))
     if particles is not None:
-        chosen = np.asarray(particles)
-        if (
-            chosen.shape != numbers.shape
-            or chosen.dtype.kind not in "iu"
-            or len({*chosen}) < len(chosen)
-            or chosen.min() < 0
-        ):
+        chosen = _integers(particles)
+        if not len(chosen) == len({*chosen}) == len(numbers) or min(chosen) < 0:
             raise InputError(
                 f"particles must be {len(numbers)} different indices, one for each atomic number."
             )
-        force.setParticles(chosen.tolist())
+        force.setParticles(chosen)
     force.setUsesPeriodicBoundaryConditions(bool(periodic))
     return force
 
 
+def _integers(given: Any) -> list[int]:
+    """Empty unless it holds nothing else."""
+    items = [*given] if np.iterable(given) else []
+    return [*map(int, items)] if all(np.issubdtype(type(each), np.integer) for each in items) else []
+
+
 class _Computation:
-    def __init__(self, atoms: Atoms) -> None:
-        self._atoms = atoms
+    def __init__(self, atoms: Atoms, must_check: bool) -> None:
+        self._atoms, self._must_check = atoms, must_check
+        self._mark = uuid.uuid4().hex  # by which its force is known, in a copy of a system too
+        self._systems: list[weakref.ref[Any]] = []
 
     def __call__(self, state: Any) -> tuple[float, np.ndarray]:
         """In kJ/mol and kJ/mol/nm."""
@@ -85,4 +96,33 @@ class _Computation:
             atoms.cell, atoms.pbc = state.getPeriodicBoxVectors(asNumpy=True).value_in_unit(angstrom), True
         except OpenMMException:  # the force is not marked as periodic
             atoms.pbc = False
+            if self._must_check:
+                self._refuse_a_box()
         return atoms.get_potential_energy() / _KJ_PER_MOL, atoms.get_forces() * (units.nm / _KJ_PER_MOL)
+
+    def _refuse_a_box(self) -> None:
+        """OpenMM shows a force nothing of its system, but a context keeps that among Python's objects."""
+        import openmm
+
+        self._systems = self._systems or [
+            weakref.ref(each)
+            for each in gc.get_objects()
+            if issubclass(type(each), openmm.System) and any(map(self._is_own, each.getForces()))
+        ]
+        for system in filter(None, (each() for each in self._systems)):
+            box = [each.value_in_unit(openmm.unit.angstrom) for each in system.getDefaultPeriodicBoxVectors()]
+            # If the model has all particles, no other force is there to say that the box is meant.
+            is_meant = system.getNumParticles() == len(self._atoms) and not np.array_equal(box, _NO_BOX)
+            if is_meant or system.usesPeriodicBoundaryConditions():
+                raise InputError(
+                    "The system has a periodic box. Give create_force periodic=True to use it, or "
+                    "periodic=False if the model's atoms are never wrapped and shall see no images."
+                )
+
+    def _is_own(self, force: Any) -> bool:
+        from openmm import OpenMMException, PythonForce, XmlSerializer
+
+        with suppress(OpenMMException):  # another Python force may have no serial form
+            text = XmlSerializer.serialize(force) if isinstance(force, PythonForce) else ""
+            return self._mark.encode().hex() in text.lower()
+        return False

@@ -6,16 +6,24 @@ from pathlib import Path
 
 import lammps
 import numpy as np
+from mpi4py import MPI
 
 import forcefield
+from forcefield.integrations import lammps as bridge
+
+
+def noting_the_gpu(name, usual_gpu=None):
+    gpus.append(usual_gpu)
+    return "cpu"
+
+
+gpus, bridge.chosen_device = [], noting_the_gpu
 
 outcomes = {}
 for name, case in json.loads(Path("cases.json").read_text()).items():
     with lammps.lammps(cmdargs=["-log", "none", "-screen", "none"]) as lmp:
-        style = forcefield.integrations.lammps.attach(
-            lmp, case["model"], dtype="float64", charge=case["charge"]
-        )
-        has_virials = name == "atom_virials"
+        style = forcefield.integrations.lammps.attach(lmp, case["model"], dtype="float64", **case["state"])
+        has_virials = name in ("atom_virials", "heat_flux")
         try:
             lmp.commands_string(case["input"])
             lmp.commands_string(f"""
@@ -40,5 +48,12 @@ for name, case in json.loads(Path("cases.json").read_text()).items():
         is_first = lmp.extract_setting("world_rank") == 0
     if is_first and "error" not in outcomes[name]:
         outcomes[name]["atoms"] = np.loadtxt(f"{name}.dump", skiprows=9, ndmin=2).tolist()
+outcomes["gpus"], outcomes["mistakes"] = MPI.COMM_WORLD.allgather(gpus[:1]), []
+with lammps.lammps(cmdargs=["-log", "none", "-screen", "none"]) as lmp:
+    for mistake in [{"lmp": None}, {"model_path": 3}, {"charge": "one"}, {"spin": 0}, {"chrage": 1}]:
+        try:
+            bridge.attach(**{"lmp": lmp, "model_path": case["model"]} | mistake)
+        except Exception as error:
+            outcomes["mistakes"].append([*mistake, isinstance(error, ValueError), str(error)])
 if is_first:
     Path(sys.argv[1]).write_text(json.dumps(outcomes))

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 from ase import units
 
+from forcefield.errors import InputError
 from forcefield.integrations import ipi
-from tests.support import ROOT, assert_relative, doc_blocks, started
+from tests.support import ROOT, assert_relative, doc_blocks, sample, started
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ipi"), reason="i-PI is not installed")
 
@@ -71,6 +72,41 @@ def test_ipi_equals_the_calculator_and_conserves_energy(cases, name):
     assert_relative(ase.io.read("nve.forces_0.extxyz", 0).get_forces(), start.get_forces())
     assert_relative(stress, start.get_stress())
     assert np.ptp(totals) < 0.01 * np.ptp(potentials)
+
+
+def test_a_structure_without_a_cell_is_refused_only_where_ipis_cell_matters(molecule_model):
+    atoms, folding = sample("ethanol_test").copy(), CONSTANT_ENERGY.replace('pbc="false"', 'pbc="true"')
+    atoms.positions += [6.5, 0, 0] - atoms.positions.mean(axis=0)  # on a face of i-PI's cell
+    ase.io.write("start.xyz", ase.Atoms(atoms, cell=[13, 14, 15], pbc=True))
+    with (
+        server(folding.replace("> 100 <", "> 2 <")) as (address, _),
+        pytest.raises(InputError, match="meet across"),
+    ):
+        ipi.serve(molecule_model, atoms, address)
+    with server(CONSTANT_ENERGY.replace("> 100 <", "> 2 <")) as (address, _):
+        assert ipi.serve(molecule_model, atoms, address) > 2
+
+
+def test_ipis_cell_matters_for_an_unwrapped_crystal_but_not_as_a_placeholder():
+    crystal, molecule = sample("crystal_test"), sample("ethanol_test")
+    for pbc in ([False] * 3, [True, True, False]):
+        with pytest.raises(InputError, match="meet across"):
+            ipi._check_open_faces(crystal.positions + 30, crystal.cell.array, np.array(pbc), 5.0)
+    assert not ipi._check_open_faces(molecule.positions, np.eye(3), molecule.pbc, 5.0)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"atoms": "start.xyz"}, "atoms must be"),
+        ({"address": 31415}, "address must be"),
+        ({"address": "a" * 200}, "address must be"),
+        ({"dtpye": "float64"}, "Did you mean 'dtype'"),
+    ],
+)
+def test_serve_names_a_wrong_argument(molecule_model, mistake, message):
+    with pytest.raises(InputError, match=message):
+        ipi.serve(molecule_model, **{"atoms": sample("ethanol_test"), "address": uuid.uuid4().hex} | mistake)
 
 
 def test_the_ipi_page_runs_and_another_structure_is_refused(command, crystal_model, tmp_path):

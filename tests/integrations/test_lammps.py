@@ -20,6 +20,7 @@ pytestmark = pytest.mark.xdist_group("lammps")
 UNITS = {"metal": (1, units.bar, 0.00025), "real": (units.kcal / units.mol, 1.01325 * units.bar, 0.25)}
 SET_UP = """
 units {units}
+atom_style {atom_style}
 {before}
 read_data {name}.data
 pair_style {style}
@@ -32,7 +33,14 @@ SOUND = {
     "permuted": {"order": "C Si"},
     "thin": {"system": "thin"},
     "lopsided": {"system": "lopsided", "order": "H C O", "before": "boundary f f f\nprocessors * 1 1"},
-    "one_layer": {"system": "one_layer"},
+    "one_layer": {"system": "one_layer", "state": {"charge": 1}},
+    "quartet": {"system": "quartet", "state": {"charge": 1, "spin": 4}},
+    "charged_atoms": {"system": "one_layer", "atom_style": "charge", "after": "set atom 1*4 charge 0.25"},
+    "delayed": {"after": "neigh_modify every 2 delay 4\nmass 2 13.003", "looks": 1},
+    "overlay": {
+        "style": "hybrid/overlay ${forcefield} zero 3",
+        "elements": "mliap Si C\npair_coeff * * zero",
+    },
     "lone": {"system": "lone", "order": "H C O"},
 }
 UNSOUND = {
@@ -43,7 +51,7 @@ UNSOUND = {
     "overlap": ({"after": "set atom 1*2 x 1 y 1 z 1"}, "overlapping atoms"),
     "bonds": (
         {
-            "before": "atom_style full",
+            "atom_style": "full",
             "read": "extra/bond/types 1 extra/bond/per/atom 2 extra/special/per/atom 2",
             "system": "molecule",
             "order": "H C O",
@@ -51,7 +59,38 @@ UNSOUND = {
         },
         "special_bonds lj/coul 1 1 1",
     ),
+    "foreign_mass": ({"after": "mass 1 72.63"}, "Type 1 has the mass of Ge, but `pair_coeff` makes it Si"),
+    "sextet": ({"system": "one_layer", "state": {"charge": 1, "spin": 6}}, "the spin multiplicity is 6"),
+    "unknown_charge": ({"atom_style": "charge", "after": "set atom 1 charge -1"}, "the charge is -1"),
+    "heat_flux": (
+        {
+            "after": "compute k all ke/atom\ncompute p all pe/atom\ncompute s all stress/atom NULL virial\n"
+            "compute flux all &\n heat/flux k p s"
+        },
+        "Remove `compute heat/flux`",
+    ),
 }
+LONE = {"system": "lone", "order": "H C O"}
+# The first atom flies to the second, from beyond the cutoff and the skin.
+APPROACH = "timestep 0.0003\ngroup one id 1\nfix flight one move linear -1000 1000 0 units box\n"
+HIDING = {
+    "exclude_type": {"after": "neigh_modify exclude type 1 2"},
+    "exclude_group": {"after": "group few id 1:9\nneigh_modify exclude group few few"},
+    "exclude_molecule": {
+        "atom_style": "full",
+        "after": "set atom 1*9 mol 7\ngroup few id 1:9\nneigh_modify exclude molecule/intra few",
+    },
+    "exclude_in_a_second_run": {"after": "run 1\nneigh_modify exclude type 1 1"},
+    "exclude_later": LONE | {"after": APPROACH + "neigh_modify exclude type 1 2\nrun 25"},
+    # With a shell, LAMMPS refuses this itself.
+    "include": {
+        "system": "one_layer",
+        "after": "group few id 1:9\natom_modify first few\nneigh_modify include few",
+    },
+    "once": LONE | {"after": APPROACH + "neigh_modify once yes\nrun 25"},
+    "every": LONE | {"after": APPROACH + "timestep 0.0005\nneigh_modify every 15 check no\nrun 15"},
+}
+UNSOUND |= {name: (each, "LAMMPS hides neighbours") for name, each in HIDING.items()}
 SHALLOW = {"cutoff": {"after": "comm_modify cutoff 7"}, "no_ghosts": {"style": "mliap unified EXISTS 0"}}
 
 
@@ -92,7 +131,10 @@ def systems(launch, cases, tmp_path_factory):
     frames, ion = sample("crystal_test", ":6"), crystal.copy()
     for atoms in (ion, *frames[3:]):
         atoms.info["charge"] = 1
+    quartet = ion.copy()
+    quartet.info["spin"] = frames[4].info["spin"] = frames[5].info["spin"] = 4
     config = tiny_config(tmp_path_factory.mktemp("model"), frames, model={"layers": 1})
+    one_layer = forcefield.train(config).model_path
     lopsided = Atoms(molecule.numbers, sample("ethanol_test").positions + 5, cell=[60, 10, 10])
     thin = Atoms(
         "SiC", [[0, 0, 0], [1.5, 0.9, 0.7]], cell=[[3.2, 0, 0], [1.5, 2.8, 0], [1.55, 0.9, 2.6]], pbc=True
@@ -100,7 +142,8 @@ def systems(launch, cases, tmp_path_factory):
     return cases | {
         "thin": (thin, crystal_model),
         "lopsided": (lopsided, molecule_model),  # one of two ranks has no atoms
-        "one_layer": (ion, forcefield.train(config).model_path),
+        "one_layer": (ion, one_layer),
+        "quartet": (quartet, one_layer),
         "lone": (Atoms("HCO", np.eye(3) * 9, cell=[20, 20, 20], pbc=True), molecule_model),
     }
 
@@ -116,25 +159,25 @@ def outcomes(request, launch, systems, tmp_path_factory):
             "order": "Si C",
             "units": "metal",
             "style": "${forcefield}",
+            "atom_style": "atomic",
             "before": "",
             "after": "",
         } | given
         atoms, model = systems[case["system"]]
-        style = "full" if "read" in case else "atomic"
         ase.io.write(
             folder / f"{name}.data",
             atoms,
             "lammps-data",
             specorder=case["order"].split(),
             masses=True,
-            atom_style=style,
+            atom_style=case["atom_style"],
         )
         text = SET_UP.format(name=name, **{"elements": case["order"]} | case).replace(
             ".data", f".data {case.get('read', '')}"
         )
         step = UNITS.get(case["units"], [0])[-1]
         inputs[name] = {"model": str(model), "input": text, "step": step, "looks": case.get("looks", 0)}
-        inputs[name]["charge"] = atoms.info.get("charge", 0)
+        inputs[name]["state"] = case.get("state", {})
     (folder / "cases.json").write_text(json.dumps(inputs))
     finished = launch(request.param, folder, Path(__file__).with_name("lammps_driver.py"), "outcomes.json")
     assert finished.returncode == 0, finished.stderr
@@ -175,6 +218,22 @@ def test_lammps_refuses_what_cannot_be_right(outcomes):
         assert message in outcomes[name].get("error", ""), name
     for name in SHALLOW:
         assert ("comm_modify cutoff 12" in outcomes[name].get("error", "")) == (outcomes["ranks"] > 1), name
+
+
+def test_each_rank_asks_for_a_gpu_of_its_own(outcomes):
+    assert outcomes["gpus"] == ([[0], [1]] if outcomes["ranks"] > 1 else [[None]])
+
+
+def test_attach_names_a_wrong_argument(outcomes):
+    assert len(outcomes["mistakes"]) == 5
+    for name, is_ours, message in outcomes["mistakes"]:
+        assert is_ours and name.removesuffix("_path") in message
+
+
+def test_the_log_does_not_replace_the_input(command, crystal_model, tmp_path):
+    (path := tmp_path / "in.lmp").write_text("units metal\n")
+    status, _, message = command("lammps", "--model", crystal_model, path, "--log", path)
+    assert status == 2 and "also an input" in message
 
 
 def test_the_lammps_page_runs(launch, crystal_model, tmp_path):

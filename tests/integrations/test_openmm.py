@@ -14,13 +14,19 @@ openmm = pytest.importorskip("openmm", reason="OpenMM is not installed")
 ENERGY = units.kJ / units.mol
 
 
-def context_of(atoms, force, platform="Reference"):
+def context_of(atoms, force, platform="Reference", is_periodic=False):
     system = openmm.System()
     for mass in atoms.get_masses():
         system.addParticle(mass)
     if atoms.cell.rank == 3:
         system.setDefaultPeriodicBoxVectors(*atoms.cell.array / 10)
     system.addForce(force)
+    if is_periodic:
+        system.addForce(classical := openmm.NonbondedForce())
+        classical.setNonbondedMethod(classical.CutoffPeriodic)
+        classical.setCutoffDistance(0.5)
+        for _ in atoms:
+            classical.addParticle(0, 0.1, 0)
     context = openmm.Context(
         system, openmm.VerletIntegrator(0.00025), openmm.Platform.getPlatformByName(platform)
     )
@@ -77,10 +83,48 @@ def test_an_openmm_force_on_a_permuted_subset_sees_nothing_else(molecule_model, 
     assert_relative(forces, [[0, 0, 0]] * 4 + calculator.get_forces(atoms[4:]).tolist())
 
 
+@pytest.mark.parametrize("sign", ["box", "force", "subset"])
+def test_a_periodic_system_is_refused_until_the_force_is_told_what_to_do(cases, sign):
+    wrapped, model = cases["molecule"]
+    atoms, options = wrapped.copy(), {"dtype": "float64"}
+    if sign == "force":
+        atoms.cell = None
+    elif sign == "subset":
+        atoms, options = atoms + atoms[:1], options | {"particles": range(9)}
+        atoms.positions[-1] += 3
+
+    def energy(force):
+        return results(context_of(atoms, force, is_periodic=sign != "box"))[0]
+
+    force = create_force(model, wrapped.numbers, **options)
+    for each in (copy.deepcopy(force), force):
+        with pytest.raises(Exception, match="periodic=True"):
+            energy(each)
+    assert results(context_of(sample("ethanol_test"), create_force(model, wrapped.numbers)))[0] < 0
+    assert (
+        energy(create_force(model, wrapped.numbers, periodic=False, **options))
+        > wrapped.get_potential_energy() + 1
+    )
+
+
+def test_openmm_runs_a_composition_whose_energy_is_only_relative(crystal_model):
+    atoms = sample("crystal_test")[:5]
+    atoms.cell, atoms.pbc, atoms.numbers = None, False, [14] * 5
+    expected = forcefield.Calculator(crystal_model, relative_energies=True).get_forces(atoms)
+    force = create_force(forcefield.load(crystal_model), atoms.numbers)
+    assert_relative(results(context_of(atoms, force))[2], expected, 1e-5)
+
+
 @pytest.mark.parametrize(
     ("numbers", "options", "message"),
     [
         (["C", "H"], {}, "one integer per atom"),
+        ([1, [1, 8]], {}, "one integer per atom"),
+        (None, {}, "one integer per atom"),
+        ([1, 8], {"periodic": "no"}, "periodic must be true or false"),
+        ([1, 8], {"periodc": True}, "Did you mean 'periodic'"),
+        ([1, 8], {"particles": [0, [1]]}, "particles must be"),
+        ([1, 8], {"spin": "triplet"}, "'spin' must be one number"),
         ([1, 14], {}, "atom 1 is Si"),
         ([1, 8], {"charge": -1}, "charge is -1"),
         ([1, 8], {"particles": [2, 2]}, "2 different indices"),

@@ -1,35 +1,48 @@
 """A trained model as an ML-IAP pair style of LAMMPS."""
 
-import os
 from typing import Any
 
+from forcefield.data.structure import electronic_state
+from forcefield.device import chosen_device
 from forcefield.errors import InputError
 from forcefield.extras import require
+from forcefield.integrations.keywords import refuse_unknown
 from forcefield.integrations.lammps.style import INSTALL, PairStyle
-from forcefield.integrations.loading import Precision, fixed_potential
+from forcefield.integrations.loading import ModelLike, Precision, fixed_potential
 
 __all__ = ["attach"]
 
 
 def attach(
     lmp: Any,
-    model_path: str | os.PathLike[str],
+    model_path: ModelLike,
     *,
-    charge: float = 0,
+    charge: float | None = None,
+    spin: int | None = None,
     dtype: Precision = "float32",
     device: str = "auto",
+    **unknown: Any,
 ) -> PairStyle:
     """Let the input of this `lammps.lammps` say `pair_style ${forcefield}`, and then `pair_coeff * * C Si`.
 
-    `charge` is the system's total. After a run has failed, the result's `error` says why.
+    `charge` is the system's total, by default that of its atoms, and `spin` its multiplicity. After a run has
+    failed, the result's `error` says why.
     """
-    require("lammps", INSTALL)
+    refuse_unknown(unknown, attach)
+    if not isinstance(lmp, require("lammps", INSTALL).lammps) or not lmp.lmp:
+        raise InputError(f"lmp must be an open lammps.lammps(), not {lmp!r:.80}.")
     if not (lmp.has_package("ML-IAP") and lmp.has_package("PYTHON")):
         raise InputError(f"This LAMMPS lacks ML-IAP or its Python part: {INSTALL}")
-    mliap, style = (
-        require("lammps.mliap", INSTALL),
-        PairStyle(lmp, fixed_potential(model_path, dtype, device), charge),
-    )
+    stated = {name: each for name, each in (("charge", charge), ("spin", spin)) if each is not None}
+    electronic_state(stated, "attach")
+    ranks = gpu = None
+    if lmp.extract_setting("world_size") > 1:
+        mpi, ranks = require("mpi4py.MPI", "conda install -c conda-forge mpi4py"), lmp.get_mpi_comm()
+        machine = ranks.Split_type(mpi.COMM_TYPE_SHARED)
+        gpu = machine.rank
+        machine.Free()
+    potential = fixed_potential(model_path, dtype, chosen_device(device, gpu))
+    mliap, style = require("lammps.mliap", INSTALL), PairStyle(lmp, potential, stated, ranks)
     mliap.activate_mliappy(lmp)
     mliap.load_unified(style)
     lmp.commands_list(style.commands())

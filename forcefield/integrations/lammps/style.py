@@ -1,29 +1,28 @@
-"""The object that LAMMPS calls at every step, and the set-ups that it refuses."""
+"""The object that LAMMPS calls at every step."""
 
 import dataclasses
-import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
-from ase import units
-from ase.data import atomic_masses, chemical_symbols
+from ase import Atoms, units
 
-from forcefield.errors import InputError, RunError
-from forcefield.extras import require
+from forcefield.data.structure import frame_of
+from forcefield.errors import InputError, RunError, located
 from forcefield.graph import Graph
+from forcefield.integrations.lammps import checks
 from forcefield.integrations.lammps.edges import Pairs, Part, folded, with_shell
+from forcefield.model.states import FREE_ATOM
 from forcefield.potential import Evaluator, Potential
-
-logger = logging.getLogger(__name__)
 
 INSTALL = "conda install -c conda-forge lammps, and install forcefield-kit into that environment"
 
 _ENERGY_UNITS = {"metal": 1.0, "real": units.kcal / units.mol}  # in eV; both have lengths in Å
 _USUAL_SKIN = 2.0  # Å
-_VIRIAL_FROM_FORCES = 2  # the bit of LAMMPS's vflag that needs no tally per pair
+_VIRIAL_FROM_FORCES, _VIRIAL_PER_ATOM = 2, 4 | 8  # bits of LAMMPS's vflag; the first needs no tally per pair
+_CHECK_STRIDE = 20  # steps between two searches for hidden pairs
 
 
 class PairStyle:
@@ -31,21 +30,21 @@ class PairStyle:
 
     ndescriptors = nparams = 1  # LAMMPS wants them, but nothing uses them
 
-    def __init__(self, lmp: Any, potential: Potential, charge: float) -> None:
+    def __init__(self, lmp: Any, potential: Potential, stated: Mapping[str, float], ranks: Any) -> None:
+        """`stated` has the charge and the spin, if given. `ranks` is an MPI communicator, or None for one."""
         if potential.electrostatics:
             raise InputError(
                 "A model with electrostatics cannot run in LAMMPS, whose pair styles see only nearby atoms. "
                 "Use ASE, OpenMM or i-PI, or train without model.electrostatics."
             )
-        self._state = potential.domain.states.of_charge(charge)
+        self._stated, self._has_heat_flux = stated, checks.watch_for_heat_flux(lmp)
+        self._contents: tuple[float, ...] = ()
+        self._state, self._share, self._calls = 0, 0.0, 0
         self.error: Exception | None = None
         self.is_used = False
         self.element_types, self.rcutfac = potential.elements, potential.cutoff / 2
         self._lmp, self._potential, self._evaluator = lmp, potential, Evaluator(potential, frozen=True)
-        self._layers, self._ranks = potential.network.architecture.layers, None
-        if lmp.extract_setting("world_size") > 1:
-            require("mpi4py", "conda install -c conda-forge mpi4py")
-            self._ranks = lmp.get_mpi_comm()
+        self._layers, self._ranks = potential.network.architecture.layers, ranks
         self._needs_shell = self._ranks is not None and self._layers > 1
 
     def commands(self) -> list[str]:
@@ -60,14 +59,21 @@ class PairStyle:
 
     def compute_forces(self, data: Any) -> None:
         with self._failing_together():
-            unit = self._check_settings()
+            unit = self._energy_unit()
             ids = (
                 self._lmp.numpy.extract_atom("id", nelem=data.ntotal)
                 if data.ntotal
                 else np.zeros(0, np.int64)
             )
             pairs = Pairs.of(data, ids)
-            self._check_types(pairs)
+            if self._is_check_due():
+                checks.check_types(self._lmp, pairs, self._potential.domain.numbers)
+                checks.check_pairs(self._lmp, pairs, self._potential.cutoff)
+            if data.vflag & _VIRIAL_PER_ATOM and self._has_heat_flux():
+                raise InputError(
+                    "The model's virials per atom are not those that a heat flux needs. Remove `compute "
+                    "heat/flux`, and get a conductivity from `fix thermal/conductivity` or `fix ehex`."
+                )
             if self._needs_shell and data.vflag & ~_VIRIAL_FROM_FORCES:
                 raise InputError(
                     "On several ranks the model gives only the total virial. Remove `compute stress/atom` "
@@ -75,6 +81,7 @@ class PairStyle:
                 )
         part = folded(pairs) if self._ranks is None else self._with_shell(pairs)
         with self._failing_together():
+            self._choose_state(pairs)
             energies, gradients = self._evaluate(pairs, part)
         data.energy, self.is_used = energies.sum() / unit, True
         if len(energies):
@@ -86,6 +93,31 @@ class PairStyle:
     def _reach(self) -> float:
         return self._layers * self._potential.cutoff
 
+    def _is_check_due(self) -> bool:
+        """At the start of a run, where a list that LAMMPS has left unwatched is oldest, and now and then."""
+        age, every, delay = (self._lmp.extract_setting(f"neigh_{name}") for name in ("ago", "every", "delay"))
+        self._calls += 1
+        is_start = age == 0 and self._lmp.get_thermo("nbuild") == 0
+        is_oldest = age > 0 and (age < delay or every > 1) and age + 1 >= delay and (age + 1) % every == 0
+        return is_start or is_oldest or self._calls % _CHECK_STRIDE == 0
+
+    def _choose_state(self, pairs: Pairs) -> None:
+        """By the rule for any structure, with LAMMPS's `q` as the initial charges. Atoms may come and go."""
+        own, domain = pairs.centers[: pairs.owned], self._potential.domain
+        has_charges = pairs.owned and self._lmp.extract_setting("q_flag")
+        charge = self._lmp.numpy.extract_atom("q")[own].sum() if has_charges else 0.0
+        totals = np.append(np.bincount(pairs.species[own], minlength=len(domain.numbers)), charge)
+        totals = totals if self._ranks is None else self._ranks.allreduce(totals)
+        if (contents := tuple(totals.round(3))) == self._contents or not totals[:-1].any():
+            return
+        atoms = Atoms(domain.numbers.repeat(totals[:-1].astype(int)), info=dict(self._stated))
+        atoms.pbc = self._lmp.extract_box()[5]
+        atoms.set_initial_charges(np.full(len(atoms), totals[-1] / len(atoms)))
+        with located("The system in LAMMPS"):
+            self._state = domain.states.of(frame_of(atoms, "its atoms"))
+        energy = 0.0 if self._state == FREE_ATOM else self._potential.baseline.state_energies[self._state]
+        self._contents, self._share = contents, energy / len(atoms)
+
     def _evaluate(self, pairs: Pairs, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """The own atoms' energies [owned] in eV, and the gradient of their sum [pairs, 3] in eV/Å."""
         gradients = np.zeros_like(pairs.vectors)
@@ -96,9 +128,8 @@ class PairStyle:
                 Graph.join([dataclasses.replace(part.structure, state=self._state)]), pairs.owned
             )
         if not np.isfinite(energies.numpy().sum() + gradients.sum()):
-            raise RunError("The forces are not finite. Look for overlapping atoms, or shorten the timestep.")
-        share = self._potential.baseline.state_energies[self._state] / self._lmp.get_natoms()
-        return energies.numpy() + share, gradients
+            raise RunError(f"The forces are not finite. {checks.COLLAPSE}")
+        return energies.numpy() + self._share, gradients
 
     def _with_shell(self, pairs: Pairs) -> Part:
         """LAMMPS does not tell how deep its ghosts reach, so each is compared with its owner."""
@@ -119,41 +150,11 @@ class PairStyle:
                 )
         return part
 
-    def _check_settings(self) -> float:
-        """Returns the energy unit in eV."""
-        lmp = self._lmp
-        if (name := lmp.extract_global("units")) not in _ENERGY_UNITS:
+    def _energy_unit(self) -> float:
+        """In eV."""
+        if (name := self._lmp.extract_global("units")) not in _ENERGY_UNITS:
             raise InputError(f"The model cannot work in `units {name}`. Use `units metal` or `units real`.")
-        if (
-            lmp.extract_global("nbonds")
-            and 0 in np.add(lmp.extract_global("special_lj"), lmp.extract_global("special_coul"))[1:]
-        ):
-            raise InputError("LAMMPS hides bonded atoms from the model. Use `special_bonds lj/coul 1 1 1`.")
         return _ENERGY_UNITS[name]
-
-    def _check_types(self, pairs: Pairs) -> None:
-        if not pairs.owned:
-            return
-        if not pairs.ids.all():
-            raise InputError("The model needs atom IDs. Remove `atom_modify id no`.")
-        own, symbols = pairs.centers[: pairs.owned], self._potential.elements
-        species = np.full(self._lmp.extract_setting("ntypes") + 1, -1)
-        species[self._lmp.numpy.extract_atom("type")[own]] = pairs.species[own]
-        masses, usual = self._lmp.extract_atom("mass"), atomic_masses[self._potential.domain.numbers]
-        for kind in np.flatnonzero(species >= 0) if masses else ():
-            gaps, named = np.abs(masses[kind] / usual - 1), species[kind]
-            if gaps.min() < 0.003 and gaps[named] > 0.1:  # isotopes and repartitioned masses pass
-                raise InputError(
-                    f"Type {kind} has the mass of {symbols[gaps.argmin()]}, but `pair_coeff` makes it "
-                    f"{symbols[named]}. List the elements there in the order of the types, or mend `mass "
-                    f"{kind}`."
-                )
-
-            nearest = int(np.abs(masses[kind] - atomic_masses).argmin())
-            is_foreign = abs(masses[kind] / atomic_masses[nearest] - 1) < 0.001 and gaps[named] > 0.01
-            if is_foreign and symbols[named] != "H" and not self.is_used:
-                message = "Type %d has the mass of %s, but `pair_coeff` makes it %s."
-                logger.warning(message, kind, chemical_symbols[nearest], symbols[named])
 
     @contextmanager
     def _failing_together(self) -> Iterator[None]:
