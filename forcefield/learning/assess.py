@@ -12,10 +12,11 @@ import numpy as np
 from ase import units
 
 from forcefield.data.frame import Frame
+from forcefield.data.structure import frame_of
 from forcefield.device import chosen_device
 from forcefield.errors import InputError
 from forcefield.graph import Example
-from forcefield.integrations.ase import Calculator, as_frame
+from forcefield.integrations.ase import Calculator
 from forcefield.learning.bonds import Bonds
 from forcefield.learning.dynamics import STRIDE, Look, Trajectory, check_cell
 from forcefield.learning.holes import find_holes
@@ -81,7 +82,8 @@ def assess(
         assessment.holes += 1
         place = f"{hole.pair} has a hole of {hole.depth:.3g} eV at {hole.distance:.2f} Å"
         assessment.object_to(hole.frame, f"{place}, in {hole.frame.origin}.")
-    calculator, count = Calculator(model, device=device), max(_TRAJECTORIES, len(structures))
+    calculator = Calculator(potential, device=device, relative_energies=True)
+    count = max(_TRAJECTORIES, len(structures))
     for number, (frame, _) in zip(range(count), itertools.cycle(structures)):
         if number >= _TRAJECTORIES and time.monotonic() > deadline and seconds:
             assessment.notes.append(f"The time sufficed for only {number} structures. Raise --seconds.")
@@ -187,4 +189,4 @@ class _Watch:
                 self._assessment.notes.append(f"{self._name} {event}, but the model is confident there.")
 
     def _object(self, look: Look, reason: str) -> None:
-        self._assessment.object_to(as_frame(look.atoms), f"{self._name} {reason}.")
+        self._assessment.object_to(frame_of(look.atoms, self._name), f"{self._name} {reason}.")

@@ -10,7 +10,8 @@ import numpy as np
 from ase import Atoms
 
 from forcefield.data.frame import Frame
-from forcefield.integrations.ase import Calculator, as_frame
+from forcefield.data.structure import frame_of
+from forcefield.integrations.ase import Calculator
 from forcefield.learning.dynamics import STRIDE, Trajectory
 from forcefield.learning.select import select
 from forcefield.modelfile import load
@@ -59,7 +60,7 @@ class Explorer:
         lost = max(_LOST * potential.domain.force_scale, 2 * tolerance)
         chosen = select(
             potential,
-            self._walks(Calculator(model, device=self.device), lost, seconds),
+            self._walks(Calculator(potential, device=self.device, relative_energies=True), lost, seconds),
             count,
             least=tolerance,
         )
@@ -92,5 +93,5 @@ class Explorer:
 
 def _frame(atoms: Atoms, number: int) -> Frame:
     return dataclasses.replace(
-        as_frame(atoms, f"a frame from structure {number}"), info={"structure": number}
+        frame_of(atoms, f"a frame from structure {number}"), info={"structure": number}
     )

@@ -5,15 +5,17 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from ase import units
 
 from forcefield.analysis.dimers import scan_dimers
+from forcefield.data.contacts import NOBLE_GASES
 from forcefield.data.frame import Frame
 from forcefield.graph import Example
 from forcefield.potential import Potential
 
 _INSIDE = np.array([0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.45, 0.3])  # shares of the shortest training distance
 _DEPTH = 0.5  # eV by which a hole lies below the way into it
-_DEEPEST_BOND = 15.0  # eV; carbon monoxide has 11
+_MOST_BONDS = 6  # between two atoms, as in W₂
 
 
 class Hole(NamedTuple):
@@ -37,12 +39,23 @@ def _in_dimers(potential: Potential) -> Iterator[Hole]:
     for pair, lengths, energies in zip(
         pairs, distances, scan_dimers(potential, pairs, distances)[0], strict=True
     ):
-        depth = -energies.min() if not energies.min() > -_DEEPEST_BOND else _depth(energies)
-        if depth:
-            length = lengths[energies.argmin()]
+        length, binding = lengths[energies.argmin()], -energies.min()
+        if depth := _depth(energies) if binding < _deepest_bond(potential, pair, length) else binding:
             positions, name = np.array([[0, 0, 0], [length, 0, 0]]), _name(potential, pair)
             frame = Frame(domain.numbers[pair], positions, np.zeros((3, 3)), np.zeros(3, bool))
             yield Hole(name, length, depth, dataclasses.replace(frame, origin=f"a lone {name} pair"))
+
+
+def _deepest_bond(potential: Potential, pair: np.ndarray, length: float) -> float:
+    """eV. Each pair of electrons that two atoms can share gains less than Coulomb's energy at their distance.
+
+    The model also gives each atom the binding energy that it has in the data, as soon as it has a neighbour.
+    """
+    valences = [
+        min(z - core for core in (0, *NOBLE_GASES) if core < z) for z in potential.domain.numbers[pair]
+    ]
+    bonds = min(*valences, _MOST_BONDS)
+    return bonds * units.Hartree * units.Bohr / length - potential.baseline.bindings[pair].clip(max=0).sum()
 
 
 def _in_structures(potential: Potential, structures: Sequence[Example]) -> Iterator[Hole]:

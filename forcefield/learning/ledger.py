@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,9 @@ from forcefield.data.reading import read
 from forcefield.data.writing import write_frames
 from forcefield.errors import InputError
 from forcefield.files import replacing, write_text
+from forcefield.learning.reference import is_theory
 
-logger = logging.getLogger(__name__)
-
-VERSION = 1
-_THEORY = ("method", "xc", "functional", "basis", "encut", "ecut", "kspacing", "orcasimpleinput", "task_name")
+VERSION = 2
 
 
 class Round:
@@ -82,14 +79,18 @@ class Ledger:
         if not self._header.exists():
             if taken := [each.name for each in self.path.iterdir() if not each.name.startswith(".")]:
                 raise InputError(f"{self.path} already holds {taken[0]}, but no loop. Choose another output.")
-        elif self._continues(self._stored(header), header):
-            return
+        else:
+            self._check(self._stored(header), header)
         write_text(self._header, json.dumps(header, indent=2) + "\n")
 
     def _stored(self, header: Mapping[str, Any]) -> dict[str, Any]:
         try:
             stored = json.loads(self._header.read_bytes())
-            if (version := stored["format_version"]) == VERSION:
+            if (version := stored["format_version"]) == 1:  # it knew only plain, outermost settings
+                now = header["settings"]
+                unknown = {key: now[key] for key in now if "." in key or isinstance(now[key], list)}
+                stored |= {"format_version": VERSION, "model": {}, "settings": unknown | stored["settings"]}
+            if version in (1, VERSION):
                 return {key: type(value)(stored[key]) for key, value in header.items()}
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self._header} is damaged ({error!r}).") from None
@@ -98,8 +99,8 @@ class Ledger:
             "Upgrade forcefield-kit."
         )
 
-    def _continues(self, stored: Mapping[str, Any], header: Mapping[str, Any]) -> bool:
-        """Otherwise there is no label yet, and the loop begins anew."""
+    def _check(self, stored: Mapping[str, Any], header: Mapping[str, Any]) -> None:
+        """A loop without a label begins anew."""
         count = len([*self.path.glob("round-*/label-*.xyz")])
         if self.labels.exists() and len(read(self.labels)) > count:
             raise InputError(
@@ -108,19 +109,20 @@ class Ledger:
         if not count:
             for path in self.path.glob("round-*/*.xyz"):
                 path.unlink()
-            return False
-        then, now = stored["settings"], header["settings"]
-        settings = [key for key in then | now if then.get(key) != now.get(key)]
-        changed = [key for key in header if key != "settings" and stored[key] != header[key]]
-        if changed := changed + [key for key in settings if key.lower() in _THEORY]:
+            return
+        if changed := [key for key in header if key != "settings" and stored[key] != header[key]]:
             raise InputError(
                 f"The loop in {self.path} began with another choice of {' and '.join(changed)}. Undo the "
                 "change to go on with it, or choose another output."
             )
-        for key in settings:
-            message = "The reference's %s was %r, and is now %r. Its labels must stay at one level of theory."
-            logger.warning(message, key, then.get(key), now.get(key))
-        return True
+        then, now = stored["settings"], header["settings"]
+        for key in filter(is_theory, then | now):
+            if then.get(key) != now.get(key):
+                raise InputError(
+                    f"The loop in {self.path} began with another choice of {key} in the reference: "
+                    f"{then.get(key)!r}, not {now.get(key)!r}. Undo the change, or choose another output. If "
+                    f"it leaves the labels as they are, make it in the settings of {self._header} too."
+                )
 
     def publish(self, model: Path) -> None:
         with replacing(self.model) as scratch:

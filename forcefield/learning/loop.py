@@ -1,12 +1,11 @@
 """Active learning: explore, select, label and fine-tune, round after round."""
 
 import hashlib
-import inspect
 import itertools
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,19 +17,23 @@ from ase.calculators.calculator import BaseCalculator
 from tqdm import tqdm
 
 from forcefield.data.frame import Frame
+from forcefield.data.structure import frame_of
 from forcefield.data.writing import write_frames
 from forcefield.device import chosen_device
-from forcefield.errors import InputError, RunError, located, suggest
+from forcefield.errors import InputError, RunError, located
 from forcefield.files import write_text
-from forcefield.integrations.ase import as_frame
+from forcefield.graph import Geometry
+from forcefield.integrations.keywords import refuse_unknown
 from forcefield.learning.dynamics import TEMPERATURES, check_cell
 from forcefield.learning.exploration import Explorer, placed, shaken
-from forcefield.learning.labelling import check_state, labelled, settings_of
+from forcefield.learning.labelling import labelled
 from forcefield.learning.ledger import Ledger, Round
+from forcefield.learning.reference import check_state, settings_of
 from forcefield.locking import lock, unwritable
-from forcefield.model.settings import Architecture, Preset
+from forcefield.model.electrostatics import Electrostatics
+from forcefield.model.settings import MODEL_KEYS, Architecture, Preset, model_settings
 from forcefield.neighbors import find_neighbors
-from forcefield.schema import convert
+from forcefield.schema import convert, section
 from forcefield.training import train
 from forcefield.training.survey import survey
 from forcefield.yamlfile import format_yaml
@@ -60,7 +63,7 @@ class _Settings:
     max_labels: int
     minutes: float
     tolerance: float
-    preset: Preset
+    model: dict[str, Any]  # that section of a training config
     seed: int
     device: str
 
@@ -74,7 +77,8 @@ def learn(
     *,
     minutes: float = 10,
     tolerance: float = 0.05,
-    preset: Preset = "default",
+    preset: Preset | None = None,
+    model: Mapping[str, Any] | None = None,
     seed: int = 0,
     device: str = "auto",
     **unknown: Any,
@@ -82,21 +86,22 @@ def learn(
     """Train a model for dynamics of `structures` at `temperature` (K), on labels from an ASE calculator.
 
     It ends when no force in the model's own dynamics is uncertain by more than `tolerance` (eV/Å), or after
-    `max_labels` calls of the `reference`. `minutes` is for exploring and training alone.
-    The same call continues a loop that was interrupted.
+    `max_labels` calls of the `reference`. `minutes` is for exploring and training alone. The same call
+    continues a loop that was interrupted. `model` is that section of a training config.
     """
-    for name in unknown:
-        known = [*inspect.signature(learn).parameters][:-1]
-        raise InputError(f"Unknown argument '{name}'. {suggest(name, known)}")
+    refuse_unknown(unknown, learn)
     if not hasattr(reference, "get_forces") or isinstance(reference, type | Atoms):
         raise InputError(f"reference must be an ASE calculator, such as EMT(), not {reference!r:.80}.")
-    starts = _checked(structures, reference)
+    if not isinstance(output, str | os.PathLike) or not str(output):
+        raise InputError(f"output must be the path of a folder, not {output!r:.80}.")
+    chosen = _model_section(preset, model)
+    starts = _checked(structures, reference, model_settings(chosen).architecture)
     settings = _Settings(
         convert(temperature, float, "temperature", TEMPERATURES),
         convert(max_labels, int, "max_labels", (max(_FEWEST_LABELS, 2 * len(starts)), _MOST_LABELS)),
         convert(minutes, float, "minutes", (0.001, 1e6)),
         convert(tolerance, float, "tolerance", (0, math.inf)),
-        convert(preset, Preset, "preset"),
+        chosen,
         convert(seed, int, "seed", (0, 2**63 - 1)),
         str(chosen_device(device)),
     )
@@ -110,13 +115,26 @@ def learn(
         identity = {
             "structures": _digest(starts),
             "reference": type(reference).__name__,
-            "preset": settings.preset,
+            "preset": chosen["preset"],
+            "model": {key: value for key, value in chosen.items() if key not in ("preset", "backend")},
         }
         ledger.open(identity, settings_of(reference))
         return _Loop(starts, reference, settings, ledger).run()
 
 
-def _checked(structures: Atoms | Iterable[Atoms], reference: BaseCalculator) -> list[Atoms]:
+def _model_section(preset: Preset | None, model: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The preset, and whatever differs from it."""
+    given = section(model, "model", MODEL_KEYS)
+    if preset is not None and given.setdefault("preset", convert(preset, Preset, "preset")) != preset.lower():
+        raise InputError(f"preset is {preset}, but model.preset is {given['preset']}. Leave one out.")
+    whole = model_settings(given).as_mapping()
+    usual = model_settings({"preset": whole["preset"]}).as_mapping()
+    return {key: value for key, value in whole.items() if key == "preset" or value != usual[key]}
+
+
+def _checked(
+    structures: Atoms | Iterable[Atoms], reference: BaseCalculator, architecture: Architecture
+) -> list[Atoms]:
     """Whatever training would refuse is refused before the reference is called."""
     given = (
         [*structures]
@@ -125,37 +143,31 @@ def _checked(structures: Atoms | Iterable[Atoms], reference: BaseCalculator) -> 
     )
     if not given or not all(isinstance(each, Atoms) for each in given):
         raise InputError("structures must be ASE Atoms, or a list of them. Read a file with ase.io.read.")
-    given = [*map(_with_stated_spin, given)]
-    frames = [as_frame(atoms, f"structure {number}") for number, atoms in enumerate(given)]
+    given, cutoff = [atoms.copy() for atoms in given], architecture.cutoff
+    frames = [frame_of(atoms, f"structure {number}") for number, atoms in enumerate(given)]
     for frame in frames:
         with located(frame.origin):
-            if not len(find_neighbors(frame.positions, frame.cell, frame.pbc, Architecture.cutoff).senders):
-                raise InputError(f"no two atoms are within {Architecture.cutoff:g} Å.")
-        check_cell(frame, Architecture.cutoff)
+            if not len(find_neighbors(frame.positions, frame.cell, frame.pbc, cutoff).senders):
+                raise InputError(f"no two atoms are within {cutoff:g} Å.")
+        check_cell(frame, cutoff)
         check_state(frame, reference)
-    survey(frames, frames, Architecture.cutoff)
+    domain = survey(frames, frames, cutoff)
+    for frame in frames if architecture.electrostatics else ():
+        with located(frame.origin):
+            Electrostatics(domain, cutoff).check(
+                Geometry(frame.positions, frame.cell, frame.charge), frame.pbc
+            )
     return given
 
 
-def _with_stated_spin(atoms: Atoms) -> Atoms:
-    """A copy. The reference takes a molecule's spin from its magnetic moments, so the labels must say it."""
-    atoms, frame = atoms.copy(), as_frame(atoms)
-    spin = 1 + round(float(np.linalg.norm(atoms.get_initial_magnetic_moments().sum(axis=0))))
-    is_possible = spin % 2 == frame.lowest_spin % 2  # otherwise the moments are only a first guess
-    if spin > 1 and is_possible and frame.spin is None and not atoms.pbc.any():
-        atoms.info["spin"] = spin
-    return atoms
-
-
 def _digest(structures: list[Atoms]) -> str:
+    """Stored folders depend on every byte of this."""
     digest = hashlib.sha256()
     for atoms in structures:
-        frame = as_frame(atoms)
-        state = [
-            [frame.charge, frame.spin or 0],
-            atoms.get_initial_charges(),
-            atoms.get_initial_magnetic_moments(),
-        ]
+        frame, moments = frame_of(atoms, "a structure"), atoms.get_initial_magnetic_moments()
+        unpaired = round(np.linalg.norm(moments.sum(axis=0)))
+        is_doublet = unpaired == 1 and frame.lowest_spin == 2 and not frame.pbc.any()
+        state = [[frame.charge, frame.spin or 2 * is_doublet], atoms.get_initial_charges(), moments]
         parts = [frame.numbers, frame.positions, frame.cell, frame.pbc, *state]
         digest.update(np.concatenate(parts, axis=None, dtype="<f8").tobytes())
     return digest.hexdigest()
@@ -172,7 +184,7 @@ class _Loop:
             ledger,
         )
         self._labels: list[Frame] = []
-        self._failures = self._models = 0
+        self._failures = self._failures_in_a_row = self._models = 0
         self._trained: Round | None = None  # the latest round with a model
 
     @property
@@ -220,25 +232,25 @@ class _Loop:
         )
 
     def _label(self, this: Round) -> None:
-        failed: list[Path] = []
         waiting = [*this.waiting()][: max(self._calls_left, 0)]
         for number, frame in tqdm(waiting, desc="Labelling", delay=2, leave=False, disable=None):
             try:
                 label = labelled(frame, placed(self._structures, frame), self._reference)
             except Exception as error:  # a quantum code may raise anything
                 reason = f"{type(error).__name__}: {error}"[:1000]
-                failed.append(this.add_failure(number, frame, reason))
+                path = this.add_failure(number, frame, reason)
                 self._failures += 1
-                logger.warning("The reference failed on %s, which is skipped. %s", failed[-1], reason)
-                if len(failed) == _FAILURES_IN_A_ROW:
+                self._failures_in_a_row += 1
+                logger.warning("The reference failed on %s, which is skipped. %s", path, reason)
+                if self._failures_in_a_row == _FAILURES_IN_A_ROW:
                     raise RunError(
-                        f"The reference has failed {len(failed)} times in a row, last with {reason}. Mend "
-                        "it, and make the same call to go on."
+                        f"The reference has failed {_FAILURES_IN_A_ROW} times in a row, last with {reason}. "
+                        "Mend it, and make the same call to go on."
                     ) from error
             else:
                 this.add_label(number, label)
                 self._labels.append(label)
-                failed = []
+                self._failures_in_a_row = 0
         if self._labels:
             write_frames(self._ledger.labels, self._labels)
 
@@ -275,7 +287,7 @@ class _Loop:
         data = {"train": "train.xyz", "validation": "validation.xyz", "on_error": "ignore"}
         config = {
             "data": data,
-            "model": {"preset": self._settings.preset},
+            "model": self._settings.model,
             "training": training,
             "output": this.run.name,
         }

@@ -6,15 +6,17 @@ import numpy as np
 import pytest
 from ase import Atoms
 from ase.build import bulk
+from ase.calculators.morse import MorsePotential
 
 import forcefield
 from forcefield import modelfile
+from forcefield.analysis.dimers import scan_dimers
 from forcefield.data import read
 from forcefield.learning.assess import assess
 from forcefield.learning.bonds import Bonds
 from forcefield.learning.holes import find_holes
 from forcefield.potential import Evaluator
-from tests.support import SAMPLES, sample, tiny_config
+from tests.support import SAMPLES, relabelled, sample, tiny_config
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +71,26 @@ def test_a_hole_is_found_and_the_dynamics_explode_in_it(molecule_model, tmp_path
     found = assessed(tmp_path / "holed.safetensors", temperature=5000)
     assert found.holes == 3 and any(each.exploded for each in found.trajectories)
     assert "exploded after" in " ".join(found.reasons) and len(found.offending) == len(found.reasons)
+
+
+def test_a_deep_bond_is_no_hole_but_a_well_that_no_electrons_could_make_is(tmp_path, monkeypatch):
+    frames = [relabelled(Atoms(symbol), energy=0.0) for symbol in "CNOW"]
+    for symbols, length, depth in [("CO", 1.13, 16), ("N2", 1.1, 18), ("W2", 2.05, 18)]:
+        morse = MorsePotential(epsilon=depth, r0=length, rho0=2)
+        for share in np.linspace(0.93, 1.1, 8):
+            atoms = Atoms(symbols, [[0, 0, 0], [0, 0, share * length]], calculator=morse)
+            frames.append(relabelled(atoms, energy=atoms.get_potential_energy(), forces=atoms.get_forces()))
+    potential = forcefield.load(forcefield.train(tiny_config(tmp_path, frames)).model_path)
+    dimers = [potential.prepare(each) for each in read(tmp_path / "frames.xyz")[7::8]]
+    assert len(dimers) == 3 and all(result.energy < -15 for _, result in potential.predict_prepared(dimers))
+    assert not find_holes(potential, dimers)
+
+    def with_wells(potential, pairs, distances):
+        energies, pushes = scan_dimers(potential, pairs, distances)
+        return energies - 50 * (pairs == 3).all(axis=1)[:, None] * np.exp(-((distances - 4) ** 2) * 4), pushes
+
+    monkeypatch.setattr("forcefield.learning.holes.scan_dimers", with_wells)
+    assert [each.pair for each in find_holes(potential, dimers)] == ["W–W"]
 
 
 def test_forces_that_are_no_gradient_show_as_drift(molecule_model, monkeypatch):

@@ -11,9 +11,7 @@ from ase.constraints import FixAtoms
 
 import forcefield
 from forcefield.errors import InputError, RunError
-from forcefield.integrations.ase import as_frame
 from forcefield.learning import loop
-from forcefield.learning.labelling import labelled
 from forcefield.locking import lock
 from forcefield.modelfile import describe
 from tests.support import ROOT
@@ -110,7 +108,7 @@ def test_a_broken_reference_stops_it_early_and_another_loop_is_not_touched(tmp_p
     with pytest.raises(InputError, match="labels that the rounds' folders lack"):
         forcefield.learn(copper(), Moody(), tmp_path)
     header = json.loads((tmp_path / "learn.json").read_text())
-    (tmp_path / "learn.json").write_text(json.dumps(header | {"format_version": 2}))
+    (tmp_path / "learn.json").write_text(json.dumps(header | {"format_version": 3}))
     with pytest.raises(InputError, match="Upgrade"):
         forcefield.learn(copper(), Moody(), tmp_path)
 
@@ -126,6 +124,11 @@ def test_a_broken_reference_stops_it_early_and_another_loop_is_not_touched(tmp_p
         ({"structures": [copper(), Atoms("Cu")]}, "structure 1: no two atoms"),
         ({"structures": bulk("Cu")}, "cell of one atom"),
         ({"reference": EMT(charge=1)}, "has charge 0, but the reference is set to 1"),
+        ({"output": None}, "output must be"),
+        ({"model": "old.safetensors"}, "model must hold keys"),
+        ({"model": {"electrostatic": True}}, "Did you mean 'model.electrostatics'"),
+        ({"model": {"preset": "fast"}, "preset": "accurate"}, "Leave one out"),
+        ({"model": {"electrostatics": True}, "structures": Atoms(copper(), pbc=[1, 1, 0])}, "Add vacuum"),
         ({"reference": EMT}, "must be an ASE calculator"),
     ],
 )
@@ -143,16 +146,30 @@ def test_training_waits_for_a_label_of_each_structure_and_trains_on_it(tmp_path)
     assert forcefield.load(outcome.model_path).elements == ["Cu", "Au"]
 
 
-def test_a_molecules_magnetic_moments_give_its_spin():
-    (start,) = loop._checked(Atoms("O2", [[0, 0, 0], [0, 0, 1.2]], magmoms=[1, 1]), EMT())
-    assert start.info["spin"] == 3
+def test_five_failures_in_a_row_stop_it_across_rounds_and_the_same_call_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_ROUNDS", 10)  # of two labels each, after the first eight
+    monkeypatch.setattr(loop._Loop, "_train", lambda self, this, is_last: None)
+    broken, mended = Moody(dict.fromkeys(range(8, 99), OSError("disk full"))), Moody({2: KeyboardInterrupt()})
+    with pytest.raises(RunError, match="5 times in a row"):
+        forcefield.learn(copper(), broken, tmp_path, max_labels=20, **QUICK)
+    assert len(broken.seen) == 13 and (tmp_path / "round-03/failed-00000.xyz").exists()
+    with pytest.raises(KeyboardInterrupt):
+        forcefield.learn(copper(), mended, tmp_path, max_labels=20, **QUICK)
+    assert len([*tmp_path.glob("round-*/label-*.xyz")]) == 10
 
 
-def test_the_reference_gets_the_charge_that_its_label_is_stored_with():
-    tblite = pytest.importorskip("tblite.ase")
-    atoms = Atoms("OH", [[0, 0, 0], [0, 0, 0.97]], info={"charge": -1})
-    label = labelled(as_frame(atoms), atoms.copy(), tblite.TBLite(verbosity=0))
-    assert label.energy == pytest.approx(tblite.TBLite(charge=-1, verbosity=0).get_potential_energy(atoms))
+def test_it_learns_a_model_with_electrostatics(tmp_path):
+    options = QUICK | {"max_labels": 10, "tolerance": 0}
+    outcome = forcefield.learn(copper(), EMT(), tmp_path, model={"electrostatics": True}, **options)
+    assert outcome.labels == 10 and (tmp_path / "round-01/run/model.safetensors").exists()
+    assert forcefield.Calculator(outcome.model_path).get_charges(copper()).shape == (4,)
+    with pytest.raises(InputError, match="another choice of model"):
+        forcefield.learn(copper(), EMT(), tmp_path, **options)
+
+
+def test_the_digest_of_a_radical_is_the_released_one():
+    radical = Atoms("OH", [[0, 0, 0], [0, 0, 1]], magmoms=[1, 0])
+    assert loop._digest([radical]).startswith("2ae92a04b7620226")
 
 
 def test_a_folder_of_format_version_1_goes_on(tmp_path):
