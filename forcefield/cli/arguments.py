@@ -8,7 +8,7 @@ from typing import Any
 
 from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions
-from forcefield.data.reading import iter_frames
+from forcefield.data.reading import iter_frames, said_once, sources_of
 from forcefield.data.writing import check_xyz_output
 from forcefield.errors import InputError
 from forcefield.files import real_path
@@ -51,13 +51,24 @@ def add_reader_flags(parser: argparse.ArgumentParser) -> None:
 
 def input_frames(arguments: argparse.Namespace) -> Iterator[Frame]:
     """For a command that needs no labels. The options are checked at once, and the files as they are read."""
-    options = ReadOptions(**reader_flags(arguments))
-    return (frame for path in arguments.inputs for frame in iter_frames(path, options, labels_used=False))
+    sources = sources_of(arguments.inputs, reader_flags(arguments))
+
+    def frames() -> Iterator[Frame]:
+        with said_once():
+            for each in sources:
+                yield from iter_frames(each.path, each.options, labels_used=False)
+
+    return frames()
+
+
+def input_paths(arguments: argparse.Namespace) -> list[Path]:
+    """With the model, and with globs expanded."""
+    return [*(each.path for each in sources_of(arguments.inputs, {})), arguments.model]
 
 
 def check_output_for_labelling(path: Path, arguments: argparse.Namespace) -> None:
     """Users label such a file in place, and then repeat the command."""
-    check_xyz_output(path, [*arguments.inputs, arguments.model])
+    check_xyz_output(path, input_paths(arguments))
     if (target := real_path(path)).is_file():
         try:
             is_spare = all(

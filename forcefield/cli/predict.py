@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from forcefield.cli.arguments import add_model_and_inputs, add_reader_flags, input_frames
+from forcefield.cli.arguments import add_model_and_inputs, add_reader_flags, input_frames, input_paths
 from forcefield.data.frame import Frame
 from forcefield.data.writing import check_xyz_output, write_predictions
 from forcefield.result import Result
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     frames, output = input_frames(arguments), arguments.output
     if output:
-        check_xyz_output(output, [*arguments.inputs, arguments.model])
+        check_xyz_output(output, input_paths(arguments))
 
     from forcefield.device import chosen_device
     from forcefield.modelfile import load

@@ -186,7 +186,11 @@ def _refuse_misspelt_label(frame: Frame, options: ReadOptions) -> None:
     }
     rival_sets |= {label_set(key, "forces") for key in frame.arrays if frame.forces is not None}
     for label, key in suspects:
-        if label_set(key, label) not in rival_sets - {None} and resembles(key, label):
+        if (
+            frame.weight_of(label)
+            and label_set(key, label) not in rival_sets - {None}
+            and resembles(key, label)
+        ):
             sign = " and --gradients" if label == "forces" and "grad" in key.lower() else ""
             raise InputError(
                 f"{frame.origin} has no {label}, but '{key}' looks like that label. "

@@ -4,7 +4,6 @@ import functools
 import logging
 import math
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -21,6 +20,7 @@ from forcefield.training.schedule import Schedule, energy_emphasis
 from forcefield.training.settings import TrainingSettings
 from forcefield.training.state import NO_LOSS, State
 from forcefield.training.workload import Workload
+from ops.kernels.compiling import clock
 
 logger = logging.getLogger(__name__)
 
@@ -106,8 +106,8 @@ class Trainer:
             total=1.0, initial=progress.share, bar_format=_BAR, mininterval=interval, miniters=0, smoothing=0
         ) as bar:
             while not (self._is_done() or workload.is_stopping or workload.stop.is_made):
-                if (now := time.monotonic()) > next_save and self._save_if_finite(save):
-                    next_save = now + max(_SECONDS_BETWEEN_SAVES, (time.monotonic() - now) / _SAVING_SHARE)
+                if (now := clock()) > next_save and self._save_if_finite(save):
+                    next_save = now + max(_SECONDS_BETWEEN_SAVES, (clock() - now) / _SAVING_SHARE)
                 if self._is_round_over():
                     bar.set_postfix_str(self._validate(log), refresh=False)
                 else:

@@ -3,7 +3,6 @@
 import dataclasses
 import datetime
 import functools
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +29,7 @@ from forcefield.training.preparation import Task
 from forcefield.training.references import References
 from forcefield.training.wall import calibrated_repulsion, calibration_cost
 from forcefield.version import __version__
+from ops.kernels.compiling import clock
 
 _READING_COST = 300  # of a frame and its neighbours
 _FIXED_SECONDS = 3.0  # for drawing the report, and for the command to exit
@@ -104,9 +104,9 @@ def closing_seconds(potential: Potential, task: Task) -> float:
     """For the last validation and `Recorder.finish`, from the time of a typical batch."""
     sample, durations = next(bounded_batches(task.sample)), []
     for _ in range(3):  # the first may compile
-        began = time.monotonic()
+        began = clock()
         Breakdown(potential, potential.predict_prepared(sample))
-        durations.append(time.monotonic() - began)
+        durations.append(clock() - began)
     seconds_per_cost = min(durations) / sum(each.structure.cost for each in sample)
     # Validation and the refit make one pass over these, and the uncertainty another.
     cost = 2 * sum(each.structure.cost for each in [*task.watched, *task.sample, *task.replay_sample])

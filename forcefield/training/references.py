@@ -45,13 +45,13 @@ class References:
     def start(self, examples: Sequence[Example], on_error: OnError, is_new: np.ndarray) -> None:
         """Align the potential with the labels. Whatever is new to it takes all that it can."""
         baseline = self.potential.baseline
-        before = baseline.references + baseline.bindings
+        before = self._old_energies()
         given = [self._known.get(symbol, 0.0) for symbol in self.potential.elements]
         baseline.references = np.where(self._is_known, given, baseline.references)
         examples = _with_energies(examples)
         if examples:
             self._absorb(examples, is_new)
-        self._record_compositions(examples, baseline.references + baseline.bindings - before)
+        self._record_compositions(examples, self._old_energies() - before)
         if not examples:
             return
         counts = self._counts(examples)[:, : len(self._is_known)]
@@ -77,19 +77,27 @@ class References:
         basis = row_space(counts)
         return -basis @ robust_fit(counts @ basis * weights[:, None], self._residuals(examples) * weights)
 
-    def _record_compositions(self, examples: Sequence[Example], shifts: np.ndarray) -> None:
-        """A parent's still count, unless the `shifts` [elements] show another level of theory."""
+    def _old_energies(self) -> np.ndarray:
+        """eV per atom, the offsets of the compositions that the potential had, but for free atoms."""
+        baseline, old = self.potential.baseline, self.potential.compositions
+        bound = [(old.counts(name), state) for name, state in old.basis if state != FREE_ATOM]
+        atoms, states = baseline.references + baseline.bindings, baseline.state_energies
+        return np.array([(counts @ atoms + states[state]) / counts.sum() for counts, state in bound])
+
+    def _record_compositions(self, examples: Sequence[Example], moves: np.ndarray) -> None:
+        """A parent's still count, unless the `moves` of their energies show another level of theory."""
         potential, old = self.potential, self.potential.compositions
         seen = [(formula(frame), structure.state) for frame, structure in examples]
         bound = {chemical_symbols[number] for each in examples for number in set(each.frame.numbers.tolist())}
         seen += [(symbol, FREE_ATOM) for symbol in self._known if symbol in bound]
-        # A free atom has no binding energy, and says nothing of how the bound ones have moved.
-        moves = [np.average(shifts, weights=old.counts(name)) for name, at in old.basis if at != FREE_ATOM]
         if np.abs(moves).max(initial=0) < _SAME_THEORY:
             seen += old.basis
         potential.compositions = Compositions(potential.domain, seen)
         if not potential.compositions.basis:
-            logger.warning("No training frame has an energy, so the model gives only relative_energies.")
+            logger.warning(
+                "No training frame has an energy, so the model knows energies only up to a constant, and gives "
+                "them only with relative_energies."
+            )
 
     def _residuals(self, examples: Sequence[Example]) -> np.ndarray:
         """[frames] eV"""
@@ -141,7 +149,7 @@ class References:
 
 
 def _fit_weights(examples: Sequence[Example]) -> np.ndarray:
-    return np.array([(each.frame.weight / len(each.frame.numbers)) ** 0.5 for each in examples])
+    return np.array([(each.frame.weight_of("energy") / len(each.frame.numbers)) ** 0.5 for each in examples])
 
 
 def _is_boxed_atom(example: Example) -> bool:

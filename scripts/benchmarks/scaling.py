@@ -70,7 +70,7 @@ def step_seconds(frames: list[Atoms], folder: Path, settings: dict[str, object])
     batch_size = settings["training.batch_size"]
     assert isinstance(batch_size, int)
     frames = frames[: 30 * batch_size]
-    ase.io.write(folder / "one.xyz", _with_zero_forces(frames[0]))
+    ase.io.write(folder / "one.xyz", _for_validation(frames[0]))
     settings = settings | {
         "training.epochs": 24 if batch_size < 16 else 6,
         "data.validation": str(folder / "one.xyz"),
@@ -79,9 +79,10 @@ def step_seconds(frames: list[Atoms], folder: Path, settings: dict[str, object])
         return sets.seconds_per_step(list(csv.DictReader(file)))
 
 
-def _with_zero_forces(atoms: Atoms) -> Atoms:
+def _for_validation(atoms: Atoms) -> Atoms:
     labelled = atoms.copy()
-    labelled.new_array("forces", np.zeros((len(atoms), 3)))
+    labelled.rattle(0.01)
+    labelled.new_array("forces", np.ones((len(atoms), 3)))
     return labelled
 
 

@@ -30,12 +30,14 @@ def test_predictions_are_the_calculators_and_labels_survive(command, crystal_mod
     cluster.pbc = False
     ase.io.write(tmp_path / "bare.traj", cluster)
     inputs = [tmp_path / "labelled.xyz", tmp_path / "bare.traj"]
+    inputs.append("--relative-energies")  # for the cluster
     assert command("predict", "--model", crystal_model, *inputs, "--output", tmp_path / "out.xyz")[:2] == (
         0,
         "",
     )
 
-    written, calculator = ase.io.read(tmp_path / "out.xyz", ":"), forcefield.Calculator(crystal_model)
+    written = ase.io.read(tmp_path / "out.xyz", ":")
+    calculator = forcefield.Calculator(crystal_model, relative_energies=True)
     for found, given in zip(written, [*frames, cluster], strict=True):
         assert found.get_potential_energy() == pytest.approx(calculator.get_potential_energy(given), abs=1e-6)
         np.testing.assert_allclose(found.get_forces(), calculator.get_forces(given), atol=1e-6)

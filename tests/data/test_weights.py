@@ -163,3 +163,11 @@ def test_weights_of_deepmd_and_mtp(tmp_path):
 def test_bad_weights_are_refused(xyz, frame, message):
     with pytest.raises(InputError, match=message):
         read(xyz(frame))
+
+
+def test_a_placeholder_energy_is_no_misspelt_label(tmp_path):
+    (tmp_path / "a.xyz").write_text(
+        "2\nProperties=species:S:1:pos:R:3:forces:R:3 energy=0 free_energy=0.0 config_energy_weight=0\n"
+        "H 0 0 0 1 0 0\nH 0.7 0 0 -1 0 0\n"
+    )
+    assert read_labelled(tmp_path / "a.xyz")[0].energy is None
