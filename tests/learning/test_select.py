@@ -43,7 +43,10 @@ def test_picks_are_uncertain_and_unlike_each_other(command, molecule_model, pool
     assert (
         sorted(each.info["kind"] for each in picks) == ["atom 3", "atom 8"] and "pool.xyz, frame 70" in output
     )
-    limit = 0.9 * min(each.arrays["force_uncertainty"].max() for each in picks)
+    calculator = forcefield.Calculator(molecule_model)
+    limit = 0.9 * min(
+        calculator.get_property("force_uncertainty", each).max() for each in ase.io.read(pool, "40:")
+    )
     picks, *_ = picked(command, molecule_model, pool, "--count=5", f"--max-uncertainty={limit}")
     assert len(picks) == 5 and not any("kind" in each.info for each in picks)
 
