@@ -95,8 +95,8 @@ class References:
         potential.compositions = Compositions(potential.domain, seen)
         if not potential.compositions.basis:
             logger.warning(
-                "No training frame has an energy, so the model knows energies only up to a constant, and gives "
-                "them only with relative_energies."
+                "No training frame has an energy, so the model knows energies only up to a constant, "
+                "and gives them only with relative_energies."
             )
 
     def _residuals(self, examples: Sequence[Example]) -> np.ndarray:

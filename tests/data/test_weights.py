@@ -11,7 +11,7 @@ from forcefield.data.polarity import charges_of, dipole_of
 from forcefield.data.writing import write_frames, write_predictions
 from forcefield.errors import InputError
 from forcefield.result import Result
-from tests.support import relabelled
+from tests.support import read_labelled, relabelled
 
 CUBE = 'Lattice="2 0 0 0 2 0 0 0 2"'
 FORCES = "forces:R:3", "1 2 3", "4 5 6"
