@@ -19,6 +19,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 
 from forcefield.data.options import ReadOptions
 from forcefield.data.reading import iter_labelled, usable
+from forcefield.data.structure import frame_of
 
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLES = ROOT / "data"
@@ -154,3 +155,7 @@ def engine_cases():
 
 def assert_relative(found, expected, tolerance=1e-6):
     assert np.abs(np.subtract(found, expected)).max() <= tolerance * np.abs(expected).max()
+
+
+def as_frame(atoms):
+    return frame_of(atoms, "atoms")

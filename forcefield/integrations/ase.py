@@ -27,10 +27,6 @@ _PROPERTIES = (*_ENERGIES, "forces", "stress", "force_uncertainty")
 _ORIGIN = "atoms"
 
 
-def as_frame(atoms: Atoms, origin: str = _ORIGIN) -> Any:
-    return frame_of(atoms, origin)
-
-
 def _state(atoms: Atoms) -> tuple[float, int | None]:
     frame = frame_of(atoms, _ORIGIN)
     return frame.charge, frame.spin

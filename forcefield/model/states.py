@@ -89,13 +89,6 @@ class States:
             raise InputError(f"the spin multiplicity is {spin}, but the model knows {known} only")
         return self.known.index(State(charge, excess))
 
-    def of_charge(self, charge: float) -> int:
-        """The same for a system whose atoms are not known."""
-        found = [at for at, each in enumerate(self.known) if each.charge == self._checked(charge)]
-        if len(found) > 1:
-            raise InputError(f"the model has several spins at charge {charge:g}, and none can be chosen here")
-        return found[0]
-
     def _charges(self, positions: Sequence[int]) -> set[float]:
         return {self.known[at].charge for at in positions}
 

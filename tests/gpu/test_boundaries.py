@@ -8,12 +8,11 @@ import torch
 from ase import Atoms
 from scipy.spatial.transform import Rotation
 
-from forcefield.integrations.ase import as_frame
 from forcefield.model import baseline, repulsion, spline
 from ops.forms import form, form_launch, form_triton, linear
 from ops.kernels import compiler
 from ops.kernels.triton_kernel import TritonKernel
-from tests.support import random_potential
+from tests.support import as_frame, random_potential
 
 NARROWER = {16: ("x86-64", ""), 32: ("haswell", "+avx,+avx2,+fma")}
 HOST = compiler.host()

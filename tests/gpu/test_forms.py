@@ -9,12 +9,11 @@ import torch
 from ase import Atoms
 
 from forcefield.graph import Graph
-from forcefield.integrations.ase import as_frame
 from forcefield.potential import Evaluator
 from ops.core import bounds
 from ops.forms import form_launch
 from tests.ops.forms.test_chain import Example
-from tests.support import python, random_potential
+from tests.support import as_frame, python, random_potential
 
 TOLERANCES = {torch.float32: 2e-4, torch.float64: 1e-11}
 COMPILING = """
