@@ -1,9 +1,14 @@
 """The failures that a user is told about in plain words, with no traceback."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+import importlib
+import inspect
+import os
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import numpy as np
@@ -21,6 +26,14 @@ class FrameError(InputError):
         place = origin if atom is None else f"{origin}, atom {atom}"
         super().__init__(f"{place}: {reason}" if origin else reason)
         self.reason, self.atom = reason, atom
+
+
+class Mismatch(InputError):
+    """A sound file does not go with what it is opened with."""
+
+
+class MissingExtra(InputError, ImportError):
+    """Its message is one line that says what to install."""
 
 
 class RunError(RuntimeError):
@@ -54,3 +67,26 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean '{by_lower_case[nearest[0]]}'?"
     return f"The choices are {', '.join(by_lower_case.values())}."
+
+
+def as_path(value: object, argument: str) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{argument} must be a path, not {value!r:.80}.")
+    return Path(value)
+
+
+def require(module: str, install: str) -> ModuleType:
+    """Import what only an extra installs. `install` is a command."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise MissingExtra(f"This needs {error.name}, which is not installed: {install}") from None
+
+
+def refuse_unknown(names: Iterable[str], function: Callable[..., Any]) -> None:
+    """`names` are what the last parameter of `function`, its `**unknown`, has caught."""
+    for name in names:
+        known = [*inspect.signature(function).parameters][:-1]
+        raise InputError(f"Unknown argument '{name}'. {suggest(name, known)}")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from forcefield.errors import RunError
-from forcefield.files import replacing
+from forcefield.storage.files import replacing
 
 TIMEOUT_SECONDS = 60
 LARGEST_FILE_BYTES = 16_000_000  # ten times the largest file listed

@@ -13,7 +13,7 @@ from ase.md.langevin import Langevin
 from tblite.ase import TBLite
 from tqdm import tqdm
 
-from forcefield.files import replacing
+from forcefield.storage.files import replacing
 
 TEMPERATURE = 500.0  # K
 TIME_STEP = 0.5 * units.fs

@@ -40,7 +40,7 @@ def threads(request, monkeypatch):
     """That many threads, which cut even the smallest work into several tiles each."""
     import torch
 
-    from ops.forms import tiling
+    from ops.forms.cpu import tiling
 
     monkeypatch.setattr(tiling, "THREAD_BYTES", 1)
     monkeypatch.setattr(tiling, "TILE_BYTES", 700)

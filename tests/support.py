@@ -1,6 +1,7 @@
 """Small builders that several test modules use."""
 
 import csv
+import dataclasses
 import itertools
 import os
 import re
@@ -106,7 +107,7 @@ def weights_of(outcome):
 
 def progress_in(folder):
     """That of the saved state."""
-    from forcefield.training import state
+    from forcefield.training.runtime import checkpoint as state
 
     return state.FORMAT.read(folder / "state.safetensors").header["progress"]
 
@@ -115,19 +116,21 @@ def random_potential(frames, backend="auto", **architecture):
     """An untrained float64 potential for these frames, in which every weight matters."""
     import torch
 
-    from forcefield.graph import Graph
-    from forcefield.model.compositions import Compositions
+    from forcefield.data.batch import Batch
+    from forcefield.model.fitting.statistics import measure_statistics
+    from forcefield.model.potential import Potential
+    from forcefield.model.references import Compositions
     from forcefield.model.settings import Architecture
-    from forcefield.potential import Potential
-    from forcefield.training.survey import survey
 
     settings = Architecture(**architecture)
-    potential = Potential(settings, survey(frames, frames, settings.cutoff), backend=backend).double()
+    potential = Potential.untrained(settings, measure_statistics(frames, frames, settings.cutoff)).double()
+    potential.use_backend(backend)
     potential.network.weights["readout"].data.normal_(generator=torch.Generator().manual_seed(1))
-    structures = [potential.prepare(frame).structure for frame in frames]
-    potential.normalize(Graph.join(structures))
-    states = range(-1, len(potential.domain.states))
-    potential.compositions = Compositions(potential.domain, itertools.product(potential.elements, states))
+    structures = [potential.prepare(frame) for frame in frames]
+    potential.initialize(Batch.of(structures))
+    states = range(-1, len(potential.statistics.states))
+    compositions = Compositions(potential.statistics, itertools.product(potential.elements, states))
+    potential.references = dataclasses.replace(potential.references, compositions=compositions)
     return potential
 
 

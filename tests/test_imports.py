@@ -1,7 +1,9 @@
 """Imports run one way."""
 
 import ast
+import graphlib
 import re
+from collections import Counter
 
 import pytest
 
@@ -13,29 +15,19 @@ LAYERS = [
     ["forcefield.cli"],
     ["forcefield"],
     ["forcefield.learning"],
-    ["forcefield.training", "forcefield.integrations"],
-    ["forcefield.modelfile", "forcefield.analysis", "forcefield.hessian"],
-    ["forcefield.potential"],
-    ["forcefield.prediction"],
-    ["forcefield.model", "forcefield.tensors"],
-    ["forcefield.graph"],
+    ["forcefield.training"],
+    ["forcefield.analysis"],
+    ["forcefield.integrations"],
+    ["forcefield.model"],
     ["forcefield.data"],
-    ["forcefield.device"],
-    [
-        "forcefield.extras",
-        "forcefield.locking",
-        "forcefield.neighbors",
-        "forcefield.result",
-        "forcefield.schema",
-        "forcefield.tensorfile",
-        "forcefield.yamlfile",
-    ],
-    ["forcefield.compression", "forcefield.errors", "forcefield.files", "forcefield.version"],
+    ["forcefield.storage"],
+    ["forcefield.errors", "forcefield.version"],
     ["ops.forms"],
     ["ops"],
     ["ops.core"],
     ["ops.kernels"],
 ]
+PRIVATE = r"network|references|uncertainty|_.*"
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path.read_text()
@@ -73,10 +65,42 @@ def test_imports_go_down_only():
     assert not upward
 
 
+def test_no_modules_import_each_other():
+    graph = {module: {each for each in imports(module) if each in SOURCES} for module in SOURCES}
+    assert [*graphlib.TopologicalSorter(graph).static_order()]  # which raises at a cycle
+
+
+def test_no_folder_has_more_than_20_source_files():
+    counts = Counter(
+        path.parent for package in ("forcefield", "ops") for path in (ROOT / package).rglob("*.py")
+    )
+    assert max(counts.values()) <= 20
+
+
+def private_parts_in(text):
+    """The parts of a potential, and anything private of an object that is called one."""
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Attribute):
+            owner = ast.unparse(node.value)
+            is_potential = re.search(r"(potential|frozen|model)(\(\))?$", owner)
+            if node.attr in ("priors", "builder") or (is_potential and re.fullmatch(PRIVATE, node.attr)):
+                yield f"{owner}.{node.attr}"
+
+
+def test_only_the_model_folder_reads_a_potentials_private_parts():
+    assert (
+        len([*private_parts_in("run.potential.network.priors, self._potential._like, potential.cutoff")]) == 3
+    )
+    outside = [each for each in SOURCES if not each.startswith(("forcefield.model", "ops"))]
+    assert [(module, part) for module in outside for part in private_parts_in(SOURCES[module])] == []
+    inner = ("forcefield.model.networks", "forcefield.model.blocks")
+    assert [(module, each) for module in outside for each in imports(module) if each.startswith(inner)] == []
+
+
 @pytest.mark.parametrize(
     ("library", "importers"),
     [
-        ("vesin", {"forcefield.neighbors"}),
+        ("vesin", {"forcefield.data.neighbors"}),
         ("triton", {"ops.kernels.triton_kernel"}),
         ("pickle", set()),
         ("multiprocessing", set()),

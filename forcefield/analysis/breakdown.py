@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from ase.data import chemical_symbols
 
-from forcefield.analysis.metrics import MILLI, Tally, pairs
+from forcefield.analysis.metrics import MILLI, ErrorSums, pairs
 from forcefield.data.contacts import ELEMENTS
 from forcefield.data.frame import Frame
+from forcefield.data.properties import Prediction
+from forcefield.model.potential import Potential
 from forcefield.model.states import formula
-from forcefield.potential import Potential
-from forcefield.result import Result
 
 PLOTTED = ("energy_per_atom", "forces", "stress")
 RANDOM_POINTS, WORST_POINTS = 1500, 50
@@ -66,16 +66,14 @@ class Points:
 class Breakdown:
     """Consumes `predictions`. Plotted energies lack the potential's constant energy of each element."""
 
-    def __init__(self, potential: Potential, predictions: Iterable[tuple[Frame, Result]]) -> None:
-        self.total = Tally()
-        self.by_type: dict[str, Tally] = defaultdict(Tally)  # "" for frames that have none
+    def __init__(self, potential: Potential, predictions: Iterable[tuple[Frame, Prediction]]) -> None:
+        self.total = ErrorSums()
+        self.by_type: dict[str, ErrorSums] = defaultdict(ErrorSums)  # "" for frames that have none
         self.points: dict[str, Points] = defaultdict(Points)
         self.atoms = np.zeros(ELEMENTS, np.int64)  # by atomic number
         # Atoms, components, absolute errors, squared errors and squared labels.
         self._force_sums = np.zeros((ELEMENTS, 5))
         self._worst: dict[str, list[tuple[float, int, FrameErrors]]] = defaultdict(list)
-        self._offsets = np.zeros(ELEMENTS)
-        self._offsets[potential.domain.numbers] = potential.baseline.references + potential.baseline.bindings
         self._potential = potential
         for number, (frame, result) in enumerate(predictions):
             self._add(number, frame, result)
@@ -94,13 +92,8 @@ class Breakdown:
         found = {number: errors for heap in self._worst.values() for _, number, errors in heap}
         return sorted(found.values(), key=lambda each: (-(each.forces or 0), -abs(each.energy_per_atom or 0)))
 
-    def _offset(self, frame: Frame) -> float:
-        """eV per atom"""
-        state = self._potential.baseline.state_energies[self._potential.domain.states.of(frame)]
-        return self._offsets[frame.numbers].mean() + state / len(frame.numbers)
-
-    def _add(self, number: int, frame: Frame, result: Result) -> None:
-        own = Tally()
+    def _add(self, number: int, frame: Frame, result: Prediction) -> None:
+        own = ErrorSums()
         own.add(frame, result)
         kind = frame.config_type or ""
         has_room = kind in self.by_type or len(self.by_type) < _MOST_TYPES
@@ -114,7 +107,11 @@ class Breakdown:
             np.add.at(self._force_sums, frame.numbers, np.column_stack([is_label.any(axis=1), *sums]))
         for quantity, labels, predictions in pairs(frame, result):
             if quantity in PLOTTED and not frame.is_isolated_atom:
-                offset = self._offset(frame) if quantity == "energy_per_atom" else 0.0
+                offset = (
+                    self._potential.offset(frame) / len(frame.numbers)
+                    if quantity == "energy_per_atom"
+                    else 0.0
+                )
                 self.points[quantity].add(labels - offset, predictions - offset)
             if quantity in ("energy_per_atom", "forces"):
                 heap, size = self._worst[quantity], float(np.square(predictions - labels).mean())
@@ -124,7 +121,7 @@ class Breakdown:
                     heapq.heappop(heap)
 
 
-def _frame_errors(frame: Frame, result: Result) -> FrameErrors:
+def _frame_errors(frame: Frame, result: Prediction) -> FrameErrors:
     energy = forces = atom = None
     if frame.energy is not None and result.energy is not None:
         energy = MILLI * (result.energy - frame.energy) / len(frame.numbers)

@@ -6,16 +6,10 @@ from typing import Any
 import numpy as np
 
 from forcefield.data.frame import Frame
-from forcefield.data.polarity import charges_of, dipole_of
-from forcefield.result import Result
+from forcefield.data.properties import LABELS, Prediction
 
-UNITS = {
-    "energy": "meV",
-    "energy_per_atom": "meV/atom",
-    "forces": "meV/Å",
-    "stress": "meV/Å³",
-    "dipole": "me Å",
-    "charges": "me",
+UNITS = {"energy": "meV", "energy_per_atom": "meV/atom"} | {
+    name: f"m{row.unit}" for name, row in LABELS.items()
 }
 TITLES = {quantity: quantity.removesuffix("_per_atom") for quantity in UNITS}
 MILLI = 1000
@@ -25,27 +19,22 @@ Errors = dict[str, Any]
 """`frames`, and for each quantity that has labels its `mae`, `rmse`, `unit` and labelled `frames`."""
 
 
-def pairs(frame: Frame, result: Result) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+def pairs(frame: Frame, result: Prediction) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each quantity that the frame has, with its labels and their predictions [components], in eV and Å."""
-    if frame.energy is not None:
-        label, predicted = np.array([frame.energy]), np.array([result.energy])
-        yield "energy", label, predicted
-        yield "energy_per_atom", label / len(frame.numbers), predicted / len(frame.numbers)
-    if frame.forces is not None and (is_label := frame.component_weights > 0).any():
-        yield "forces", frame.forces[is_label], result.forces[is_label]
-    if frame.stress is not None and result.stress is not None:
-        yield "stress", frame.stress[_DISTINCT], result.stress[_DISTINCT]
-    if result.dipole is not None and (dipole := dipole_of(frame)) is not None and np.isfinite(dipole).all():
-        yield "dipole", dipole, result.dipole
-    if (
-        result.charges is not None
-        and (charges := charges_of(frame)) is not None
-        and np.isfinite(charges).all()
-    ):
-        yield "charges", charges, result.charges
+    for name, row in LABELS.items():
+        if (predicted := getattr(result, name)) is None or (label := frame.label(name)) is None:
+            continue
+        counted = (
+            frame.component_weights > 0 if name == "forces" else _DISTINCT if row.name == "stress" else ...
+        )
+        label, predicted = np.asarray(label)[counted].ravel(), np.asarray(predicted)[counted].ravel()
+        if len(label) and np.isfinite(label).all():
+            yield name, label, predicted
+        if name == "energy":
+            yield "energy_per_atom", label / len(frame.numbers), predicted / len(frame.numbers)
 
 
-class Tally:
+class ErrorSums:
     """Unweighted errors over force components, the six stress components, and frames for energies.
 
     The `sums` of several tallies add up to those of all their frames.
@@ -56,7 +45,7 @@ class Tally:
         # Frames, components, absolute errors and squared errors.
         self._rows = dict(zip(UNITS, self.sums[1:].reshape(-1, 4), strict=True))
 
-    def add(self, frame: Frame, result: Result) -> None:
+    def add(self, frame: Frame, result: Prediction) -> None:
         self.sums[0] += 1
         for quantity, label, predicted in pairs(frame, result):
             sizes = np.abs(predicted - label)
@@ -75,8 +64,8 @@ class Tally:
         return errors
 
 
-def measure_errors(predictions: Iterable[tuple[Frame, Result]]) -> Errors:
-    tally = Tally()
+def measure_errors(predictions: Iterable[tuple[Frame, Prediction]]) -> Errors:
+    tally = ErrorSums()
     for frame, result in predictions:
         tally.add(frame, result)
     return tally.errors()

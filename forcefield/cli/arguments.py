@@ -11,7 +11,7 @@ from forcefield.data.options import ReadOptions
 from forcefield.data.reading import iter_frames, said_once, sources_of
 from forcefield.data.writing import check_xyz_output
 from forcefield.errors import InputError
-from forcefield.files import real_path
+from forcefield.storage.files import real_path
 
 
 def add_model_and_inputs(parser: argparse.ArgumentParser, inputs_help: str) -> None:

@@ -16,10 +16,10 @@ from forcefield.cli.arguments import (
 )
 from forcefield.data.writing import write_frames
 from forcefield.errors import RunError
-from forcefield.schema import convert
+from forcefield.storage.schema import convert
 
 if TYPE_CHECKING:
-    from forcefield.learning.assess import Assessment
+    from forcefield.analysis.assess import Assessment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +42,8 @@ def run(arguments: argparse.Namespace) -> None:
     seconds = convert(arguments.seconds, float, "--seconds", (0, 1e6))
     seed = convert(arguments.seed, int, "--seed", (0, 2**63 - 1))
 
-    from forcefield.learning.assess import assess
-    from forcefield.learning.dynamics import TEMPERATURES
+    from forcefield.analysis.assess import assess
+    from forcefield.analysis.dynamics import TEMPERATURES
 
     temperature = convert(arguments.temperature, float, "--temperature", TEMPERATURES)
     found = assess(arguments.model, frames, temperature, seconds, seed, arguments.device)

@@ -32,11 +32,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     from forcefield.analysis.breakdown import Breakdown
     from forcefield.data.checking import audited
-    from forcefield.device import chosen_device
-    from forcefield.modelfile import load_described
+    from forcefield.model.loading import as_potential, info
 
-    potential, facts = load_described(arguments.model)
-    potential.to(chosen_device(arguments.device))
+    potential = as_potential(arguments.model, device=arguments.device)
     try:
         with said_once():
             report, frames = audited(sources)
@@ -51,6 +49,6 @@ def run(arguments: argparse.Namespace) -> None:
     if page:
         from forcefield.analysis.report import write_report
 
-        settings = {"model": facts["settings"], "provenance": facts.get("provenance")}
+        settings = {"model": info(potential)["settings"], "provenance": potential.provenance}
         write_report(page, str(arguments.model), potential, sets, [report], settings)
         logger.info("Wrote %s", page)

@@ -8,7 +8,7 @@ from pathlib import Path
 from forcefield.analysis.metrics import format_table
 from forcefield.cli.arguments import add_json_flag
 from forcefield.model.states import State
-from forcefield.yamlfile import format_yaml
+from forcefield.storage.yamlfile import format_yaml
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from forcefield.modelfile import describe
+    from forcefield.model.loading import info as describe
 
     facts = describe(arguments.model)
     if arguments.json:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from forcefield.cli.arguments import add_bridge_arguments
 from forcefield.data.writing import refuse_overwriting
-from forcefield.errors import InputError, RunError
-from forcefield.extras import require
+from forcefield.errors import InputError, RunError, require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from forcefield.cli.arguments import add_model_and_inputs, add_reader_flags, input_frames, input_paths
 from forcefield.data.frame import Frame
+from forcefield.data.properties import Prediction
 from forcefield.data.writing import check_xyz_output, write_predictions
-from forcefield.result import Result
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +36,8 @@ def run(arguments: argparse.Namespace) -> None:
     if output:
         check_xyz_output(output, input_paths(arguments))
 
-    from forcefield.device import chosen_device
-    from forcefield.modelfile import load
+    from forcefield.model.device import chosen_device
+    from forcefield.model.loading import load
 
     potential = load(arguments.model).to(chosen_device(arguments.device))
     # A bar would be torn apart by frames printed to the same terminal.
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
         logger.info("Wrote %s", output)
 
 
-def _noting_gaps(results: Iterable[tuple[Frame, Result]]) -> Iterator[tuple[Frame, Result]]:
+def _noting_gaps(results: Iterable[tuple[Frame, Prediction]]) -> Iterator[tuple[Frame, Prediction]]:
     first, count = "", 0
     for frame, result in results:
         if result.energy is None:

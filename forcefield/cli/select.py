@@ -15,7 +15,7 @@ from forcefield.cli.arguments import (
 )
 from forcefield.data.writing import without_labels, write_frames
 from forcefield.errors import RunError
-from forcefield.schema import convert
+from forcefield.storage.schema import convert
 
 logger = logging.getLogger(__name__)
 
@@ -38,9 +38,9 @@ def run(arguments: argparse.Namespace) -> None:
     check_output_for_labelling(output, arguments)
     most = convert(arguments.max_uncertainty, float | None, "--max-uncertainty", (0, math.inf))
 
-    from forcefield.device import chosen_device
     from forcefield.learning.select import MOST_PICKS, select
-    from forcefield.modelfile import load
+    from forcefield.model.device import chosen_device
+    from forcefield.model.loading import load
 
     count = convert(arguments.count, int, "--count", (1, MOST_PICKS))
     with tqdm(frames, unit=" frames", delay=2, disable=None) as pool:

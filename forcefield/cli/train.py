@@ -7,7 +7,7 @@ from forcefield.analysis.metrics import format_table
 from forcefield.cli.arguments import add_reader_flags, reader_flags
 from forcefield.training import train
 from forcefield.training.config import parse_override
-from forcefield.training.launch import rank_and_size
+from forcefield.training.runtime.launch import rank_and_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

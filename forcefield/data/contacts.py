@@ -10,8 +10,8 @@ import numpy as np
 from ase.data import covalent_radii, vdw_radii
 
 from forcefield.data.frame import Frame
+from forcefield.data.neighbors import MAX_COORDINATE, MIN_DISTANCE, find_neighbors
 from forcefield.errors import FrameError, InputError
-from forcefield.neighbors import MAX_COORDINATE, MIN_DISTANCE, find_neighbors
 
 ELEMENTS = len(covalent_radii)  # an atomic number is an index below this
 NOBLE_GASES = [2, 10, 18, 36, 54, 86]  # they touch without bonding

@@ -1,5 +1,6 @@
 """One structure with its labels, in eV and Å."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -7,9 +8,12 @@ import numpy as np
 from ase import Atoms
 
 from forcefield.data import weights
+from forcefield.data.properties import FIELDS, LABELS
+from forcefield.errors import InputError
 
 # The narrowest periodic box, in Å, in which an atom counts as alone. Caesium, the widest crystal, has 4.3.
 ISOLATING_WIDTH = 6.0
+_SUM_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +35,35 @@ class Frame:
     info: dict[str, Any] = field(default_factory=dict)  # per-frame entries but the labels, as stored
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # the same per atom, [N, ...]
 
+    def label(self, name: str, strict: bool = False) -> Any:
+        """That row of `LABELS` in its unit, or None. With `strict`, one that is malformed is an error."""
+        if name in FIELDS:
+            return getattr(self, name)
+        row = LABELS[name]
+        stored = entry(self.arrays if row.per_atom else self.info, row.keys)
+        if stored is None or row.periodic == (not self.pbc.any()):
+            return None
+        if not weights.label_weight(name, self.info, self.origin):
+            return None
+        spelling = entry(self.info, (f"{name}_unit", f"{name}_units")) if row.unit_sizes else None
+        unit = row.unit_sizes.get(re.sub(r"[\W_]", "", str(spelling)).lower()) if spelling else 1.0
+        values, shape = np.asarray(stored), (len(self.numbers),) * row.per_atom + row.shape
+        values = values.reshape(shape) if len(row.shape) > 1 and values.size == np.prod(shape) else values
+        is_sound = values.shape == shape and values.dtype.kind in "fi" and unit is not None
+        if strict and not (is_sound and np.isfinite(values).all()):
+            raise InputError(
+                f"{self.origin}: its {name} must be finite numbers of shape {[*shape]}, in {row.unit}."
+            )
+        if (
+            strict
+            and row.sums_to
+            and abs(values.sum() - (whole := getattr(self, row.sums_to))) > _SUM_TOLERANCE
+        ):
+            raise InputError(f"{self.origin}: its {name} do not sum to {whole:g}.")
+        return values.astype(np.float64) * (unit or 1) if is_sound else None
+
     def weight_of(self, label: str) -> float:
-        """In the loss, of "energy", "forces", "stress", "dipole" or "charges". It includes `weight`."""
+        """In the loss, of a row of `LABELS`. It includes `weight`."""
         return self.weight * weights.label_weight(label, self.info, self.origin)
 
     @property
@@ -53,7 +84,7 @@ class Frame:
         A frame of weight zero keeps those that are finite, so that it can still be evaluated.
         """
         frame = self
-        for label in ("energy", "forces", "stress") if self.info or self.arrays else ():
+        for label in FIELDS if self.info or self.arrays else ():
             if (value := getattr(self, label)) is None:
                 continue
             if (
@@ -77,6 +108,12 @@ class Frame:
             return True
         is_marked = (self.config_type or "").lower().replace("_", "") == "isolatedatom"
         return is_marked and self.narrowest_width >= ISOLATING_WIDTH
+
+    @property
+    def volume(self) -> float:
+        """Å³, that which a stress refers to; zero without periodicity or a full cell."""
+        volume = abs(float(np.linalg.det(self.cell))) if self.pbc.any() else 0.0
+        return volume if volume > 1e-9 else 0.0
 
     @property
     def narrowest_width(self) -> float:
@@ -117,6 +154,11 @@ class Frame:
         if any(label is not None for label in labels.values()):
             atoms.calc = SinglePointCalculator(atoms, **labels)
         return atoms
+
+
+def entry(entries: dict[str, Any], names: tuple[str, ...]) -> Any:
+    """The first under one of these `names`, in any letter case; or None."""
+    return next((value for key, value in entries.items() if key.lower() in names), None)
 
 
 def set_aside(entries: dict[str, Any], key: str, value: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ase.data import chemical_symbols
 
-from forcefield.data.units import SIZES, size_of, unit_name
+from forcefield.data.conventions.units import SIZES, size_of, unit_name
 from forcefield.errors import InputError, suggest
 
 

@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from forcefield.compression import READ_FAILURES
+from forcefield.data.conventions.keys import label_set, resembles
+from forcefield.data.conventions.labels import Labeller
 from forcefield.data.formats import iter_records
 from forcefield.data.frame import Frame
-from forcefield.data.keys import label_set, resembles
-from forcefield.data.labels import Labeller
 from forcefield.data.options import ReadOptions, remedy
 from forcefield.data.settings import Source
 from forcefield.data.store import Store, is_store
 from forcefield.errors import FrameError, InputError, suggest
+from forcefield.storage.compression import READ_FAILURES
 
 logger = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ def usable(entry: Entry) -> Frame:
 
 def iter_labelled(path: Path, options: ReadOptions, needs_labels: bool = True) -> Iterator[Entry]:
     """Stream frames whose labels matter, and account for those that lack one."""
-    census = _Census()
+    census = _LabelCounter()
     for entry in _entries(path, options, labels_used=True):
         if isinstance(entry, Frame):
             if entry.info or entry.arrays:
@@ -116,7 +116,7 @@ def iter_labelled(path: Path, options: ReadOptions, needs_labels: bool = True) -
     census.report(path, needs_labels)
 
 
-class _Census:
+class _LabelCounter:
     """Which labels the frames of a file have and lack."""
 
     def __init__(self) -> None:

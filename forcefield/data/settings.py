@@ -13,7 +13,7 @@ from ase.data import chemical_symbols
 
 from forcefield.data.options import ReadOptions
 from forcefield.errors import InputError, located, suggest
-from forcefield.schema import convert, field_names, section
+from forcefield.storage.schema import convert, field_names, section
 
 OnError = Literal["stop", "drop", "ignore"]
 SOURCE_KEYS = ("train", "validation", "test", "replay")

@@ -17,10 +17,10 @@ import numpy as np
 from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions
 from forcefield.data.structure import with_implied_state
-from forcefield.errors import InputError
+from forcefield.errors import InputError, located
+from forcefield.storage.upgrade import VERSIONS, check_version
 
 SUFFIX = ".store"
-VERSION = 1
 
 _SIGNATURE = b"FFSTORE\n"
 _HEADER = struct.Struct("<8sQQQ")  # the signature, the version, the number of frames, the index's offset
@@ -49,7 +49,7 @@ def write_store(file: IO[bytes], frames: Iterable[Frame]) -> None:
         offsets.append(offsets[-1] + file.write(body + _checksum(body, number)))
     file.write(np.asarray(offsets, dtype="<u8").data)
     file.seek(0)
-    file.write(_HEADER.pack(_SIGNATURE, VERSION, len(offsets) - 1, offsets[-1]))
+    file.write(_HEADER.pack(_SIGNATURE, VERSIONS["store"], len(offsets) - 1, offsets[-1]))
 
 
 class Store:
@@ -72,11 +72,8 @@ class Store:
                 )
             self._memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         _, version, self._count, self._index = _HEADER.unpack(header)
-        if version != VERSION:
-            raise InputError(
-                f"{path} is a store of version {version}, and this release reads version {VERSION}. "
-                "Upgrade forcefield-kit."
-            )
+        with located(path):
+            check_version("store", version)
         if len(self._memory) != self._index + 8 * (self._count + 1):
             raise InputError(f"{path} is cut off or damaged. Convert the data again.")
 

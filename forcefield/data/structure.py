@@ -1,6 +1,6 @@
 """Checking a record's atoms and cell, and reading its charge, spin and weight."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -134,6 +134,17 @@ def frame_of(atoms: Atoms, origin: str) -> Frame:
         atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, charge=charge, spin=spin, origin=origin
     )
     return with_implied_state(frame, atoms.info, atoms.arrays)
+
+
+def frames_of(frames: Any) -> Iterator[Frame]:
+    """From frames or `Atoms`: one, or any iterable of them."""
+    is_single = isinstance(frames, Atoms | str) or not isinstance(frames, Iterable)
+    for number, each in enumerate([frames] if is_single else frames):
+        if not isinstance(each, Frame | Atoms):
+            raise InputError(
+                f"frames must be Atoms, or what forcefield.data.read gives, not {type(each).__name__}."
+            )
+        yield each if isinstance(each, Frame) else frame_of(each.copy(), f"structure {number}")
 
 
 def with_implied_state(frame: Frame, info: Mapping[Any, Any], arrays: Mapping[str, np.ndarray]) -> Frame:

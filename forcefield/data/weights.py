@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from forcefield.data.properties import OTHER_LABELS
 from forcefield.errors import InputError
-
-LABELS = ("energy", "forces", "stress", "dipole", "charges")  # in the order of the loss's terms
 
 _WORDS = {
     "energy": "energy|energies",
     "forces": "forces?|(?:per_)?atom(?:ic|s)?",
     "stress": "stress|stresses",
     "virial": "virials?",
-    "dipole": "dipoles?",
-    "charges": "charges?",
+    **{row.name: f"{row.name.removesuffix('s')}s?" for row in OTHER_LABELS},
 }
 _KEYS = {
     label: f"(?:config_|feature_|ref_)?(?:(?:{words})_?weights?|weights?_(?:{words}))"

@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from forcefield.compression import format_suffix, open_file
-from forcefield.data import polarity, store
+from forcefield.data import store
+from forcefield.data.conventions.keys import LABELS, label_set
 from forcefield.data.formats import extxyz
+from forcefield.data.formats.xyz_text import frame_text
 from forcefield.data.frame import Frame
-from forcefield.data.keys import LABELS, label_set
-from forcefield.data.xyz_text import frame_text
+from forcefield.data.properties import FIELDS, PROPERTIES, Prediction, Property
 from forcefield.errors import InputError
-from forcefield.files import real_path, replacing
-from forcefield.result import Result
+from forcefield.storage.compression import format_suffix, open_file
+from forcefield.storage.files import real_path, replacing
 
 _XYZ_NAMES = "End the name in .xyz or .extxyz, and add .gz, .xz or .bz2 to compress it."
 
@@ -53,7 +53,7 @@ def without_labels(frame: Frame) -> Frame:
     )
 
 
-def write_predictions(path: Path | None, frames_and_results: Iterable[tuple[Frame, Result]]) -> None:
+def write_predictions(path: Path | None, frames_and_results: Iterable[tuple[Frame, Prediction]]) -> None:
     """Stream them to `path`, or to standard output.
 
     The frames' own labels become REF_energy, REF_forces and so on.
@@ -66,28 +66,23 @@ def write_predictions(path: Path | None, frames_and_results: Iterable[tuple[Fram
         _write_texts(path, texts)
 
 
-def _prediction_text(frame: Frame, result: Result) -> str:
-    energy = None if result.energy is None else float(result.energy)
-    labels = {"energy": energy, "stress": result.stress, "dipole": result.dipole}
-    columns = {
-        "forces": result.forces,
-        "force_uncertainty": result.force_uncertainty,
-        "charges": result.charges,
-    }
-    labels |= {"REF_energy": frame.energy, "REF_stress": frame.stress}
-    columns["REF_forces"] = frame.forces
-    info, arrays = (
-        _as_references(frame.info, polarity.DIPOLE_KEYS),
-        _as_references(frame.arrays, polarity.CHARGES_KEYS),
-    )
-    return frame_text(dataclasses.replace(frame, info=info, arrays=arrays), labels, columns)
+def _prediction_text(frame: Frame, result: Prediction) -> str:
+    entries: list[dict[str, Any]] = [dict(frame.info), dict(frame.arrays)]
+    ours: list[dict[str, Any]] = [{}, {}]
+    for row in (each for each in PROPERTIES.values() if each.is_written):
+        ours[row.per_atom][row.name] = getattr(result, row.name)
+        if row.name not in FIELDS:
+            entries[row.per_atom] = _as_references(entries[row.per_atom], row)
+    for name in FIELDS:
+        ours[PROPERTIES[name].per_atom][f"REF_{name}"] = frame.label(name)
+    return frame_text(dataclasses.replace(frame, info=entries[0], arrays=entries[1]), *ours)
 
 
-def _as_references(entries: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    """Of those under these `names`, the first gets REF_ in front, and any others "input_"."""
+def _as_references(entries: dict[str, Any], row: Property) -> dict[str, Any]:
+    """Of those under the row's keys, the first gets REF_ in front, and any others "input_"."""
     renamed: dict[str, Any] = {}
     for key, value in entries.items():
-        name = f"REF_{names[0]}" if key.lower() in names else key
+        name = f"REF_{row.name}" if key.lower() in row.keys else key
         while name in renamed or (name != key and name in entries):
             name = f"input_{name}"
         renamed[name] = value

@@ -1,12 +1,5 @@
 """Using a trained model from other programs: `lammps.attach`, `openmm.create_force` and `ipi.serve`."""
 
-import importlib
-from types import ModuleType
+import lazy_loader
 
-__all__ = ["ipi", "lammps", "openmm"]
-
-
-def __getattr__(name: str) -> ModuleType:
-    if name in __all__:
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["ase", "ipi", "lammps", "openmm"])

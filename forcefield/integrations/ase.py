@@ -13,18 +13,20 @@ from ase.calculators import calculator
 from ase.outputs import all_outputs
 from ase.stress import full_3x3_to_voigt_6_stress
 
+from forcefield.data.batch import Batch, split
+from forcefield.data.neighbors import Search
+from forcefield.data.properties import PROPERTIES
 from forcefield.data.structure import frame_of
 from forcefield.errors import InputError, UncertaintyError, located, suggest
-from forcefield.graph import Graph
-from forcefield.hessian import hessian
-from forcefield.integrations.loading import SKIN, ModelLike, Precision, fixed_potential
-from forcefield.neighbors import Search
-from forcefield.potential import Evaluator
-from forcefield.schema import convert
+from forcefield.model.hessian import hessian
+from forcefield.model.loading import ModelLike, Precision, as_potential
+from forcefield.model.potential import Potential
+from forcefield.storage.schema import convert
 
 _ENERGIES = ("energy", "free_energy", "energies")
-_PROPERTIES = (*_ENERGIES, "forces", "stress", "force_uncertainty")
+_PROPERTIES = (*_ENERGIES, "forces", "stress", "stresses", "force_uncertainty")
 _ORIGIN = "atoms"
+_SKIN = 0.5  # Å, of a neighbour list that is kept between steps
 
 
 def _state(atoms: Atoms) -> tuple[float, int | None]:
@@ -36,9 +38,8 @@ class _Results(dict[str, Any]):
     """ASE refuses results whose names it does not know, so ours are found by name but never listed."""
 
     def __init__(self, results: Mapping[str, Any]) -> None:
-        given = {name: each for name, each in results.items() if each is not None}
-        super().__init__((name, each) for name, each in given.items() if name in all_outputs)
-        self._all = given
+        super().__init__((name, each) for name, each in results.items() if name in all_outputs)
+        self._all = results
 
     def __missing__(self, name: str) -> Any:
         return self._all[name]
@@ -73,26 +74,25 @@ class Calculator(calculator.Calculator):
         super().__init__()
         self._lock = threading.RLock()  # a call spans several steps on `atoms` and `results`
         self._is_relative = convert(relative_energies, bool, "relative_energies")
-        self._potential = fixed_potential(model, dtype, device)
+        self._potential = as_potential(model, dtype or "float32", device)
         self._limit = convert(max_uncertainty, float | None, "max_uncertainty", (0, math.inf))
         if self._limit is not None:
-            self._potential.required_uncertainty()
-        if self._potential.electrostatics:
-            self.implemented_properties = [*_PROPERTIES, "charges", "dipole"]
+            self._potential.require_uncertainty()
+        self.implemented_properties = [*dict.fromkeys([*self._potential.properties, *_PROPERTIES])]
         # Who asked for the last structure's uncertainty will ask again, and is spared a second pass.
         self._was_asked = False
 
     @functools.cached_property
-    def _evaluator(self) -> Evaluator:
-        return Evaluator(self._potential, frozen=True)
+    def _frozen(self) -> Potential:
+        return self._potential.frozen()
 
     @functools.cached_property
     def _search(self) -> Search:
-        return Search(self._potential.cutoff, SKIN)
+        return Search(self._potential.cutoff, _SKIN)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy makes its own evaluator and search, which hold machine code and addresses."""
-        own = ("_evaluator", "_search", "_lock")
+        """A copy makes its own frozen potential and search, which hold machine code and addresses."""
+        own = ("_frozen", "_search", "_lock")
         return {name: value for name, value in vars(self).items() if name not in own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -135,7 +135,7 @@ class Calculator(calculator.Calculator):
         """[3N, 3N] eV/Å², in the order x, y and z of each atom. Constraints are not applied."""
         with self._lock:
             frame = frame_of(self._own(atoms), _ORIGIN)
-            return hessian(self._evaluator, self._potential.prepare(frame).structure)
+            return hessian(self._frozen, self._potential.prepare(frame))
 
     def _own(self, atoms: Atoms | None) -> Atoms:
         if (own := self.atoms if atoms is None else atoms) is None:
@@ -159,33 +159,36 @@ class Calculator(calculator.Calculator):
         frame = frame_of(own, _ORIGIN)
         with located(_ORIGIN):
             neighbors = self._search(frame.positions, frame.cell, frame.pbc)
-        batch = [self._potential.prepare(frame, neighbors)]
-        is_wanted = self._was_asked or self._limit is not None or "force_uncertainty" in properties
+        graph, wanted = self._potential.prepare(frame, neighbors), {*properties}
+        if self._was_asked or self._limit is not None:
+            wanted.add("force_uncertainty")
         self._was_asked = False
-        ((_, result),) = self._evaluator(Graph.of(batch), is_wanted).split(batch)
-        doubts = result.force_uncertainty
-        if doubts is not None and self._limit is not None and doubts.max() > self._limit:
-            atom = int(doubts.argmax())
-            message = (
-                f"The force on atom {atom} ({own.symbols[atom]}) is uncertain by {doubts[atom]:.3g} eV/Å, "
-                f"above max_uncertainty={self._limit:g}. Label this exception's `atoms`, and train on it."
-            )
-            raise UncertaintyError(message, own.copy(), doubts)
-        refusal = None if self._is_relative else self._potential.energy_refusal(batch[0])
-        energies = dict(zip(_ENERGIES, (result.energy, result.energy, result.energies), strict=True))
+        ((_, result),) = split(self._frozen.evaluate(Batch.of([graph]), wanted), [graph])
+        self._guard(own, result.force_uncertainty)
+        results = vars(result) | {"free_energy": result.energy}
+        for name in results.keys() & {"stress", "stresses"}:
+            results[name] = full_3x3_to_voigt_6_stress(results[name])
+        refusal = None if self._is_relative else self._potential.energy_refusal(graph)
         self.results = _Results(
-            {
-                **({} if refusal else energies),
-                "forces": result.forces,
-                "stress": None if result.stress is None else full_3x3_to_voigt_6_stress(result.stress),
-                "force_uncertainty": doubts,
-                "charges": result.charges,
-                "dipole": result.dipole,
-            }
+            {key: each for key, each in results.items() if not (refusal and key in _ENERGIES)}
         )
-        if refusal and not energies.keys().isdisjoint(properties):
+        if refusal and not wanted.isdisjoint(_ENERGIES):
             raise InputError(refusal)
-        if result.dipole is None and "dipole" in properties:
-            raise calculator.PropertyNotImplementedError("a periodic structure has no dipole")
-        if result.stress is None and "stress" in properties:
-            raise calculator.PropertyNotImplementedError("stress needs a periodic cell with a volume")
+        for name in wanted & PROPERTIES.keys():
+            if not PROPERTIES[name].exists_at(graph.volume):
+                needs = (
+                    "a periodic cell with a volume"
+                    if PROPERTIES[name].periodic
+                    else "a structure that is not periodic"
+                )
+                raise calculator.PropertyNotImplementedError(f"{name} needs {needs}")
+
+    def _guard(self, atoms: Atoms, uncertainties: np.ndarray) -> None:
+        if self._limit is not None and uncertainties.max() > self._limit:
+            atom = int(uncertainties.argmax())
+            message = (
+                f"The force on atom {atom} ({atoms.symbols[atom]}) is uncertain by {uncertainties[atom]:.3g} "
+                f"eV/Å, above max_uncertainty={self._limit:g}. Label this exception's `atoms`, and train "
+                "on it."
+            )
+            raise UncertaintyError(message, atoms.copy(), uncertainties)

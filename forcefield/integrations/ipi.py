@@ -8,12 +8,11 @@ import numpy as np
 from ase import Atoms
 from ase.calculators.socketio import SocketClient, actualunixsocketname
 
+from forcefield.data.neighbors import find_neighbors
 from forcefield.data.structure import frame_of
-from forcefield.errors import InputError, RunError
+from forcefield.errors import InputError, RunError, refuse_unknown
 from forcefield.integrations.ase import Calculator
-from forcefield.integrations.keywords import refuse_unknown
-from forcefield.integrations.loading import ModelLike, Precision, fixed_potential
-from forcefield.neighbors import find_neighbors
+from forcefield.model.loading import ModelLike, Precision, as_potential
 
 __all__ = ["serve"]
 
@@ -44,7 +43,7 @@ def serve(
         raise InputError(
             f"address must be i-PI's <address>, of 1 to {_LONGEST_ADDRESS} bytes, not {address!r:.99}."
         )
-    potential, own = fixed_potential(model_path, dtype, "cpu"), atoms.copy()
+    potential, own = as_potential(model_path, dtype, "cpu"), atoms.copy()
     potential.check_atoms(frame_of(own, "atoms"))
     own.calc, own.constraints = Calculator(potential, dtype, device, relative_energies=True), []
     client, calls = _connect(address), 0

@@ -12,12 +12,10 @@ from ase import Atoms, units
 from ase.data import chemical_symbols
 
 from forcefield.data.structure import frame_of
-from forcefield.errors import InputError
-from forcefield.extras import require
+from forcefield.errors import InputError, refuse_unknown, require
 from forcefield.integrations.ase import Calculator
-from forcefield.integrations.keywords import refuse_unknown
-from forcefield.integrations.loading import ModelLike, Precision, fixed_potential
-from forcefield.schema import convert
+from forcefield.model.loading import ModelLike, Precision, as_potential
+from forcefield.storage.schema import convert
 
 __all__ = ["create_force"]
 
@@ -53,7 +51,7 @@ def create_force(
         raise InputError("atomic_numbers must list one integer per atom, such as [8, 1, 1].")
     periodic = convert(bool(periodic) if periodic in (0, 1) else periodic, bool | None, "periodic")
     atoms = Atoms(numbers, info={"charge": charge} | ({} if spin is None else {"spin": spin}))
-    potential = fixed_potential(model_path, dtype, "cpu")
+    potential = as_potential(model_path, dtype, "cpu")
     potential.check_atoms(frame_of(atoms, "create_force"))
     atoms.calc = Calculator(potential, dtype, device, relative_energies=True)
     force = openmm.PythonForce(_Computation(atoms, must_check=periodic is None))

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from ase import Atoms
 
+from forcefield.analysis.dynamics import STRIDE, Trajectory
 from forcefield.data.frame import Frame
 from forcefield.data.structure import frame_of
 from forcefield.integrations.ase import Calculator
-from forcefield.learning.dynamics import STRIDE, Trajectory
 from forcefield.learning.select import select
-from forcefield.modelfile import load
+from forcefield.model.loading import load
 
 _SHAKES = (0.02, 0.07)  # Å, the range of their standard deviation
 _STRAIN = 0.02
@@ -30,7 +30,7 @@ def placed(structures: Sequence[Atoms], frame: Frame) -> Atoms:
     return atoms
 
 
-def shaken(
+def rattled(
     structures: Sequence[Atoms], count: int, rng: np.random.Generator, among: Sequence[int] = ()
 ) -> list[Frame]:
     """Of each structure in turn, or of those whose numbers are `among`."""
@@ -57,14 +57,14 @@ class Explorer:
     def choose(self, model: Path, count: int, tolerance: float, seconds: float) -> list[Frame]:
         """Up to `count` frames more uncertain than `tolerance` (eV/Å), so none if the model is confident."""
         potential = load(model).to(self.device)
-        lost = max(_LOST * potential.domain.force_scale, 2 * tolerance)
+        lost = max(_LOST * potential.statistics.force_scale, 2 * tolerance)
         chosen = select(
             potential,
             self._walks(Calculator(potential, device=self.device, relative_energies=True), lost, seconds),
             count,
             least=tolerance,
         )
-        return chosen or shaken(self.structures, count * self._has_exploded, self.rng)
+        return chosen or rattled(self.structures, count * self._has_exploded, self.rng)
 
     def _walks(self, calculator: Calculator, lost: float, seconds: float) -> Iterator[Frame]:
         for number in range(len(self.structures)):

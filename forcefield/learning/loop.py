@@ -16,27 +16,25 @@ from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 from tqdm import tqdm
 
+from forcefield.analysis.dynamics import TEMPERATURES, check_cell
 from forcefield.data.frame import Frame
+from forcefield.data.neighbors import find_neighbors
 from forcefield.data.structure import frame_of
 from forcefield.data.writing import write_frames
-from forcefield.device import chosen_device
-from forcefield.errors import InputError, RunError, located
-from forcefield.files import write_text
-from forcefield.graph import Geometry
-from forcefield.integrations.keywords import refuse_unknown
-from forcefield.learning.dynamics import TEMPERATURES, check_cell
-from forcefield.learning.exploration import Explorer, placed, shaken
+from forcefield.errors import InputError, RunError, located, refuse_unknown
+from forcefield.learning.exploration import Explorer, placed, rattled
+from forcefield.learning.folder import LoopFolder, Round
 from forcefield.learning.labelling import labelled
-from forcefield.learning.ledger import Ledger, Round
 from forcefield.learning.reference import check_state, settings_of
-from forcefield.locking import lock, unwritable
-from forcefield.model.electrostatics import Electrostatics
+from forcefield.model import electrostatics
+from forcefield.model.device import chosen_device
+from forcefield.model.fitting.statistics import measure_statistics
 from forcefield.model.settings import MODEL_KEYS, Architecture, Preset, model_settings
-from forcefield.neighbors import find_neighbors
-from forcefield.schema import convert, section
+from forcefield.storage.files import write_text
+from forcefield.storage.locking import lock, unwritable
+from forcefield.storage.schema import convert, section
+from forcefield.storage.yamlfile import format_yaml
 from forcefield.training import train
-from forcefield.training.survey import survey
-from forcefield.yamlfile import format_yaml
 
 logger = logging.getLogger(__name__)
 
@@ -95,7 +93,7 @@ def learn(
     if not isinstance(output, str | os.PathLike) or not str(output):
         raise InputError(f"output must be the path of a folder, not {output!r:.80}.")
     chosen = _model_section(preset, model)
-    starts = _checked(structures, reference, model_settings(chosen).architecture)
+    starts = _checked(structures, reference, model_settings(chosen).architecture or Architecture())
     settings = _Settings(
         convert(temperature, float, "temperature", TEMPERATURES),
         convert(max_labels, int, "max_labels", (max(_FEWEST_LABELS, 2 * len(starts)), _MOST_LABELS)),
@@ -105,7 +103,7 @@ def learn(
         convert(seed, int, "seed", (0, 2**63 - 1)),
         str(chosen_device(device)),
     )
-    ledger = Ledger(Path(output).absolute())
+    ledger = LoopFolder(Path(output).absolute())
     try:
         ledger.path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -151,12 +149,10 @@ def _checked(
                 raise InputError(f"no two atoms are within {cutoff:g} Å.")
         check_cell(frame, cutoff)
         check_state(frame, reference)
-    domain = survey(frames, frames, cutoff)
+    measure_statistics(frames, frames, cutoff)
     for frame in frames if architecture.electrostatics else ():
         with located(frame.origin):
-            Electrostatics(domain, cutoff).check(
-                Geometry(frame.positions, frame.cell, frame.charge), frame.pbc
-            )
+            electrostatics.check(frame, cutoff)
     return given
 
 
@@ -175,7 +171,7 @@ def _digest(structures: list[Atoms]) -> str:
 
 class _Loop:
     def __init__(
-        self, structures: list[Atoms], reference: BaseCalculator, settings: _Settings, ledger: Ledger
+        self, structures: list[Atoms], reference: BaseCalculator, settings: _Settings, ledger: LoopFolder
     ) -> None:
         self._structures, self._reference, self._settings, self._ledger = (
             structures,
@@ -223,7 +219,7 @@ class _Loop:
         count = min(math.ceil(settings.max_labels / _ROUNDS), self._calls_left)
         if self._trained is None:
             count = max(count, _FEWEST_LABELS - len(self._labels), 2 * len(self._structures))
-            return shaken(self._structures, min(count, self._calls_left), rng, self._unlabelled)
+            return rattled(self._structures, min(count, self._calls_left), rng, self._unlabelled)
         explorer = Explorer(self._structures, self._labels, settings.temperature, rng, settings.device)
         # The first model's uncertainty rests on a frame or two, so it is not believed.
         tolerance = settings.tolerance if self._models > 1 else 0.0

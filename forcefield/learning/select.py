@@ -10,11 +10,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from forcefield.data.frame import Frame
-from forcefield.graph import Graph, bounded_batches
-from forcefield.potential import Evaluator, Potential
+from forcefield.model.potential import Potential
 
 MOST_PICKS = 20_000
 
@@ -27,7 +25,7 @@ class _Candidate(NamedTuple):
     frame: Frame
     uncertainties: np.ndarray  # [_ATOMS_PER_FRAME] eV/Å
     species: np.ndarray  # [_ATOMS_PER_FRAME]
-    novelties: np.ndarray  # [_ATOMS_PER_FRAME, features]
+    features: np.ndarray  # [_ATOMS_PER_FRAME, features]
 
 
 def select(
@@ -47,20 +45,12 @@ def select(
 
 
 def _candidates(potential: Potential, pool: Iterable[Frame]) -> Iterator[_Candidate]:
-    potential.required_uncertainty()
-    evaluator = Evaluator(potential, frozen=True)
-    for batch in bounded_batches(map(potential.prepare, pool)):
-        with torch.no_grad():
-            prediction = evaluator(Graph.of(batch), uncertainty=True)
-        assert prediction.force_uncertainties is not None and prediction.novelties is not None
-        starts = np.cumsum([len(each.frame.numbers) for each in batch])[:-1]
-        parts = (np.split(each, starts) for each in (prediction.force_uncertainties, prediction.novelties))
-        for (frame, structure), uncertainties, novelties in zip(batch, *parts, strict=True):
-            atoms = np.resize(np.argsort(-uncertainties), _ATOMS_PER_FRAME)
-            frame = dataclasses.replace(
-                frame, arrays=frame.arrays | {"force_uncertainty": uncertainties.copy()}
-            )
-            yield _Candidate(frame, uncertainties[atoms], structure.species[atoms], novelties[atoms])
+    potential.require_uncertainty()
+    for frame, result in potential.predict(pool, uncertainty=True, relative_energies=True):
+        uncertainties = result.force_uncertainty.copy()
+        atoms = np.resize(np.argsort(-uncertainties), _ATOMS_PER_FRAME)
+        marked = dataclasses.replace(frame, arrays=frame.arrays | {"force_uncertainty": uncertainties})
+        yield _Candidate(marked, uncertainties[atoms], frame.numbers[atoms], result.whitened_features[atoms])
 
 
 def _pick(candidates: list[_Candidate], count: int) -> list[_Candidate]:
@@ -68,15 +58,15 @@ def _pick(candidates: list[_Candidate], count: int) -> list[_Candidate]:
         return []
     uncertainties = np.concatenate([each.uncertainties for each in candidates])
     species = np.concatenate([each.species for each in candidates])
-    novelties = np.concatenate([each.novelties for each in candidates], dtype=np.float64)
-    squares, unlikeness = np.square(novelties).sum(axis=1) + 1e-30, np.ones(len(species))
+    features = np.concatenate([each.features for each in candidates], dtype=np.float64)
+    squares, unlikeness = np.square(features).sum(axis=1) + 1e-30, np.ones(len(species))
     picks: list[_Candidate] = []
     while len(picks) < count and (worth := uncertainties * np.sqrt(unlikeness)).any():
         best = int(worth.argmax()) // _ATOMS_PER_FRAME
         picks.append(candidates[best])
         own = slice(best * _ATOMS_PER_FRAME, (best + 1) * _ATOMS_PER_FRAME)
         # |a − b|² / (|a|² + |b|²), which is zero for copies and one at right angles
-        gaps = 1 - 2 * (novelties[own] @ novelties.T) / (squares[own, None] + squares)
+        gaps = 1 - 2 * (features[own] @ features.T) / (squares[own, None] + squares)
         unlikeness = np.minimum(unlikeness, np.where(species[own, None] == species, gaps, 1).min(axis=0))
         unlikeness[own] = unlikeness[unlikeness < _SAME] = 0
     return picks

@@ -1,1 +1,1 @@
-"""The network and its physical priors. Submodules other than `settings` import torch."""
+"""Networks, and the potential around them. Submodules other than `settings` import torch."""

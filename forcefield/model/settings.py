@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from forcefield.errors import InputError
-from forcefield.schema import bounded, build, convert, field_names, section
+from forcefield.storage.schema import bounded, build, convert, field_names, section
 
 Preset = Literal["fast", "default", "accurate"]
 Backend = Literal["auto", "reference"]
@@ -43,17 +43,22 @@ MODEL_KEYS = ("preset", *field_names(Architecture), "backend")
 @dataclass(frozen=True)
 class ModelSettings:
     preset: Preset
-    architecture: Architecture
+    architecture: Architecture | None  # None with a network of the user's own
     backend: Backend
     cutoff_is_open: bool  # left to the data, which may raise the architecture's
     stated: frozenset[str] = dataclasses.field(compare=False)  # the architecture's keys that the config fixes
+    spelt_out: frozenset[str] = dataclasses.field(
+        default=frozenset(), compare=False
+    )  # other than by a preset
 
     def with_cutoff(self, cutoff: float) -> "ModelSettings":
-        architecture = dataclasses.replace(self.architecture, cutoff=cutoff)
+        architecture = self.architecture and dataclasses.replace(self.architecture, cutoff=cutoff)
         return dataclasses.replace(self, architecture=architecture, cutoff_is_open=False)
 
-    def adopting(self, architecture: Architecture) -> "ModelSettings":
+    def adopting(self, architecture: Architecture | None) -> "ModelSettings":
         """These settings for a network that exists, which they must not contradict."""
+        if architecture is None:
+            return self
         for key in sorted(self.stated):
             if (own := getattr(self.architecture, key)) != (found := getattr(architecture, key)):
                 raise InputError(
@@ -65,6 +70,8 @@ class ModelSettings:
         return ModelSettings(preset or self.preset, architecture, self.backend, False, self.stated)
 
     def as_mapping(self) -> dict[str, Any]:
+        if self.architecture is None:
+            return {}
         cutoff = {"cutoff": None} if self.cutoff_is_open else {}
         return {
             "preset": self.preset,
@@ -78,15 +85,23 @@ def _shown(value: float) -> str:
     return str(value).lower().removesuffix(".0")
 
 
-def model_settings(value: Any) -> ModelSettings:
+def model_settings(value: Any, has_network: bool = False) -> ModelSettings:
     given = section(value, "model", MODEL_KEYS)
+    if has_network:
+        for key in given:
+            raise InputError(
+                f"model.{key} is for the built-in network. Leave it out, or leave out `network`."
+            )
+        return ModelSettings("default", None, "auto", False, frozenset())
     shaped = set(field_names(Architecture)) - {"cutoff", "electrostatics"} if "preset" in given else set()
     preset = convert(given.pop("preset", "default"), Preset, "model.preset")
     backend = convert(given.pop("backend", "auto"), Backend, "model.backend")
     if given.get("cutoff") is None:
         given.pop("cutoff", None)
     architecture = checked_architecture(PRESETS[preset].shape | given)
-    return ModelSettings(preset, architecture, backend, "cutoff" not in given, frozenset({*given, *shaped}))
+    return ModelSettings(
+        preset, architecture, backend, "cutoff" not in given, frozenset({*given, *shaped}), frozenset(given)
+    )
 
 
 def checked_architecture(value: Any) -> Architecture:

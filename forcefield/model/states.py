@@ -99,7 +99,7 @@ class States:
         return rounded(charge)
 
 
-class Census:
+class StateCounter:
     """Collects states, after those that are `known`. A frame without a spin has the lowest."""
 
     def __init__(self, known: States | None = None) -> None:

@@ -8,13 +8,14 @@ neighbours' energies, and errs more where forces are large, so both enter as mea
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
-from forcefield.graph import Graph
+from forcefield.data.batch import Batch
 
 # Powers fitted to a few validation frames extrapolate worse than these fixed ones.
 _LEVERAGE_POWER, _FORCE_POWER = 0.8, 0.3
 _FORCE_FLOOR = 0.1  # of the typical force
-_OWN_SHARE = 0.5  # of a mean over the neighbourhood
+_OWN_WEIGHT = 0.5  # in a mean over the neighbourhood
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,30 +34,30 @@ class Uncertainty:
             "scales": (elements,),
         }
 
-    def novelties(self, species: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """[atoms, features]: in units of what training leaves open, so the squares sum to the leverage."""
-        novelties = np.empty(features.shape, np.float32)
-        for element in np.flatnonzero(np.bincount(species)):
-            own = species == element
-            novelties[own] = (features[own] - self.centers[element]) @ self.whitening[element]
-        return novelties
-
-    def __call__(self, graph: Graph, novelties: np.ndarray, forces: np.ndarray, cutoff: float) -> np.ndarray:
+    @np.errstate(over="ignore", invalid="ignore")  # far from the data, infinity is the answer
+    def __call__(self, batch: Batch, features: Tensor, forces: Tensor, cutoff: float) -> list[np.ndarray]:
         """[atoms] eV/Å, the expected RMS error of a force component. `forces` are over the typical force.
 
-        An atom without neighbours has no force and no uncertainty.
+        An atom without neighbours has no force and no uncertainty. It also gives the features [atoms, ...] in
+        units of what training leaves open, whose squares sum to the leverage.
         """
-        species, receivers, senders = graph.species.numpy(), graph.receivers.numpy(), graph.senders.numpy()
-        weights = (1 / _squares(graph.vectors.numpy()) - cutoff**-2) ** 2
+        tensors = batch.species, batch.receivers, batch.senders, batch.vectors, features.flatten(1), forces
+        species, receivers, senders, vectors, plain, pulls = (each.numpy(force=True) for each in tensors)
+        whitened = np.empty(plain.shape, np.float32)
+        for element in np.flatnonzero(np.bincount(species)):
+            own = species == element
+            whitened[own] = (plain[own] - self.centers[element]) @ self.whitening[element]
+        weights = (1 / _squares(vectors) - cutoff**-2) ** 2
         totals = np.bincount(receivers, weights, len(species))
 
         def around(values: np.ndarray) -> np.ndarray:
             others = np.bincount(receivers, weights * values[senders], len(species)) / (totals + 1e-300)
-            return _OWN_SHARE * values + (1 - _OWN_SHARE) * others
+            return _OWN_WEIGHT * values + (1 - _OWN_WEIGHT) * others
 
-        leverages = around(around(_squares(novelties) + self.least_leverages[species]))
-        sizes = np.sqrt(around(_squares(forces)) / 3 + _FORCE_FLOOR**2)
-        return (totals > 0) * self.scales[species] * leverages**_LEVERAGE_POWER * sizes**_FORCE_POWER
+        leverages = around(around(_squares(whitened) + self.least_leverages[species]))
+        sizes = np.sqrt(around(_squares(pulls)) / 3 + _FORCE_FLOOR**2)
+        errors = (totals > 0) * self.scales[species] * leverages**_LEVERAGE_POWER * sizes**_FORCE_POWER
+        return [np.where(np.isnan(errors), np.inf, errors), whitened]
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:

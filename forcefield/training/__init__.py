@@ -5,13 +5,16 @@ import reprlib
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from forcefield.errors import InputError, suggest
-from forcefield.files import cleaning_up_on_sigterm
+from forcefield.storage.files import cleaning_up_on_sigterm
 from forcefield.training.config import load_config, parse_override
-from forcefield.training.folder import Outcome, RunFolder
-from forcefield.training.launch import rank_and_size
+from forcefield.training.runtime.folder import Outcome, RunFolder
+from forcefield.training.runtime.launch import rank_and_size
+
+if TYPE_CHECKING:
+    from forcefield.model.base import Model
 
 __all__ = ["train"]
 
@@ -22,17 +25,18 @@ def train(
     *,
     resume: bool = False,
     overwrite: bool = False,
+    network: "Model | None" = None,
     **unknown: Any,
 ) -> Outcome:
     """Do what `forcefield train` does, and return the model's path and its errors.
 
     `config` is a YAML file or the mapping that one would hold. `overrides` maps dotted keys to values, as in
     `{"training.minutes": 2}`, or lists them as the command does. Under `torchrun`, every rank must make the
-    same call.
+    same call. A `network` of your own takes the place of the built-in one; a copy of it is trained.
     """
     started = time.monotonic()
     for name in unknown:
-        known = ["config", "overrides", "resume", "overwrite"]
+        known = ["config", "overrides", "resume", "overwrite", "network"]
         raise InputError(f"Unknown argument '{name}'. {suggest(name, known)}")
     for name, flag in {"resume": resume, "overwrite": overwrite}.items():
         if flag not in (True, False, None):
@@ -42,7 +46,9 @@ def train(
     if not isinstance(config, str | os.PathLike | Mapping):
         raise InputError(f"config must be the path of a YAML file or a mapping, not {reprlib.repr(config)}.")
     files = [] if isinstance(config, Mapping) else [Path(config)]
-    settings = load_config(config if isinstance(config, Mapping) else files[0], _as_mapping(overrides))
+    settings = load_config(
+        config if isinstance(config, Mapping) else files[0], _as_mapping(overrides), network
+    )
     folder = RunFolder(settings.output, resume, overwrite, [*files, *settings.inputs()])
     with cleaning_up_on_sigterm(), folder:
         if rank_and_size()[0] == 0:

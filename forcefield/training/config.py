@@ -24,9 +24,9 @@ from forcefield.data.settings import (
 )
 from forcefield.errors import InputError, located, suggest
 from forcefield.model.settings import MODEL_KEYS, PRESET_KEYS, ModelSettings, model_settings
-from forcefield.schema import device_name, field_names, in_lower_case
+from forcefield.storage.schema import device_name, field_names, in_lower_case
+from forcefield.storage.yamlfile import format_yaml, parse_yaml, read_yaml
 from forcefield.training.settings import TrainingSettings, training_settings
-from forcefield.yamlfile import format_yaml, parse_yaml, read_yaml
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +46,7 @@ class Config:
     training: TrainingSettings
     device: str
     output: Path
+    network: Any = None  # a `Model` of the user's own
 
     def as_mapping(self) -> dict[str, Any]:
         """Every setting, in a form that `load_config` reads back from any folder."""
@@ -84,7 +85,9 @@ def parse_override(text: str) -> tuple[str, Any]:
     return key, value
 
 
-def load_config(config: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
+def load_config(
+    config: Path | Mapping[str, Any], overrides: Mapping[str, Any], network: Any = None
+) -> Config:
     """Paths in a file are relative to the file; all others, to the working directory."""
     name, folder, tree = "config", Path.cwd(), config
     if isinstance(config, Path):
@@ -98,7 +101,7 @@ def load_config(config: Path | Mapping[str, Any], overrides: Mapping[str, Any]) 
         overrides = {".".join(_parts(key)): value for key, value in overrides.items()}
         changed = _overridden(tree, overrides)
         _drop_outdated_defaults(tree, changed, overrides)
-        return _build(changed, folder)
+        return _build(changed, folder, network)
 
 
 def is_written_by_a_run(path: Path) -> bool:
@@ -135,16 +138,17 @@ def _is_text(folder: Path, keys: tuple[str, ...], spelling: str) -> bool:
     return True
 
 
-def _build(tree: dict[str, Any], folder: Path) -> Config:
+def _build(tree: dict[str, Any], folder: Path, network: Any) -> Config:
     _check_keys(tree)
     if tree.get("output") is None:
         raise InputError("output is missing. Name the folder for the model, such as runs/first.")
     config = Config(
-        model=model_settings(tree.get("model")),
-        training=training_settings(_with_model_path(tree.get("training"), folder)),
+        model=model_settings(tree.get("model"), network is not None),
+        training=training_settings(_with_model_path(tree.get("training"), folder), network is not None),
         device=device_name(tree.get("device", "auto")),
         output=resolve_path(tree["output"], folder, "output"),
         data=data_settings(tree.get("data"), folder),
+        network=network,
     )
     if config.data.replay and not config.training.start_from:
         raise InputError(

@@ -9,30 +9,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from forcefield.data import audit
+from forcefield.data.dataset import Dataset
 from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions
 from forcefield.data.reading import Entry, iter_labelled, said_once, usable
-from forcefield.data.selection import Selection
 from forcefield.data.settings import DataSettings, OnError, Source
 from forcefield.data.store import Store, is_store
 from forcefield.errors import InputError
-from forcefield.training.fingerprints import DataRecord, Fingerprinter
+from forcefield.training.runtime.fingerprints import DataRecord, Fingerprinter
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Datasets:
-    train: Selection[Frame]
-    validation: Selection[Frame]  # empty if none could be spared
-    tests: dict[str, Selection[Frame]]
+    train: Dataset[Frame]
+    validation: Dataset[Frame]  # empty if none could be spared
+    tests: dict[str, Dataset[Frame]]
     isolated_atoms: list[Frame]  # of data.train; they give reference energies, not training steps
-    held_out: Selection[
-        Frame
-    ]  # the frames of data.train that went to validation, or are copies of its frames
-    spanning: Selection[Frame]  # a few frames of `train` whose compositions span those with an energy
-    replay: Selection[Frame]  # may be empty
-    replay_spanning: Selection[Frame]
+    held_out: Dataset[Frame]  # the frames of data.train that went to validation, or are copies of its frames
+    spanning: Dataset[Frame]  # a few frames of `train` whose compositions span those with an energy
+    replay: Dataset[Frame]  # may be empty
+    replay_spanning: Dataset[Frame]
     reports: list[audit.Report]  # one for each set
     findings: list[audit.Finding]  # that concern several sets
     record: DataRecord
@@ -59,16 +57,16 @@ class _Set:
             stream = fingerprinter.watch(key, source.path, iter_labelled(source.path, source.options))
             if is_store(source.path):
                 store = Store(source.path, source.options)
-                parts.append(Selection[Entry](store.__getitem__, np.arange(len(store)), is_on_disk=True))
+                parts.append(Dataset[Entry](store.__getitem__, np.arange(len(store)), is_on_disk=True))
                 return stream
-            parts.append(Selection.of(list(stream)))
+            parts.append(Dataset.of(list(stream)))
             return parts[-1]
 
         with said_once():
             report = self.report = audit.audit(sources, read)
         logger.info("%s\n%s", report.file, audit.format_summary(audit.summarize(report.tally)))
-        entries, rows = Selection.join(parts), report.tally.rows
-        self.frames = Selection(
+        entries, rows = Dataset.join(parts), report.tally.rows
+        self.frames = Dataset(
             lambda key: report.cleaned(key, usable(entries[key])), np.arange(len(rows)), entries.is_on_disk
         )
         self.kept = _settle(sources, report, on_error, key.startswith("data.test"), has_begun)
@@ -87,7 +85,7 @@ class _Set:
     def copies_of(self, other: "_Set", marks: np.ndarray) -> np.ndarray:
         return np.isin(self.prints, other.prints[marks])
 
-    def spanning(self, marks: np.ndarray) -> Selection[Frame]:
+    def spanning(self, marks: np.ndarray) -> Dataset[Frame]:
         return self.frames.take(self.report.spanning_frames(marks))
 
 
@@ -191,14 +189,14 @@ def _leaks(
         yield from audit.leak_findings(training.report, trained, other.report, marks)
 
 
-def split(frames: Selection[Frame], groups: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+def split(frames: Dataset[Frame], groups: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
     """[frames] bool: a random `share` of the `groups` [frames] of copies to hold out, rounded down."""
     firsts = np.sort(np.unique(groups, return_index=True)[1])
     chosen = firsts[rng.permutation(len(firsts))[: int(share * len(firsts) + 1e-9)]]
     return _sparing(frames, groups, np.isin(groups, groups[chosen]))
 
 
-def _sparing(frames: Selection[Frame], groups: np.ndarray, is_held_out: np.ndarray) -> np.ndarray:
+def _sparing(frames: Dataset[Frame], groups: np.ndarray, is_held_out: np.ndarray) -> np.ndarray:
     """`is_held_out` [frames], less the groups that an element or a state needs to keep a frame."""
     missing, needed = _traits(frames.take(is_held_out)), []
     for position in np.argsort(is_held_out, kind="stable"):  # the kept frames first

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from forcefield.device import batch_limit, moved, tensors_in
-from forcefield.graph import Structure, bounded_batches
-from forcefield.neighbors import Neighbors
-from forcefield.potential import Evaluator, Potential
-from forcefield.training.loss import TERMS, Batch, Objective, Target
-from forcefield.training.replay import Replays
+from forcefield.data.batch import Graph, bounded_batches
+from forcefield.data.frame import Frame
+from forcefield.data.neighbors import Neighbors
+from forcefield.model.device import batch_limit, moved, tensors_in
+from forcefield.model.potential import Potential
+from forcefield.training.loss import LabelledBatch, Objective, Target
+from forcefield.training.runtime.cuda_graphs import CudaGraphs
 from ops.core import bounds
 
 _PART_COST = 100_000  # a larger batch is differentiated in parts, which bounds the memory of a step
@@ -27,47 +28,47 @@ class Gradients:
     def __init__(
         self,
         potential: Potential,
-        evaluator: Evaluator,
+        parameters: Sequence[Tensor],
         objective: Objective,
-        replays: Replays | None,
+        cuda_graphs: CudaGraphs | None,
         extras: int,
     ) -> None:
         self._parameters, self._device, self._cutoff = (
-            [*potential.parameters()],
+            parameters,
             potential.device,
             potential.cutoff,
         )
-        self._evaluator, self._objective, self._replays = evaluator, objective, replays
+        self._potential, self._objective, self._cuda_graphs = potential, objective, cuda_graphs
         count = sum(each.numel() for each in self._parameters)
         self.sums = self._parameters[0].new_zeros(count + 1 + extras)
         self._own = self.sums[: count + 1]
         self.bad_index = bounds.new_flag(self._device)  # on a GPU; the CPU raises at once
-        self._captured: dict[tuple, tuple[Batch, Callable[[], None]]] = {}
+        self._captured: dict[tuple, tuple[LabelledBatch, Callable[[], None]]] = {}
 
-    def batches(self, targets: Sequence[Target], totals: np.ndarray) -> Iterator[Batch]:
+    def batches(self, targets: Sequence[Target], totals: np.ndarray) -> Iterator[LabelledBatch]:
         """On the device. `totals` are those of the whole step."""
         for part in bounded_batches(targets, batch_limit(_PART_COST, self._device)):
-            batch = self._objective.batch([*part, self._filler(part)] if self._replays else part, totals)
+            batch = self._objective.batch([*part, self._filler(part)] if self._cuda_graphs else part, totals)
             yield batch if self.sums.is_cpu else moved(batch, self._device)
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: LabelledBatch) -> None:
         if self.sums.is_cpu:
             return self._add(batch)
         with bounds.deferred(self.bad_index):
-            return self._replay(batch, self._replays) if self._replays else self._add(batch)
+            return self._replay(batch, self._cuda_graphs) if self._cuda_graphs else self._add(batch)
 
-    def _add(self, batch: Batch) -> None:
-        loss = batch.loss(self._evaluator.without_offsets(batch.graph))
-        parts = (*torch.autograd.grad(loss, self._parameters), loss.detach())
-        self._own += torch.cat([each.view(-1) for each in parts])
+    def _add(self, batch: LabelledBatch) -> None:
+        loss = batch.loss(self._potential.without_offsets(batch.batch))
+        parts = (*torch.autograd.grad(loss, self._parameters, materialize_grads=True), loss.detach())
+        self._own += torch.cat([each.reshape(-1) for each in parts])
 
-    def _replay(self, batch: Batch, replays: Replays) -> None:
-        tensors: list[Tensor] = [*tensors_in(batch)]
-        key = (batch.graph.has_volume, batch.has_virials, *(each.shape for each in tensors))
+    def _replay(self, batch: LabelledBatch, cuda_graphs: CudaGraphs) -> None:
+        tensors: list[Tensor] = tensors_in(batch)
+        key = (batch.batch.has_volume, *batch.labels, *(each.shape for each in tensors))
         if key not in self._captured:
             if len(self._captured) == _MOST_SHAPES:
                 return self._add(batch)
-            self._captured[key] = batch, replays.of(functools.partial(self._add, batch))
+            self._captured[key] = batch, cuda_graphs.of(functools.partial(self._add, batch))
         fixed, replay = self._captured[key]
         for target, source in zip(tensors_in(fixed), tensors, strict=True):
             target.copy_(source)
@@ -75,14 +76,13 @@ class Gradients:
 
     def _filler(self, part: Sequence[Target]) -> Target:
         """A frame without weight that brings the atoms and the edges up to one of a few counts."""
-        atoms = 1 + _lack(1 + sum(len(each.structure.species) for each in part))
-        edges = _lack(sum(len(each.structure.neighbors.senders) for each in part))
+        atoms = 1 + _lack(1 + sum(len(each.graph.species) for each in part))
+        edges = _lack(sum(len(each.graph.neighbors.senders) for each in part))
         ends = np.arange(edges) * atoms // max(edges, 1)
         near = Neighbors(ends, ends, np.tile([self._cutoff, 0.0, 0.0], (edges, 1)))
-        labels = (
-            np.zeros(shape) for shape in [(atoms, 3), (atoms, 3), (3, 3), 3, atoms, TERMS, TERMS, TERMS]
-        )
-        return Target(Structure(np.zeros(atoms, np.int64), near, volume=0.0), 0.0, *labels)
+        numbers = np.full(atoms, self._potential.statistics.numbers[0])
+        frame = Frame(numbers, np.zeros((atoms, 3)), np.zeros((3, 3)), np.zeros(3, bool))
+        return self._objective.target(Graph(frame, np.zeros(atoms, np.int64), near))
 
 
 def _lack(count: int) -> int:

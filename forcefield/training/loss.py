@@ -6,114 +6,95 @@ the sum of the losses of its parts.
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.linalg import vector_norm
 
-from forcefield.data import polarity
-from forcefield.data.frame import Frame
-from forcefield.data.weights import LABELS
+from forcefield.data.batch import Batch, Graph
+from forcefield.data.properties import FIELDS, LABELS, Prediction
 from forcefield.errors import InputError
-from forcefield.graph import Example, Graph, Structure
-from forcefield.model.domain import Domain
-from forcefield.prediction import Prediction
-from forcefield.training.settings import TrainingSettings
+from forcefield.model.potential import Potential
 
 logger = logging.getLogger(__name__)
-
-TERMS = len(LABELS)
-
-_NONE = torch.zeros(0)
-_CHARGE_TOLERANCE = 0.05  # e, between the sum of a frame's labels and its total
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """One frame. A missing label is zero, and so are its count and its factor."""
+    """One frame's labels. A missing one is zero, and so are its count and its factor."""
 
-    structure: Structure
-    energy: float  # eV, above the atoms' offsets
-    forces: np.ndarray  # [atoms, 3] eV/Å
+    graph: Graph
+    labels: dict[str, np.ndarray]  # [1 or atoms, ...] by name; the energy lacks the frame's offset
     component_weights: np.ndarray  # [atoms, 3], on the forces' errors
-    virial: np.ndarray  # [3, 3] eV
-    dipole: np.ndarray  # [3] e Å
-    charges: np.ndarray  # [atoms] e
-    counts: np.ndarray  # [TERMS]: how many labels of each of those kinds it brings to the loss
-    factors: np.ndarray  # [TERMS] on their errors
-    sizes: np.ndarray  # [TERMS]: those errors for a prediction of zero, plus a typical value per atom
+    counts: np.ndarray  # [terms]: how many labels of each kind it brings to the loss
+    factors: np.ndarray  # [terms] on their errors
+    sizes: np.ndarray  # [terms]: those errors for a prediction of zero, plus a typical value per atom
+
+    @property
+    def cost(self) -> int:
+        return self.graph.cost
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class LabelledBatch:
     """Targets, joined."""
 
-    graph: Graph
+    batch: Batch
+    labels: dict[str, Tensor]  # [frames or atoms, ...]
+    factors: dict[str, Tensor]  # [frames or atoms]
+    component_weights: Tensor  # [atoms, 3]
     size: float  # the loss for errors of the targets' `sizes`, which no sane model comes near
     energy_size: float  # the energies' part of that
-    has_virials: bool
-    energies: Tensor  # [frames] eV
-    energy_factors: Tensor  # [frames]
-    forces: Tensor  # [atoms, 3] eV/Å
-    component_weights: Tensor  # [atoms, 3]
-    force_factors: Tensor  # [atoms]
-    virials: Tensor  # [frames, 3, 3] eV
-    virial_factors: Tensor  # [frames]
-    # Empty unless they are trained on:
-    dipoles: Tensor = _NONE  # [frames, 3] e Å
-    dipole_factors: Tensor = _NONE  # [frames]
-    charges: Tensor = _NONE  # [atoms] e
-    charge_factors: Tensor = _NONE  # [atoms]
 
-    def emphasising(self, emphasis: float) -> "Batch":
-        """With the energies' weight times `emphasis`."""
-        size = self.size + (emphasis - 1) * self.energy_size
-        return dataclasses.replace(self, size=size, energy_factors=self.energy_factors * emphasis)
+    def with_energy_factor(self, factor: float) -> "LabelledBatch":
+        factors = self.factors | {"energy": self.factors["energy"] * factor}
+        return dataclasses.replace(self, factors=factors, size=self.size + (factor - 1) * self.energy_size)
 
     def loss(self, prediction: Prediction) -> Tensor:
-        """`prediction` lacks the atoms' offsets."""
-        force_errors = (prediction.forces - self.forces) * self.component_weights
-        loss = vector_norm(force_errors, dim=1).dot(self.force_factors)
-        loss = loss + (prediction.energies - self.energies).abs().dot(self.energy_factors)
-        if prediction.virials is not None and self.has_virials:
-            loss = loss + vector_norm(prediction.virials - self.virials, dim=(1, 2)).dot(self.virial_factors)
-        if len(self.dipoles) and prediction.dipoles is not None and prediction.charges is not None:
-            loss = loss + vector_norm(prediction.dipoles - self.dipoles, dim=1).dot(self.dipole_factors)
-            loss = loss + (prediction.charges - self.charges).abs().dot(self.charge_factors)
-        return loss
+        """`prediction` lacks the frames' offsets."""
+        terms = []
+        for name, label in self.labels.items():
+            errors = getattr(prediction, name) - label
+            errors = errors * self.component_weights if name == "forces" else errors
+            sizes = torch.linalg.vector_norm(errors.flatten(1), dim=1) if errors.ndim > 1 else errors.abs()
+            terms.append(sizes.to(label.dtype).dot(self.factors[name]))
+        return sum(terms[1:], terms[0])
 
 
 class Objective:
-    """Turns examples into batches whose loss has no unit. `offsets` [elements + states] are in eV."""
+    """Turns graphs into batches whose loss has no unit. `weights` has one for each of the `LABELS`."""
 
     def __init__(
         self,
-        settings: TrainingSettings,
-        training: Sequence[Example],
-        offsets: np.ndarray,
-        domain: Domain,
+        potential: Potential,
+        weights: Mapping[str, float],
+        training: Sequence[Graph],
         dtype: type = np.float32,
     ) -> None:
-        self._offsets, self._state_offsets = np.split(
-            np.append(offsets, 0), [len(domain.numbers)]
-        )  # 0: FREE_ATOM
-        self._force_scale, self._dtype = domain.force_scale, dtype
-        weights = (
-            np.array([settings.energy_weight, settings.forces_weight, settings.stress_weight])
-            / domain.force_scale
-        )
+        self._potential, self._dtype = potential, dtype
+        self.terms = [row for name, row in LABELS.items() if name in FIELDS or weights[name]]
+        for name in (row.name for row in self.terms if row.name not in potential.properties):
+            needs = (
+                "model.electrostatics: true"
+                if potential.architecture
+                else f"a network with the head '{name}'"
+            )
+            raise InputError(f"training.{name}_weight would need {needs}.")
+        # Errors of energies and their derivatives are measured in the data's typical force.
+        scale = potential.statistics.force_scale
+        self._typical = np.array([scale if row.unit.startswith("eV") else 1.0 for row in self.terms])
         usual = np.mean([each.frame.weight for each in training if each.frame.weight])
-        self._weights = np.array([*weights, settings.dipole_weight, settings.charges_weight]) / usual
+        self._weights = np.array([weights[row.name] for row in self.terms]) / self._typical / usual
+
         used = np.count_nonzero([self.target(each).factors for each in training], axis=0)
-        for name, weight, found in zip(("dipole", "charges"), self._weights[3:], used[3:], strict=True):
-            if weight and not found:
+        for name, found in zip((row.name for row in self.terms), used, strict=True):
+            if name not in FIELDS and not found:
                 raise InputError(
                     f"training.{name}_weight is set, but no training frame has a usable '{name}'."
                 )
-            if weight and found < len(training):
+            if name not in FIELDS and found < len(training):
                 logger.warning(
                     "Only %.0f%% of the training frames have a usable '%s'.",
                     100 * found / len(training),
@@ -124,79 +105,48 @@ class Objective:
                 "Every label in the data has a weight of zero. Raise training.energy_weight or its like."
             )
 
-    def target(self, example: Example) -> Target:
-        frame, structure = example
-        atoms = len(structure.species)
-        energy, forces, virial, counts = 0.0, np.zeros((atoms, 3)), np.zeros((3, 3)), np.zeros(TERMS)
-        if frame.energy is not None:
-            energy, counts[0] = (
-                frame.energy - self._offsets[structure.species].sum() - self._state_offsets[structure.state],
-                1,
-            )
-        components = frame.component_weights
-        atom_weights = components.max(axis=1)
-        if frame.forces is not None:
-            forces, counts[1] = np.where(components > 0, frame.forces, 0), np.count_nonzero(atom_weights)
-        if frame.stress is not None and structure.volume:
-            virial, counts[2] = -structure.volume * frame.stress, 1
-        dipole, charges = np.zeros(3), np.zeros(atoms)
-        weights = np.array([*map(frame.weight_of, LABELS)])
-        if self._weights[3] and weights[3] and (label := _checked_dipole(frame)) is not None:
-            dipole, counts[3] = label, 1
-        if self._weights[4] and weights[4] and (label := _checked_charges(frame)) is not None:
-            charges, counts[4] = label, atoms
-        # Errors of a frame's totals grow as the root of its size, like sums of random terms.
-        factors = (counts > 0) * weights * self._weights * [atoms**-0.5, 1, atoms**-0.5, atoms**-0.5, 1]
-        sizes = np.array(
-            [abs(energy), np.linalg.norm(forces * components, axis=1).sum(), np.linalg.norm(virial)]
-        )
-        sizes += self._force_scale * np.array([atoms, atom_weights.sum(), atoms])
-        sizes = np.append(sizes, np.array([np.abs(dipole).sum(), np.abs(charges).sum()]) + atoms)
-        counts *= weights > 0
-        return Target(structure, energy, forces, components, virial, dipole, charges, counts, factors, sizes)
+    def target(self, graph: Graph) -> Target:
+        frame, atoms, labels = graph.frame, len(graph.species), {}
+        components, (counts, factors, sizes) = frame.component_weights, np.zeros((3, len(self.terms)))
+        for at, row in enumerate(self.terms):
+            labels[row.name] = label = np.zeros((atoms if row.per_atom else 1, *row.shape))
+            weight = frame.weight_of(row.name) * row.exists_at(graph.volume)
+            if not weight or (given := frame.label(row.name, strict=True)) is None:
+                continue
+            label[:] = given - self._potential.offset(frame) if row.name == "energy" else given
+            # Errors of a frame's totals grow as the root of its size, like sums of random terms.
+            factor, errors, rows, typical = 1 if row.per_atom else atoms**-0.5, label, len(label), atoms
+            if row.name == "forces":
+                label[components == 0] = 0
+                errors, by_atom = label * components, components.max(axis=1)
+                rows, typical = int(np.count_nonzero(by_atom)), by_atom.sum()
+            volume = graph.volume if row.unit.endswith("/Å³") else 1  # makes a density a total
+            counts[at], factors[at] = rows, bool(rows) * weight * self._weights[at] * factor * volume
+            sizes[at] = np.linalg.norm(errors.reshape(len(label), -1), axis=1).sum()
+            sizes[at] += self._typical[at] * typical / volume
+        return Target(graph, labels, components, counts, factors, sizes)
 
     @staticmethod
     def totals(whole: Sequence[Target]) -> np.ndarray:
-        """[TERMS]: how many labels of each kind a set has; at least one of each."""
+        """[terms]: how many labels of each kind a set has; at least one of each."""
         return np.maximum(sum(each.counts for each in whole), 1)
 
-    def batch(self, part: Sequence[Target], totals: np.ndarray) -> Batch:
-        """The share that `part` has in the loss of a set with these `totals`."""
-        factors = np.array([each.factors for each in part]) / totals
-        sizes = [len(each.forces) for each in part]
-        arrays = [
-            [each.energy for each in part],
-            factors[:, 0],
-            np.concatenate([each.forces for each in part]),
-            np.concatenate([each.component_weights for each in part]),
-            factors[:, 1].repeat(sizes),
-            [each.virial for each in part],
-            factors[:, 2],
-        ]
-        if self._weights[3:].any():
-            arrays += [[each.dipole for each in part], factors[:, 3]]
-            arrays += [np.concatenate([each.charges for each in part]), factors[:, 4].repeat(sizes)]
-        graph = Graph.join([each.structure for each in part])
-        tensors = (torch.from_numpy(np.array(each, self._dtype)) for each in arrays)
-        terms = (factors * [each.sizes for each in part]).sum(axis=0)
-        return Batch(graph, float(terms.sum()), float(terms[0]), bool(factors[:, 2].any()), *tensors)
+    def batch(self, part: Sequence[Target], totals: np.ndarray) -> LabelledBatch:
+        """What `part` contributes to the loss of a set with these `totals`."""
 
+        def tensor(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(array.astype(self._dtype))
 
-def _checked_dipole(frame: Frame) -> np.ndarray | None:
-    if frame.pbc.any() or polarity.entry(frame.info, polarity.DIPOLE_KEYS) is None:
-        return None
-    if (dipole := polarity.dipole_of(frame)) is None or not np.isfinite(dipole).all():
-        raise InputError(f"{frame.origin}: its dipole must be three finite numbers, in e Å, Debye or a.u.")
-    return dipole
-
-
-def _checked_charges(frame: Frame) -> np.ndarray | None:
-    if polarity.entry(frame.arrays, polarity.CHARGES_KEYS) is None:
-        return None
-    if (charges := polarity.charges_of(frame)) is None or not abs(
-        charges.sum() - frame.charge
-    ) < _CHARGE_TOLERANCE:
-        raise InputError(
-            f"{frame.origin}: its charges are not one number per atom, or do not sum to {frame.charge:g}."
+        by_frame, atoms = (
+            np.array([each.factors for each in part]) / totals,
+            [len(e.graph.species) for e in part],
         )
-    return charges
+        labels, factors = {}, {}
+        for row, column in zip(self.terms, by_frame.T, strict=True):
+            if row.name in ("energy", "forces") or column.any():
+                labels[row.name] = tensor(np.concatenate([each.labels[row.name] for each in part]))
+                factors[row.name] = tensor(column.repeat(atoms) if row.per_atom else column)
+        components = tensor(np.concatenate([each.component_weights for each in part]))
+        sizes = (by_frame * [each.sizes for each in part]).sum(axis=0)
+        batch = Batch.of([each.graph for each in part])
+        return LabelledBatch(batch, labels, factors, components, float(sizes.sum()), float(sizes[0]))

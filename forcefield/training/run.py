@@ -9,24 +9,24 @@ import torch
 
 from forcefield.analysis.metrics import Errors
 from forcefield.errors import InputError, RunError, located
-from forcefield.tensorfile import Contents, checksum
-from forcefield.training import state as run_state
-from forcefield.training.beginning import first_potential, first_state, resolved
+from forcefield.model.fitting.references import ReferenceFit
+from forcefield.storage.tensorfile import Contents, checksum
 from forcefield.training.config import Config
-from forcefield.training.cores import Cores, default_threads
 from forcefield.training.datasets import Datasets, load_datasets
 from forcefield.training.fine_tuning import load_parent
-from forcefield.training.folder import Outcome, RunFolder
-from forcefield.training.gpu import run_device
-from forcefield.training.log import Log
-from forcefield.training.loop import Trainer
-from forcefield.training.preparation import Task, bounded_sample, prepare
-from forcefield.training.recorder import Recorder, closing_seconds
-from forcefield.training.references import References
-from forcefield.training.resume import continued, fixed_settings
-from forcefield.training.state import State
-from forcefield.training.team import Team
-from forcefield.training.workload import Workload
+from forcefield.training.runtime import checkpoint
+from forcefield.training.runtime.checkpoint import Checkpoint
+from forcefield.training.runtime.folder import Outcome, RunFolder
+from forcefield.training.runtime.gpu import run_device
+from forcefield.training.runtime.log import Log
+from forcefield.training.runtime.ranks import ProcessGroup
+from forcefield.training.runtime.recorder import Recorder, closing_seconds
+from forcefield.training.runtime.resume import continued, fixed_settings
+from forcefield.training.runtime.threads import ThreadLimiter, default_threads
+from forcefield.training.setup import first_potential, first_state, resolved
+from forcefield.training.splits import Splits, bounded_sample, prepare
+from forcefield.training.step import TrainStep
+from forcefield.training.trainer import Trainer
 from ops.kernels.compiling import clock, compiling_seconds
 
 logger = logging.getLogger(__name__)
@@ -38,68 +38,76 @@ _NOTHING = Contents({}, {})
 class _SetUp:
     config: Config  # resolved
     datasets: Datasets
-    task: Task
-    references: References
-    state: State
+    splits: Splits
+    references: ReferenceFit
+    state: Checkpoint
 
 
 def run(config: Config, folder: RunFolder, started: float) -> Outcome:
     """`started` is when the command began, by `time.monotonic`. Only the leader touches `folder`."""
     started -= compiling_seconds()  # from here on by `clock`, as compiling is not charged to the budget
     threads = config.training.threads or default_threads()
-    with run_device(config) as device, Team() as team, Cores(threads) as cores, torch.enable_grad():
-        stored = team.share(
-            run_state.FORMAT.read(folder.state) if folder.resume and team.is_leader else _NOTHING
+    with (
+        run_device(config) as device,
+        ProcessGroup() as process_group,
+        ThreadLimiter(threads) as cores,
+        torch.enable_grad(),
+    ):
+        stored = process_group.share(
+            checkpoint.FORMAT.read(folder.state) if folder.resume and process_group.is_rank_zero else _NOTHING
         )
         set_up = (
-            _resumed(config, State.of(stored, folder.state)) if stored.header else _begun(config, team.size)
+            _resumed(config, Checkpoint.of(stored, folder.state, config.network))
+            if stored.header
+            else _begun(config, process_group.size)
         )
-        potential, task = set_up.state.potential.to(device), set_up.task
-        _check_agreement(set_up, team)
-        workload = Workload(potential, task, set_up.config.training, team, cores)
-        if team.is_leader:
+        potential, splits = set_up.state.potential.to(device), set_up.splits
+        _check_agreement(set_up, process_group)
+        train_step = TrainStep(potential, splits, set_up.config, process_group, cores)
+        if process_group.is_rank_zero:
             logger.info(
                 "Training on %d frames of %s with a cutoff of %g Å, in batches of %d on %s%s.",
-                *(len(task.train), ", ".join(potential.elements), potential.cutoff, workload.batch_size),
+                *(len(splits.train), ", ".join(potential.elements), potential.cutoff, train_step.batch_size),
                 *(
-                    f"{team.size} ranks of " if team.size > 1 else "",
+                    f"{process_group.size} ranks of " if process_group.size > 1 else "",
                     f"{cores.most_running} core(s)" if device.type == "cpu" else "one GPU",
                 ),
             )
-            errors = _lead(set_up, workload, folder, started)
+            errors = _lead(set_up, train_step, folder, started)
         else:
-            workload.serve()
+            train_step.serve()
             errors = {}
-        return Outcome(folder.model, folder.report, team.share(Contents(errors, {})).header)
+        return Outcome(folder.model, folder.report, process_group.share(Contents(errors, {})).header)
 
 
 def _begun(config: Config, ranks: int) -> _SetUp:
     parent = None
     if path := config.training.start_from:
-        parent = load_parent(Path(path))
+        parent = load_parent(Path(path), config.network)
         with located(f"training.start_from: {path}"):
-            model = config.model.adopting(parent.potential.network.architecture)
+            model = config.model.adopting(parent.potential.architecture)
         config = dataclasses.replace(config, model=model)
     datasets = load_datasets(config.data, config.training.seed)
     sample = bounded_sample(datasets.train)
     config = resolved(config, datasets, sample, ranks)
     potential = first_potential(config, datasets, sample, parent)
-    task = prepare(potential, datasets, sample)
-    references = References(potential, datasets.isolated_atoms, config.data.reference_energies)
-    state = first_state(config, datasets, task, references, parent)
-    return _SetUp(config, datasets, task.with_replay_shifted(state.replay_shifts), references, state)
+    potential.use_backend(config.model.backend)
+    splits = prepare(potential, datasets, sample)
+    references = ReferenceFit(potential, datasets.isolated_atoms, config.data.reference_energies)
+    state = first_state(config, datasets, splits, references, parent)
+    return _SetUp(config, datasets, splits.with_replay_shifted(state.replay_shifts), references, state)
 
 
-def _resumed(config: Config, state: State) -> _SetUp:
+def _resumed(config: Config, state: Checkpoint) -> _SetUp:
     config = continued(config, state)
     datasets = load_datasets(config.data, config.training.seed, state.data)
-    task = prepare(state.potential, datasets, bounded_sample(datasets.train))
-    references = References(state.potential, datasets.isolated_atoms, config.data.reference_energies)
+    splits = prepare(state.potential, datasets, bounded_sample(datasets.train))
+    references = ReferenceFit(state.potential, datasets.isolated_atoms, config.data.reference_energies)
     state.config = config.as_mapping()
-    return _SetUp(config, datasets, task.with_replay_shifted(state.replay_shifts), references, state)
+    return _SetUp(config, datasets, splits.with_replay_shifted(state.replay_shifts), references, state)
 
 
-def _check_agreement(set_up: _SetUp, team: Team) -> None:
+def _check_agreement(set_up: _SetUp, process_group: ProcessGroup) -> None:
     """Each rank has read a config and data of its own."""
     record, parent = set_up.datasets.record, set_up.state.parent
     own = fixed_settings(set_up.state.config) | {
@@ -108,19 +116,20 @@ def _check_agreement(set_up: _SetUp, team: Team) -> None:
         "device": set_up.state.potential.device.type,
         "the validation frames": checksum("", {"": record.held_out}),
     }
-    leaders = team.share(Contents(own, {})).header
+    leaders = process_group.share(Contents(own, {})).header
     if differing := [key for key in own if own[key] != leaders.get(key)]:
         raise InputError(
-            f"Ranks {team.rank} and 0 differ in {', '.join(differing)}. Give every machine the same files."
+            f"Ranks {process_group.rank} and 0 differ in {', '.join(differing)}. "
+            "Give every machine the same files."
         )
 
 
-def _lead(set_up: _SetUp, workload: Workload, folder: RunFolder, started: float) -> dict[str, Errors]:
-    config, task, state = set_up.config, set_up.task, set_up.state
+def _lead(set_up: _SetUp, train_step: TrainStep, folder: RunFolder, started: float) -> dict[str, Errors]:
+    config, splits, state = set_up.config, set_up.splits, set_up.state
     earlier_seconds, progress = state.progress.seconds, state.progress
-    trainer = Trainer(workload, task, config.training, state, started)
+    trainer = Trainer(train_step, splits, config.training, state, started)
     if config.training.minutes:
-        trainer.schedule.closing_seconds = closing_seconds(state.potential, task)
+        trainer.schedule.closing_seconds = closing_seconds(state.potential, splits)
     trainer.schedule.update()
     was_spent = progress.share >= 1
     if folder.resume:
@@ -133,7 +142,7 @@ def _lead(set_up: _SetUp, workload: Workload, folder: RunFolder, started: float)
             recorder, began = Recorder(config, set_up.datasets, state, trainer, folder, log), clock()
             trainer.fit(log, recorder.save)
             trained = clock() - began
-            errors = recorder.finish(task, set_up.references)
+            errors = recorder.finish(splits, set_up.references)
     except OSError as error:
         advice = (
             " What was saved before is whole: mend this, and use --resume." if folder.state.exists() else ""

@@ -5,12 +5,13 @@ tensors as a `Chain`.
 """
 
 from ops.forms.chain import Chain
-from ops.forms.expression import Expression, exponential, floor, inverse_root, positive_part, total
-from ops.forms.flow import Buffer, Index, Key
-from ops.forms.form import Form
+from ops.forms.expression import Expression, exponential, floor, relu, rsqrt, total
+from ops.forms.flow import Buffer, Index, Key, View
 from ops.forms.gradient import gradient
 from ops.forms.linear import block_linear
+from ops.forms.notation import Symbols, form, forms
 from ops.forms.program import Operand
+from ops.forms.step import Form
 
 __all__ = [
     "Buffer",
@@ -20,11 +21,15 @@ __all__ = [
     "Index",
     "Key",
     "Operand",
+    "Symbols",
+    "View",
     "block_linear",
     "exponential",
     "floor",
+    "form",
+    "forms",
     "gradient",
-    "inverse_root",
-    "positive_part",
+    "relu",
+    "rsqrt",
     "total",
 ]

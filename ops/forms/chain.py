@@ -11,12 +11,12 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from ops.arguments import checked_index
-from ops.forms.device_plan import Placement
+from ops.forms.cpu.plan import Workspace
+from ops.forms.cpu.tiling import Tiling, tile
 from ops.forms.flow import Buffer, Index, Key, Size, is_input, read_by, steps_for
+from ops.forms.gpu.plan import Placement
 from ops.forms.gradient import Gradient
 from ops.forms.passes import Pass, apply
-from ops.forms.plan import Workspace
-from ops.forms.tiling import Tiling, tile
 from ops.kernels.triton_kernel import DEVICE_TYPES
 from ops.kernels.writer import FLOAT_TYPES
 

@@ -12,7 +12,7 @@ class Kind(enum.IntEnum):
     LOAD = 1  # data: (operand, segment)
     ADD = 2
     MULTIPLY = 3
-    INVERSE_ROOT = 4
+    RSQRT = 4
     EXPONENTIAL = 5
     FLOOR = 6
     STEP = 7
@@ -98,9 +98,9 @@ def load(operand: int, segment: int) -> Expression:
     return _node(Kind.LOAD, (), (operand, segment))
 
 
-def inverse_root(value: Expression) -> Expression:
+def rsqrt(value: Expression) -> Expression:
     """1 / √value. With sums and products it spells norms, quotients and saturating functions."""
-    return _node(Kind.INVERSE_ROOT, (value,), ())
+    return _node(Kind.RSQRT, (value,), ())
 
 
 def exponential(value: Expression) -> Expression:
@@ -112,7 +112,7 @@ def floor(value: Expression) -> Expression:
     return _node(Kind.FLOOR, (value,), ())
 
 
-def positive_part(value: Expression) -> Expression:
+def relu(value: Expression) -> Expression:
     """max(value, 0)"""
     return value * _node(Kind.STEP, (value,), ())
 
@@ -150,7 +150,7 @@ def substituted(
     return tuple(new[root] for root in roots)
 
 
-def pull_back(roots: Sequence[Expression], cotangents: Sequence[Expression]) -> dict[Expression, Expression]:
+def vjp(roots: Sequence[Expression], cotangents: Sequence[Expression]) -> dict[Expression, Expression]:
     """The derivative of Σ cotangent · root with respect to each node, the cotangents held fixed."""
     adjoints: dict[Expression, Expression] = {}
 
@@ -168,7 +168,7 @@ def pull_back(roots: Sequence[Expression], cotangents: Sequence[Expression]) -> 
             left, right = node.arguments
             contribute(left, adjoint * right)
             contribute(right, adjoint * left)
-        elif node.kind == Kind.INVERSE_ROOT:
+        elif node.kind == Kind.RSQRT:
             contribute(node.arguments[0], adjoint * (node * node * node * -0.5))
         elif node.kind == Kind.EXPONENTIAL:
             contribute(node.arguments[0], adjoint * node)

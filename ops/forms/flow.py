@@ -31,6 +31,17 @@ class Buffer:
     def like(self) -> Buffer:
         return Buffer(self.rows, self.row_shape)
 
+    def view(self) -> View:
+        """A row of two axes is [segments, channels]; one of a single axis has no channels."""
+        return View(self, self.row_shape[1] if len(self.row_shape) == 2 else 0)
+
+    def split(self, channels: int) -> View:
+        """Its rows, cut into segments of this many channels."""
+        return View(self, channels)
+
+    def at(self, index: Key, span: int = 1) -> View:
+        return self.view().at(index, span)
+
 
 @dataclass(frozen=True, eq=False)
 class Index:
@@ -45,6 +56,26 @@ class Index:
 
 
 Key = Buffer | Index
+
+
+class View(NamedTuple):
+    """How a form reads a buffer."""
+
+    buffer: Buffer
+    channels: int  # zero for none
+    index: Key | None = None  # type: ignore[assignment]
+    span: int = 1
+
+    @property
+    def segments(self) -> int:
+        return self.buffer.width // max(self.channels, 1)
+
+    def view(self) -> View:
+        return self
+
+    def at(self, index: Key, span: int = 1) -> View:
+        """For each item, the `span` consecutive rows that start at its `index`."""
+        return self._replace(index=index, span=span)
 
 
 class Launch(NamedTuple):
@@ -71,7 +102,7 @@ class Step(ABC):
     ) -> None:
         self.items, self.indices = items, tuple(indices)
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
-        self.sources = self.inputs  # what `pull_back` differentiates by
+        self.sources = self.inputs  # what `vjp` differentiates by
         for output in dict.fromkeys(outputs):
             output.writers.append(self)
 
@@ -91,14 +122,14 @@ class Step(ABC):
     def launch(self, launch: Launch) -> None:
         """Start the same work on a GPU."""
 
-    def pull_back(self, adjoints: Mapping[Buffer, Buffer]) -> None:
+    def vjp(self, adjoints: Mapping[Buffer, Buffer]) -> None:
         """Make the steps that add to the adjoints of the sources, from those of the outputs."""
         raise NotImplementedError
 
     def run_reference(
         self, inputs: Sequence[Tensor], indices: Sequence[Tensor], sizes: Mapping[Size, int]
     ) -> Sequence[Tensor]:
-        """The outputs, by torch operations that autograd can follow. Steps made by `pull_back` need none."""
+        """The outputs, by torch operations that autograd can follow. Steps made by `vjp` need none."""
         raise NotImplementedError
 
     def check_bounds(self, indices: Mapping[Key, Tensor], sizes: Mapping[Size, int]) -> None:  # noqa: B027
@@ -148,5 +179,5 @@ def gradients(
             for buffer in step.sources:
                 if buffer in dependent and buffer not in adjoints:
                     adjoints[buffer] = (into or {}).get(buffer) or buffer.like()
-            step.pull_back(adjoints)
+            step.vjp(adjoints)
     return {buffer: adjoints[buffer] for buffer in wanted if buffer in adjoints}

@@ -7,8 +7,8 @@ value.
 from dataclasses import dataclass
 
 from ops.forms.flow import Buffer, gradients, is_input
-from ops.forms.form import Form
 from ops.forms.program import Operand
+from ops.forms.step import Form
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

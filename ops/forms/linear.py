@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from ops.forms.cpu.linear_kernel import LinearShape, Role, linear_source, transpose_source
 from ops.forms.flow import Buffer, Launch, Size, Step
-from ops.forms.linear_kernel import LinearShape, Role, linear_source, transpose_source
 from ops.kernels.compiler import Kernel, host
 
 
@@ -104,7 +104,7 @@ class _LinearStep(Step):
                 by_segment(first), matrices, beta=int(not launch.overwrite[0]), alpha=scale
             )
 
-    def pull_back(self, adjoints: Mapping[Buffer, Buffer]) -> None:
+    def vjp(self, adjoints: Mapping[Buffer, Buffer]) -> None:
         for role in Role:
             if role != self.result and self.operands[role] in adjoints:
                 swapped = (role, self.result)

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ops.forms.device_plan import DevicePlan, Placement
+from ops.forms.cpu.plan import Plan, Workspace
+from ops.forms.cpu.tiling import Cost, Tiling
 from ops.forms.flow import Buffer, Key, Size, Step, gradients, is_input, read_by, steps_for
-from ops.forms.plan import Plan, Workspace
-from ops.forms.tiling import Cost, Tiling
+from ops.forms.gpu.plan import DevicePlan, Placement
 
 
 class Pass:

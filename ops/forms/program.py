@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass
 
-from ops.forms.expression import ZERO, Expression, load, pull_back
+from ops.forms.expression import ZERO, Expression, load, vjp
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def gradient_program(program: Program, given: tuple[int, ...], wanted: tuple[int
         for position, output in enumerate(given, start=len(program.inputs))
         for symbol in program.outputs[output].symbols(position)
     ]
-    adjoints = pull_back(roots, cotangents)
+    adjoints = vjp(roots, cotangents)
     return Program(
         inputs=program.inputs + tuple(program.outputs[output] for output in given),
         outputs=tuple(program.inputs[position] for position in wanted),

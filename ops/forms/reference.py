@@ -37,7 +37,7 @@ def run_reference(
                 values[node] = torch.add(*arguments)
             case Kind.MULTIPLY:
                 values[node] = torch.mul(*arguments)
-            case Kind.INVERSE_ROOT:
+            case Kind.RSQRT:
                 values[node] = arguments[0].rsqrt()
             case Kind.EXPONENTIAL:
                 values[node] = arguments[0].exp()

@@ -105,7 +105,7 @@ class Writer:
     def multiply(self, lanes: Lanes, left: str, right: str) -> str:
         return self.value(f"fmul contract {lanes} {left}, {right}")
 
-    def inverse_root(self, lanes: Lanes, value: str) -> str:
+    def rsqrt(self, lanes: Lanes, value: str) -> str:
         return self.value(f"fdiv {lanes} {lanes.constant(1)}, {self.function('sqrt', lanes, value)}")
 
     def function(self, name: str, lanes: Lanes, value: str) -> str:

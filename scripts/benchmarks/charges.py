@@ -23,7 +23,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 import forcefield
 from forcefield.analysis.metrics import measure_errors
 from forcefield.data import Frame
-from forcefield.result import Result
+from forcefield.data.properties import Prediction
 
 Split = tuple[Sequence[Frame], Sequence[Frame]]  # for training, and held out
 
@@ -42,7 +42,7 @@ _FOLDS = 4
 _SAME_FORCES = 0.02  # eV/Å
 
 
-def held_out(split: Split, folder: Path, settings: Mapping[str, Any]) -> list[tuple[Frame, Result]]:
+def held_out(split: Split, folder: Path, settings: Mapping[str, Any]) -> list[tuple[Frame, Prediction]]:
     """Predictions for the second part, from a model of the first."""
     if not (folder / "metrics.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
@@ -52,7 +52,7 @@ def held_out(split: Split, folder: Path, settings: Mapping[str, Any]) -> list[tu
     return [*forcefield.load(folder / "model.safetensors").predict(split[1])]
 
 
-def row(title: str, label: str, results: Sequence[tuple[Frame, Result]]) -> list[str]:
+def row(title: str, label: str, results: Sequence[tuple[Frame, Prediction]]) -> list[str]:
     cells = sets.error_cells(measure_errors(results), ["energy_per_atom", "forces"])
     return [title, label, str(len(results)), *cells]
 

@@ -16,9 +16,8 @@ from peers import Contender
 
 import forcefield
 from forcefield.data import Frame
-from forcefield.device import chosen_device, moved
-from forcefield.graph import Graph
-from forcefield.potential import Evaluator
+from forcefield.data.batch import Batch
+from forcefield.model.device import chosen_device, moved
 
 _BATCH = 5
 _RUNS: dict[str, dict[str, Any]] = {
@@ -69,10 +68,10 @@ def large_call(device: torch.device, arguments: argparse.Namespace) -> list[list
         forcefield.load(model).to(device),
         Frame(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc),
     )
-    graph = moved(Graph.of([potential.prepare(frame)]), device)
-    evaluator, calculator = Evaluator(potential, frozen=True), forcefield.Calculator(model, device=device)
+    graph = moved(Batch.of([potential.prepare(frame)]), device)
+    frozen, calculator = potential.frozen(), forcefield.Calculator(model, device=device)
     calls = {
-        "with the edges on the device": lambda: evaluator(graph).forces.cpu(),
+        "with the edges on the device": lambda: frozen.evaluate(graph).forces.cpu(),
         "a whole calculator call": lambda: calculator.calculate(atoms),
     }
     return [

@@ -9,7 +9,7 @@ import numpy as np
 import sets
 
 import forcefield
-from forcefield.training.recorder import Recorder
+from forcefield.training.runtime.recorder import Recorder
 
 
 def resident_megabytes() -> float:

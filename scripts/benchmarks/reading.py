@@ -14,12 +14,12 @@ import ase.io
 import numpy as np
 import sets
 
-from forcefield.compression import open_file
 from forcefield.data import Frame, read
 from forcefield.data.audit import audit
 from forcefield.data.options import ReadOptions
 from forcefield.data.settings import Source
 from forcefield.data.writing import write_frames
+from forcefield.storage.compression import open_file
 
 
 def seconds(job: Callable[[], object]) -> float:

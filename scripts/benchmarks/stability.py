@@ -11,14 +11,14 @@ from ase import Atoms
 from tqdm import tqdm
 
 import forcefield
-from forcefield.learning.bonds import Bonds
-from forcefield.learning.dynamics import Look, Trajectory
-from forcefield.neighbors import find_neighbors
+from forcefield.analysis.bonds import Bonds
+from forcefield.analysis.dynamics import Snapshot, Trajectory
+from forcefield.data.neighbors import find_neighbors
 
 _COPIES, _SPACING = 20, 300.0  # Å; that far apart, each copy has a trajectory of its own
 
 
-def looks(model: Path, start: Atoms, temperature: float, picoseconds: float) -> Iterator[Look]:
+def looks(model: Path, start: Atoms, temperature: float, picoseconds: float) -> Iterator[Snapshot]:
     trajectory = Trajectory(start, forcefield.Calculator(model), temperature, np.random.default_rng(0))
     elapsed = 0.0
     with tqdm(total=picoseconds, unit="ps", disable=None) as bar:

@@ -10,9 +10,9 @@ import pytest
 import forcefield
 from forcefield.analysis import breakdown
 from forcefield.analysis.breakdown import Breakdown
-from forcefield.analysis.dimers import scan_dimers
 from forcefield.analysis.metrics import measure_errors
 from forcefield.cli import main
+from forcefield.model.dimers import scan_dimers
 from tests.support import SAMPLES, python, relabelled, sample, tiny_config, write_config
 
 MARKUP = "<script>alert(1)<b a='$x^$' {{ 7 * 7 }}>&amp;"

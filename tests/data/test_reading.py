@@ -8,11 +8,11 @@ import pytest
 from ase import units
 from numpy.testing import assert_allclose
 
-from forcefield.compression import open_file
 from forcefield.data import read
 from forcefield.data.options import ReadOptions
 from forcefield.data.reading import iter_frames
 from forcefield.errors import InputError
+from forcefield.storage.compression import open_file
 from tests.support import read_labelled
 
 FORCES = ("0 0 1.5", "0 0 -1.5")

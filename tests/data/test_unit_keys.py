@@ -6,7 +6,6 @@ from ase import Atoms, units
 from numpy.testing import assert_allclose
 
 from forcefield.data import read
-from forcefield.data.polarity import dipole_of
 from forcefield.data.writing import write_frames
 from forcefield.errors import InputError
 from tests.support import relabelled
@@ -38,5 +37,5 @@ def test_a_bare_unit_other_than_ours_must_be_named(xyz):
 
 def test_a_dipole_in_debye(xyz):
     assert_allclose(
-        dipole_of(read(xyz(('dipole="0 0 1" dipole_unit=Debye', "")))[0]), [0, 0, 0.2081943], 1e-6
+        read(xyz(('dipole="0 0 1" dipole_unit=Debye', "")))[0].label("dipole"), [0, 0, 0.2081943], 1e-6
     )

@@ -2,7 +2,7 @@ import pytest
 from ase import units
 
 from forcefield.data import read
-from forcefield.data.units import size_of
+from forcefield.data.conventions.units import size_of
 from forcefield.errors import InputError
 
 

@@ -7,10 +7,9 @@ from numpy.testing import assert_allclose
 
 from forcefield.data import read
 from forcefield.data.frame import Frame
-from forcefield.data.polarity import charges_of, dipole_of
+from forcefield.data.properties import Prediction
 from forcefield.data.writing import write_frames, write_predictions
 from forcefield.errors import InputError
-from forcefield.result import Result
 from tests.support import read_labelled, relabelled
 
 CUBE = 'Lattice="2 0 0 0 2 0 0 0 2"'
@@ -77,7 +76,7 @@ def test_masks_weights_and_placeholders_survive_writing(xyz, tmp_path, name):
         )
     )
     if name == "predicted.xyz":
-        result = Result(energy=7.0, energies=np.zeros(2), forces=np.ones((2, 3)), stress=None)
+        result = Prediction(energy=7.0, energies=np.zeros(2), forces=np.ones((2, 3)), stress=None)
         write_predictions(tmp_path / name, [(frame, result) for frame in frames])
         found = read(tmp_path / name, energy_key="REF_energy")
     else:
@@ -131,7 +130,7 @@ def test_the_weight_of_the_tensor_that_is_read_applies(xyz, tmp_path, entries, w
 
 def test_dipoles_and_charges_of_weight_zero_are_no_labels(xyz):
     [frame] = read(xyz(('dipole="0 0 1" config_dipole_weight=0 charges_weight=0', "charges:R:1", "1", "-1")))
-    assert dipole_of(frame) is charges_of(frame) is None
+    assert frame.label("dipole") is frame.label("charges") is None
 
 
 def test_weights_of_deepmd_and_mtp(tmp_path):

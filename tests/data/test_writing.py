@@ -6,16 +6,16 @@ import pytest
 from numpy.testing import assert_allclose
 
 from forcefield.data import Frame, read
+from forcefield.data.properties import Prediction
 from forcefield.data.writing import write_predictions
 from forcefield.errors import InputError
-from forcefield.result import Result
 
 FORCES = np.array([[1 / 3, -2e-9, 1e6 / 7], [0.1, 0.2, -0.3]])
 STRESS = np.array([[1.0, 6, 5], [6, 2, 4], [5, 4, 3]]) / 7
 
 
 def result(energy, stress=None):
-    return Result(energy, np.zeros(2), FORCES, stress)
+    return Prediction(energy=energy, energies=np.zeros(2), forces=FORCES, stress=stress)
 
 
 def molecule(**fields):

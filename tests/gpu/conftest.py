@@ -4,7 +4,7 @@ import warnings
 import pytest
 import torch
 
-from ops.forms import form_launch
+from ops.forms.gpu import launch as form_launch
 from ops.kernels import triton_kernel
 
 

@@ -11,8 +11,8 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from forcefield import device as devices
-from ops.forms import form_launch
+from forcefield.model import device as devices
+from ops.forms.gpu import launch as form_launch
 from ops.kernels import triton_kernel
 
 _setup_privateuseone_for_python_backend("simulated")
@@ -102,7 +102,7 @@ def launch(kernel, program, launch):
     run(on_host, launch)
 
 
-class Replays:
+class CudaGraphs:
     def __init__(self, device):
         assert device == DEVICE
 
@@ -140,7 +140,7 @@ def install(monkeypatch):
     triton_kernel.DEVICE_TYPES.add(DEVICE.type)
     monkeypatch.setattr(form_launch, "TritonKernel", lambda source: source)
     monkeypatch.setattr(form_launch, "_launch", launch)
-    monkeypatch.setattr("forcefield.training.workload.Replays", Replays)
+    monkeypatch.setattr("forcefield.training.step.CudaGraphs", CudaGraphs)
     monkeypatch.setattr(torch.nn.utils, "vector_to_parameters", vector_to_parameters)
     real = devices.chosen_device
     for module in ("device", "training.gpu", "integrations.loading"):

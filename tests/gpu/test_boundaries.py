@@ -8,8 +8,11 @@ import torch
 from ase import Atoms
 from scipy.spatial.transform import Rotation
 
-from forcefield.model import baseline, repulsion, spline
-from ops.forms import form, form_launch, form_triton, linear
+from forcefield.model.blocks import priors, spline
+from ops.forms import linear
+from ops.forms import step as form
+from ops.forms.gpu import form_kernel as form_triton
+from ops.forms.gpu import launch as form_launch
 from ops.kernels import compiler
 from ops.kernels.triton_kernel import TritonKernel
 from tests.support import as_frame, random_potential
@@ -25,24 +28,24 @@ def model_and_boundaries(**shape):
     """
     frame = as_frame(Atoms("C2H2", [[0, 0, 0], [1.3, 0, 0], [-0.5, 0.9, 0], [-0.6, -0.5, 0.6]]))
     potential = random_potential([frame], "reference", layers=1, max_degree=1, **shape)
-    cutoff, domain = potential.cutoff, potential.domain
+    cutoff, statistics = potential.cutoff, potential.statistics
     potential.network.weights["readout"].data *= 300  # so that the network matters as much as the rest
-    potential.repulsion.core_heights += 1
-    potential.repulsion.bare_heights += 0.5
-    potential.baseline.bindings[:] = -baseline._TETHER_HEIGHT, 0  # both switches on the binding energy
-    _, entry, start, softness, scale = spline.rulers(cutoff, domain).T[..., None]
+    bindings = np.array([-priors._TETHER_HEIGHT, 0])  # both switches on the binding energy
+    potential.network.set_priors(priors.Priors(bindings, np.ones((2, 2)), np.full((2, 2), 0.5)))
+    ramps = potential.network.tables()["ramps"]
+    _, entry, start, softness, scale = spline.grids(cutoff, statistics).T[..., None]
     reach = (np.arange(spline.PIECES) / spline._JUST_BELOW_ONE - entry) / scale
     reach[reach <= 0] = np.nan  # a knot before the pair's entry
-    ends, slopes = potential.baseline.ramps[:, ::2], potential.baseline.ramps[:, 1::2]
+    ends, slopes = ramps[:, ::2], ramps[:, 1::2]
     assert ends[:, 1].min() < cutoff  # there is a tether
     columns = [
         start + (reach**2 - softness**2) / (2 * reach),
         ends,
         ends - 1 / slopes,  # where one neighbour counts in full
-        domain.shortest_distances.reshape(-1, 1) * [repulsion.CORE_ONSET, repulsion.BARE_ONSET],
-        np.full((4, 2), cutoff) * [1 - repulsion._COMPANY_FADE, 1],
+        statistics.shortest_distances.reshape(-1, 1) * [priors.CORE_ONSET, priors.BARE_ONSET],
+        np.full((4, 2), cutoff) * [1 - priors._COMPANY_FADE, 1],
     ]
-    pairs = [(first, second) for first in domain.numbers for second in domain.numbers]
+    pairs = [(first, second) for first in statistics.numbers for second in statistics.numbers]
     rows = zip(pairs, np.hstack(columns), strict=True)
     return potential, [(pair, each) for pair, row in rows for each in np.unique(row) if 0.3 < each <= cutoff]
 
@@ -81,7 +84,7 @@ def assert_agreement(repeats, device="cpu", **shape):
     potential, boundaries = model_and_boundaries(**shape)
     batch = structures(boundaries, repeats)
     expected = results(potential, *batch)
-    potential.backend = "auto"
+    potential.use_backend("auto")
     for name, found in results(potential.to(device, torch.float32), *batch).items():
         sizes = expected[name].abs().amax(dim=1)
         errors = (found - expected[name]).abs().amax(dim=1) / (sizes + sizes.mean())

@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from forcefield import device as devices
 from forcefield.errors import InputError
-from forcefield.training import gpu
+from forcefield.model import device as devices
 from forcefield.training.config import load_config
+from forcefield.training.runtime import gpu
 from tests.support import write_config
 
 

@@ -11,9 +11,9 @@ from ase.build import bulk
 import forcefield
 import ops
 from forcefield.errors import InputError, RunError
-from forcefield.training import workload
+from forcefield.training import step as workload
 from forcefield.training.gradients import Gradients
-from forcefield.training.soap import Soap
+from forcefield.training.optim.soap import Soap
 from ops.core import bounds
 from tests.ops.examples import EXAMPLES, REDUCTIONS
 from tests.support import ROOT, log_of, python, sample, tiny_config, weights_of
@@ -101,7 +101,7 @@ def test_soap_on_cuda_takes_the_cpus_steps(cuda):
         torch.randn(45, 128, generator=torch.Generator().manual_seed(0), dtype=torch.float64),
         [],
     )
-    for device, replays in [("cpu", None), (cuda, None), (cuda, workload.Replays(cuda))]:
+    for device, replays in [("cpu", None), (cuda, None), (cuda, workload.CudaGraphs(cuda))]:
         weights = torch.ones(128, dtype=torch.float64).to(device)
         soap = Soap(weights, [torch.Size([2, 8, 8])], 8, 0.1, replays)
         for step, gradient in enumerate(gradients):

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 import torch
 from ase import Atoms
+from ase.build import bulk
 from ase.calculators.calculator import PropertyNotImplementedError
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.optimize import BFGS
 
 import forcefield
-from ops.forms import form, linear
+from ops.forms import linear
+from ops.forms import step as form
 from tests.support import SAMPLES, python, sample
 
 
@@ -182,3 +184,15 @@ def test_an_argument_of_the_wrong_kind_is_named(atoms, molecule_model):
     ]:
         with pytest.raises(ValueError, match=f"^{name} must"):
             call()
+
+
+@pytest.mark.parametrize("model", ["crystal_model", "polar_crystal_model"])
+def test_the_atoms_stresses_sum_to_the_stress_and_follow_their_symmetry(request, model):
+    calculator = forcefield.Calculator(request.getfixturevalue(model), "float64")
+    rattled, perfect = sample("crystal_test").copy(), bulk("SiC", "zincblende", 4.4, cubic=True)
+    stress = calculator.get_stress(rattled)
+    np.testing.assert_allclose(calculator.get_stresses(rattled).sum(axis=0), stress, atol=1e-12)
+    assert np.ptp(calculator.get_stresses(rattled), axis=0).min() > 1e-5
+    expected = np.tile(calculator.get_stress(perfect) / 8, (8, 1))
+    assert np.allclose(calculator.get_stresses(perfect)[::2], calculator.get_stresses(perfect)[0])
+    np.testing.assert_allclose(calculator.get_stresses(perfect)[:, 3:], expected[:, 3:], atol=1e-9)

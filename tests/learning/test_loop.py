@@ -10,10 +10,10 @@ from ase.calculators.emt import EMT
 from ase.constraints import FixAtoms
 
 import forcefield
+from forcefield import info
 from forcefield.errors import InputError, RunError
 from forcefield.learning import loop
-from forcefield.locking import lock
-from forcefield.modelfile import describe
+from forcefield.storage.locking import lock
 from tests.support import ROOT
 
 QUICK = {"minutes": 0.001, "preset": "fast", "temperature": 300}
@@ -59,7 +59,7 @@ def test_a_loop_survives_failures_and_an_interruption_and_asks_nothing_twice(tmp
     for atoms in ase.io.read(outcome.labels_path, ":"):
         np.testing.assert_allclose(atoms.get_forces(), EMT().get_forces(atoms), atol=1e-8)
         np.testing.assert_allclose(atoms.get_stress(), EMT().get_stress(atoms), atol=1e-8)
-    provenance = describe(outcome.model_path)["provenance"]
+    provenance = info(outcome.model_path)["provenance"]
     assert provenance["frames"] == 16 and provenance["training"]["start_from"]
 
     model = outcome.model_path.read_bytes()

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from forcefield.model.coupling import couple_along_edge, coupling_paths, edge_routes, gaunt_block
-from forcefield.model.harmonics import component_count, components, spherical_harmonics
+from forcefield.model.blocks.coupling import couple_along_edge, coupling_paths, edge_routes, gaunt_block
+from forcefield.model.blocks.harmonics import component_count, components, spherical_harmonics
 from ops.forms.expression import constant
 
 

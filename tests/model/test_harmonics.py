@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import eval_legendre
 
-from forcefield.model.coupling import coupling_paths, gaunt_block
-from forcefield.model.harmonics import components, spherical_harmonics
+from forcefield.model.blocks.coupling import coupling_paths, gaunt_block
+from forcefield.model.blocks.harmonics import components, spherical_harmonics
 
 
 def harmonics(seed, degree):

@@ -8,10 +8,10 @@ from scipy.spatial.transform import Rotation
 import forcefield
 import ops
 from forcefield.data import Frame
-from forcefield.graph import Graph
+from forcefield.data.batch import Batch
 from forcefield.model.settings import PRESETS
-from forcefield.potential import Evaluator
 from ops.core import slices
+from ops.forms import reference
 from tests.support import SAMPLES, random_potential
 
 SMALL = {"channels": 5, "max_degree": 2, "cutoff": 3.5}
@@ -24,12 +24,12 @@ def frames():
 
 
 def graph_of(potential, frames):
-    return Graph.join([potential.prepare(frame).structure for frame in frames])
+    return Batch.of([potential.prepare(frame) for frame in frames])
 
 
 def force_loss(potential, frames):
     labels = torch.from_numpy(np.concatenate([frame.forces for frame in frames]))
-    return (Evaluator(potential, frozen=False)(graph_of(potential, frames)).forces - labels).square().mean()
+    return (potential.evaluate(graph_of(potential, frames)).forces - labels).square().mean()
 
 
 def gradients(potential, frames):
@@ -70,7 +70,7 @@ def test_force_loss_gradients_match_finite_differences(frames, backend, more):
 @pytest.mark.parametrize("architecture", [SMALL, {}, SMALL | POLAR], ids=["small", "default", "polar"])
 def test_the_kernels_match_the_reference(frames, architecture):
     fused, plain = (random_potential(frames, backend, **architecture) for backend in ("auto", "reference"))
-    found, expected = (vars(Evaluator(each, frozen=False)(graph_of(each, frames))) for each in (fused, plain))
+    found, expected = (vars(each.evaluate(graph_of(each, frames))) for each in (fused, plain))
     torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-11)
     expected = gradients(plain, frames)
     torch.testing.assert_close(gradients(fused, frames), expected, rtol=1e-9, atol=1e-11)
@@ -99,17 +99,24 @@ def test_second_derivatives_in_the_geometry_match_finite_differences(frames):
     vectors = (0.85 * graph.vectors).requires_grad_()  # close enough for the repulsive core
 
     def forces(vectors):
-        return Evaluator(potential, frozen=False)(dataclasses.replace(graph, vectors=vectors)).forces
+        return potential.evaluate(dataclasses.replace(graph, vectors=vectors)).forces
 
     assert torch.autograd.gradcheck(forces, vectors, fast_mode=True)
 
 
-def test_every_sum_over_atoms_and_edges_goes_through_scatter_nd_add(frames, monkeypatch):
-    potential = random_potential(frames, **SMALL)
-    monkeypatch.setattr(ops, "scatter_nd_add", lambda x, index, updates: x)
-    prediction = Evaluator(potential, frozen=False)(graph_of(potential, frames))
-    assert prediction.atom_energies.any()
-    assert not (prediction.energies.any() or prediction.forces.any() or prediction.virials.any())
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+def test_scatter_nd_add_makes_the_totals_and_on_the_reference_back_end_the_messages(
+    frames, monkeypatch, backend
+):
+    potential = random_potential(frames, backend, **SMALL)
+    batch = graph_of(potential, frames)
+    expected = potential.evaluate(batch)
+    for module in (ops, reference):
+        monkeypatch.setattr(module, "scatter_nd_add", lambda x, index, updates: x + 0 * updates.sum())
+    found = potential.evaluate(batch)
+    assert expected.energy.all() and expected.forces.any() and expected.stress.any()
+    assert not (found.energy.any() or found.forces.any() or found.stress.any())
+    assert torch.equal(found.energies, expected.energies) == (backend == "auto")
 
 
 @pytest.mark.parametrize(
@@ -145,7 +152,7 @@ def test_many_elements_give_the_same_result_in_any_batch():
         for _ in range(5)
     ]
     potential = random_potential(frames, **SMALL)
-    assert len(potential.elements) > 25 and potential.domain.group_count < 6
+    assert len(potential.elements) > 25 and potential.statistics.group_count < 6
     for frame, together in potential.predict(frames):
         ((_, alone),) = potential.predict([frame])
         assert np.abs(alone.forces).max() > 1e-3
@@ -170,5 +177,5 @@ def test_the_core_tends_to_the_published_zbl_potential(frames):
     )
     potential.network.weights["readout"].data.zero_()
     with torch.no_grad():
-        energies = Evaluator(potential, frozen=False)(graph_of(potential, [pair])).energies
+        energies = potential.evaluate(graph_of(potential, [pair])).energy
     assert float(energies.sum()) == pytest.approx(14.3996 * 14**2 / 0.05 * screening, rel=3e-3)

@@ -9,11 +9,10 @@ from ase.md.verlet import VelocityVerlet
 from scipy.stats import spearmanr
 
 import forcefield
-from forcefield import modelfile
 from forcefield.data import read
 from forcefield.errors import InputError
-from forcefield.potential import Evaluator
-from forcefield.training.calibration import calibrate
+from forcefield.model import files as modelfile
+from forcefield.model.fitting.calibration import calibrate
 from tests.support import SAMPLES, relabelled, sample, tiny_config
 
 
@@ -63,8 +62,12 @@ def test_it_points_to_a_crushed_or_a_torn_bond(molecule_model, length):
 
 
 def test_it_is_computed_only_while_it_is_asked_for_and_then_in_one_pass(molecule_model, monkeypatch):
-    passes, real = [], Evaluator.__call__
-    monkeypatch.setattr(Evaluator, "__call__", lambda *given: passes.append(given[2]) or real(*given))
+    passes, real = [], forcefield.Potential.evaluate
+    monkeypatch.setattr(
+        forcefield.Potential,
+        "evaluate",
+        lambda *given: passes.append("force_uncertainty" in given[2]) or real(*given),
+    )
     calculator, frames = forcefield.Calculator(molecule_model), sample("ethanol_test", ":6")
     for atoms, asks in zip(frames, [0, 1, 1, 1, 0, 0], strict=True):
         forces = calculator.get_forces(atoms)

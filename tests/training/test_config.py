@@ -6,8 +6,8 @@ import yaml
 
 import forcefield
 from forcefield.errors import InputError
+from forcefield.storage.yamlfile import format_yaml, read_yaml
 from forcefield.training.config import SECTIONS, load_config, parse_override
-from forcefield.yamlfile import format_yaml, read_yaml
 from tests.support import ROOT
 
 MINIMAL = "data:\n  train: a.xyz\noutput: run\n"

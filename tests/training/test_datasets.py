@@ -8,11 +8,13 @@ import pytest
 import torch
 
 import forcefield
+from forcefield import info
 from forcefield.data import Frame, read
 from forcefield.data.writing import write_frames
 from forcefield.errors import InputError
-from forcefield.modelfile import describe
-from forcefield.training import gradients, loop, preparation
+from forcefield.training import gradients
+from forcefield.training import splits as preparation
+from forcefield.training import trainer as loop
 from tests.support import SAMPLES, sample, tiny_config
 
 
@@ -59,7 +61,7 @@ def test_a_sample_that_misses_a_composition_still_fits_its_energy(tmp_path, monk
         )
     monkeypatch.setattr(preparation, "_SAMPLE_FRAMES", 3)
     model = forcefield.train(tiny_config(tmp_path, frames, data={"validation": 0})).model_path
-    references = describe(model)["reference_energies"]
+    references = info(model)["reference_energies"]
     assert references["N"] - references["O"] == pytest.approx(500, abs=3)
 
 

@@ -5,11 +5,12 @@ import pytest
 import torch
 
 import forcefield
+from forcefield import info
 from forcefield.errors import RunError
-from forcefield.modelfile import describe
-from forcefield.training import loop, state
-from forcefield.training.schedule import Schedule
-from forcefield.training.workload import Workload
+from forcefield.training import trainer as loop
+from forcefield.training.optim.schedule import Schedule
+from forcefield.training.runtime import checkpoint as state
+from forcefield.training.step import TrainStep
 from tests.support import log_of, progress_in, relabelled, tiny_config
 
 
@@ -57,14 +58,14 @@ def test_one_wild_step_is_rolled_back(tmp_path, frames, monkeypatch, caplog, rat
 
 
 def test_a_lone_bad_gradient_is_only_skipped(tmp_path, frames, monkeypatch, caplog):
-    real, calls = Workload.gradient, iter(range(10**6))
+    real, calls = TrainStep.gradient, iter(range(10**6))
 
     def gradient(*arguments):
         result = real(*arguments)
         result.values[0] *= torch.nan if next(calls) == 4 else 1
         return result
 
-    monkeypatch.setattr(Workload, "gradient", gradient)
+    monkeypatch.setattr(TrainStep, "gradient", gradient)
     forcefield.train(tiny_config(tmp_path, frames))
     assert "Step 5 is skipped" in caplog.text and "diverged" not in caplog.text
 
@@ -96,5 +97,5 @@ def test_a_run_that_diverges_late_keeps_its_last_good_model_and_the_previous_run
         forcefield.train(config, overwrite=True)
     best = 1 + np.argmin(validation_losses(tmp_path / "run")[:3])
     assert f"epoch {best}." in str(caught.value)
-    assert describe(tmp_path / "run" / "model.safetensors")["provenance"]["best_epoch"] == best
+    assert info(tmp_path / "run" / "model.safetensors")["provenance"]["best_epoch"] == best
     assert (tmp_path / "run" / "model.previous.safetensors").read_bytes() == previous

@@ -7,9 +7,9 @@ import torch
 from ase import Atoms
 
 import forcefield
+from forcefield import info
 from forcefield.errors import InputError
-from forcefield.modelfile import describe
-from forcefield.training import loop
+from forcefield.training import trainer as loop
 from tests.support import SAMPLES, relabelled, sample, weights_of, write_config
 
 STANDING_STILL = {"training.learning_rate": 1e-12, "training.epochs": 1}
@@ -44,7 +44,7 @@ def test_it_beats_a_fresh_model_and_takes_the_new_level_of_theory(tmp_path, tuni
     fresh = forcefield.train(config, {"training.start_from": None, "output": tmp_path / "fresh"})
     assert tuned.errors["test"]["forces"]["rmse"] < 0.5 * fresh.errors["test"]["forces"]["rmse"]
     assert tuned.errors["test"]["energy"]["rmse"] < 30
-    provenance = describe(tuned.model_path)["provenance"]
+    provenance = info(tuned.model_path)["provenance"]
     assert provenance["training"]["start_from"]["files"] == ["ethanol_train.xyz"]
     assert str(molecule_model.parent) not in json.dumps(provenance)
 
@@ -79,7 +79,7 @@ def test_more_elements_leave_the_old_predictions(tuning, frames, molecule_model,
 def test_shorter_distances_move_the_wall_and_little_else(tuning, frames, molecule_model):
     config = tuning([*substituted(frames, "O", 0.93)], on_error="ignore")
     path = forcefield.train(config, STANDING_STILL).model_path
-    assert describe(path)["shortest_distances"][0][0] < describe(molecule_model)["shortest_distances"][0][0]
+    assert info(path)["shortest_distances"][0][0] < info(molecule_model)["shortest_distances"][0][0]
     forces, old_forces = (predicted(each, frames[0])[1] for each in (path, molecule_model))
     assert np.linalg.norm(forces - old_forces) < 0.1 * np.linalg.norm(old_forces)
 
@@ -101,7 +101,7 @@ def test_replay_prevents_forgetting_also_across_levels_of_theory(tmp_path, tunin
 def test_a_new_element_takes_the_offset_that_training_leaves(tuning, frames, molecule_model, replay):
     config = tuning(sample("crystal_train", ":12"), replay=replay)
     path = forcefield.train(config, {"training.epochs": 2}).model_path
-    new, old = (describe(each)["reference_energies"]["C"] for each in (path, molecule_model))
+    new, old = (info(each)["reference_energies"]["C"] for each in (path, molecule_model))
     assert new == pytest.approx(old, abs=0.02 if replay else 1e-6)
 
 

@@ -6,7 +6,6 @@ import torch
 
 import forcefield
 from forcefield.analysis.metrics import measure_errors
-from forcefield.potential import Evaluator
 from forcefield.training.loss import Objective
 from forcefield.training.settings import TrainingSettings
 from tests.support import SAMPLES, TINY_MODEL, random_potential
@@ -30,12 +29,11 @@ def potential(frames):
 
 
 def loss_and_gradient(potential, frames, settings):
-    examples, evaluator = [*map(potential.prepare, frames)], Evaluator(potential, frozen=False)
-    offsets = np.append(evaluator.offsets.numpy(), potential.baseline.state_energies)
-    objective = Objective(settings, examples, offsets, potential.domain, np.float64)
+    examples = [*map(potential.prepare, frames)]
+    objective = Objective(potential, settings.loss_weights, examples, np.float64)
     targets = [*map(objective.target, examples)]
     batch = objective.batch(targets, objective.totals(targets))
-    loss = batch.loss(evaluator.without_offsets(batch.graph))
+    loss = batch.loss(potential.without_offsets(batch.batch))
     return loss, torch.cat([each.flatten() for each in torch.autograd.grad(loss, [*potential.parameters()])])
 
 
@@ -53,7 +51,7 @@ def test_each_term_is_the_documented_mean(potential, frames):
     }
     for label, settings in ONLY.items():
         loss = loss_and_gradient(potential, frames, settings)[0].item()
-        assert loss == pytest.approx(expected[label] / potential.domain.force_scale, rel=1e-9)
+        assert loss == pytest.approx(expected[label] / potential.statistics.force_scale, rel=1e-9)
 
 
 @pytest.mark.parametrize("label", ONLY)

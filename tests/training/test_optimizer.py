@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from forcefield.training.optimizer import Optimizer
+from forcefield.training.optim.optimizer import Optimizer
 from forcefield.training.settings import TrainingSettings
 
 SHAPES = [torch.Size(shape) for shape in [(2, 8, 24), (3, 2, 8), (1, 8, 5)]]

@@ -19,11 +19,12 @@ import pytest
 import torch
 
 import forcefield
+from forcefield import info
 from forcefield.errors import InputError, RunError
-from forcefield.modelfile import describe
-from forcefield.training import loop, state
-from forcefield.training.optimizer import Optimizer
-from forcefield.training.workload import Workload
+from forcefield.training import trainer as loop
+from forcefield.training.optim.optimizer import Optimizer
+from forcefield.training.runtime import checkpoint as state
+from forcefield.training.step import TrainStep
 from tests.support import (
     ROOT,
     TINY_MODEL,
@@ -40,7 +41,7 @@ FILES = ROOT / "tests" / "files"
 SAVING_OFTEN = """
 import sys
 from forcefield.cli import main
-from forcefield.training import loop
+from forcefield.training import trainer as loop
 loop._SECONDS_BETWEEN_SAVES, loop._SAVING_SHARE = 0.02, 0.5
 sys.exit(main(["train", *sys.argv[1:]]))
 """
@@ -247,7 +248,7 @@ def test_a_state_of_each_format_version_goes_on_as_recorded(tmp_path, version):
     run = shutil.copytree(FILES / f"run_v{version}", tmp_path / "run")
     forcefield.train(run / "config.yaml", resume=True)
     expected = json.loads((run / "expected.json").read_text())
-    assert describe(run / "model.safetensors")["provenance"]["steps"] == expected["steps"]
+    assert info(run / "model.safetensors")["provenance"]["steps"] == expected["steps"]
     losses = [float(row["validation_loss"]) for row in log_of(run)]
     np.testing.assert_allclose(losses, expected["validation_losses"], rtol=1e-3)
 
@@ -282,7 +283,7 @@ def test_results_outlast_any_number_of_interrupted_runs(finished, interrupt):
     before, longer = last_results(run), {"training.epochs": 5000}
     interrupt(config, 30, longer, resume=True)
     assert [(run / name).read_bytes() for name in RESULTS] == before
-    assert describe(run / "model.unfinished.safetensors")["provenance"]["best_epoch"] > 2
+    assert info(run / "model.unfinished.safetensors")["provenance"]["best_epoch"] > 2
     for how in ("overwrite", "overwrite", "resume"):
         interrupt(config, 4, longer, **{how: True})
         assert last_results(run) == before and not (run / "metrics.json").exists()
@@ -328,7 +329,7 @@ def test_the_users_own_files_in_the_folder_are_kept(finished, interrupt):
 def test_a_state_opens_after_a_first_loss_that_is_not_finite(tmp_path, frames, interrupt, monkeypatch):
     config, path = tiny_config(tmp_path, frames), tmp_path / "run" / "state.safetensors"
     with monkeypatch.context() as patch:
-        patch.setattr(Workload, "validate", lambda _: (math.nan, 1.0, {}))
+        patch.setattr(TrainStep, "validate", lambda _: (math.nan, 1.0, {}))
         interrupt(config, 1)
     interrupt(config, 1, resume=True)
     contents = state.FORMAT.read(path)

@@ -1,8 +1,8 @@
 import pytest
 
-from forcefield.training import schedule
+from forcefield.training.optim import schedule
+from forcefield.training.runtime.checkpoint import Progress
 from forcefield.training.settings import TrainingSettings
-from forcefield.training.state import Progress
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from forcefield.data.settings import data_settings
 from forcefield.data.writing import write_frames
 from forcefield.errors import InputError
 from forcefield.training.datasets import load_datasets
-from forcefield.training.fingerprints import DataRecord
+from forcefield.training.runtime.fingerprints import DataRecord
 from tests.support import SAMPLES
 
 

@@ -13,9 +13,9 @@ from ase.build import bulk
 from ase.calculators.emt import EMT
 
 import forcefield
+from forcefield import info
 from forcefield.errors import InputError
-from forcefield.modelfile import describe
-from forcefield.training import cores
+from forcefield.training.runtime import threads as cores
 from tests.support import log_of, relabelled, sample, tiny_config, weights_of
 
 
@@ -38,9 +38,9 @@ def test_a_run_learns_and_leaves_its_files(molecule_model, crystal_model):
     assert errors["test"]["forces"]["rmse"] < 80 and errors["test"]["energy"]["rmse"] < 30
     assert [row["epoch"] for row in log_of(folder)] == [str(epoch) for epoch in range(1, 9)]
     assert yaml.safe_load((folder / "config.yaml").read_text())["training"]["batch_size"] == 7
-    assert describe(molecule_model)["errors"] == errors
+    assert info(molecule_model)["errors"] == errors
     labels = np.array([atoms.get_stress() for atoms in sample("crystal_test", ":")])
-    assert describe(crystal_model)["errors"]["test"]["stress"]["rmse"] < 0.2 * 1000 * labels.std()
+    assert info(crystal_model)["errors"]["test"]["stress"]["rmse"] < 0.2 * 1000 * labels.std()
 
 
 def test_a_seed_gives_the_same_weights_and_the_resolved_config_repeats_the_run(tmp_path, frames):
@@ -115,7 +115,7 @@ def test_the_best_epoch_is_kept_even_if_validation_never_improves(tmp_path, fram
     config = tiny_config(tmp_path, frames, data={"validation": "contrary.xyz"}, training={"epochs": 12})
     outcome, log = forcefield.train(config), log_of(tmp_path / "run")
     best = min(log, key=lambda row: float(row["validation_loss"]))
-    assert describe(outcome.model_path)["provenance"]["best_epoch"] == int(best["epoch"]) < 6
+    assert info(outcome.model_path)["provenance"]["best_epoch"] == int(best["epoch"]) < 6
     assert outcome.errors["validation"]["forces"]["rmse"] == pytest.approx(
         float(best["validation_forces_rmse"]), rel=1e-2
     )
@@ -154,7 +154,7 @@ def test_binding_energies_stay_small_where_compositions_cannot_tell_them_apart(t
     outcome = forcefield.train(
         tiny_config(tmp_path, sample("ethanol_train", ":3") + frames, data={"validation": 0})
     )
-    assert all(-8 < energy < 0 for energy in describe(outcome.model_path)["binding_energies"].values())
+    assert all(-8 < energy < 0 for energy in info(outcome.model_path)["binding_energies"].values())
 
 
 def test_reference_energies_of_another_method_are_refused(tmp_path, frames):
@@ -167,7 +167,7 @@ def test_an_unmarked_atom_in_a_box_sets_no_reference_energy(tmp_path, frames, ca
     boxed = relabelled(Atoms("H", cell=[15] * 3, pbc=True), energy=-10.7)
     outcome = forcefield.train(tiny_config(tmp_path, [boxed, *frames], data={"validation": 0}))
     assert "config_type=IsolatedAtom" in caplog.text and "H, C, O undetermined" in caplog.text
-    assert abs(describe(outcome.model_path)["reference_energies"]["H"] + 10.7) > 1
+    assert abs(info(outcome.model_path)["reference_energies"]["H"] + 10.7) > 1
 
 
 def test_a_stated_spin_belongs_to_its_formula(tmp_path, frames):
@@ -207,7 +207,7 @@ def test_reference_energies_come_from_the_config_then_isolated_atoms_then_a_fit(
     outcome = forcefield.train(
         tiny_config(tmp_path, free + frames, data={"reference_energies": {"H": -10.7}})
     )
-    references = describe(outcome.model_path)["reference_energies"]
+    references = info(outcome.model_path)["reference_energies"]
     assert (references["H"], references["C"]) == (-10.7, -48.0)
     assert references["O"] == pytest.approx(frames[0].get_potential_energy() + 6 * 10.7 + 2 * 48, abs=3)
     assert "undetermined" not in caplog.text
@@ -222,7 +222,7 @@ def test_a_fit_finds_the_energies_of_varied_compositions(tmp_path):
         frames.append(
             relabelled(atoms, energy=-3.5 * copper - 9000.25 * (4 - copper), forces=np.zeros((4, 3)))
         )
-    references = describe(forcefield.train(tiny_config(tmp_path, frames)).model_path)["reference_energies"]
+    references = info(forcefield.train(tiny_config(tmp_path, frames)).model_path)["reference_energies"]
     assert references == pytest.approx({"Cu": -3.5, "Au": -9000.25}, abs=1e-3)
 
 

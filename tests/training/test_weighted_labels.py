@@ -13,10 +13,10 @@ from forcefield.analysis.breakdown import Breakdown
 from forcefield.data.options import ReadOptions
 from forcefield.data.settings import DataSettings, Source
 from forcefield.errors import InputError
-from forcefield.training.calibration import calibrate
-from forcefield.training.fingerprints import DataRecord, Fingerprint, Fingerprinter
+from forcefield.model.fitting.calibration import calibrate
+from forcefield.model.fitting.statistics import measure_statistics
+from forcefield.training.runtime.fingerprints import DataRecord, Fingerprint, Fingerprinter
 from forcefield.training.settings import TrainingSettings
-from forcefield.training.survey import survey
 from tests.support import SAMPLES, TINY_MODEL, random_potential, relabelled, sample
 from tests.training.test_loss import ONLY, loss_and_gradient
 
@@ -59,7 +59,7 @@ def test_the_force_term_is_a_weighted_mean_over_labelled_atoms(potential, crysta
         np.linalg.norm(result.forces - each.forces, axis=1) for each, result in potential.predict(frames)
     ]
     loss = loss_and_gradient(potential, frames, ONLY["forces"])[0].item()
-    assert loss * potential.domain.force_scale == pytest.approx(np.sum(errors * weights) / (3 * 12))
+    assert loss * potential.statistics.force_scale == pytest.approx(np.sum(errors * weights) / (3 * 12))
 
 
 def test_zeros_on_fixed_atoms_count_nowhere(potential, fixed):
@@ -67,7 +67,7 @@ def test_zeros_on_fixed_atoms_count_nowhere(potential, fixed):
     predictions = list(potential.predict(frames))
     errors = np.array([result.forces - each.forces for each, result in predictions]) * movable
     loss, gradient = loss_and_gradient(potential, frames, ONLY["forces"])
-    assert loss.item() * potential.domain.force_scale == pytest.approx(
+    assert loss.item() * potential.statistics.force_scale == pytest.approx(
         np.linalg.norm(errors, axis=2).sum() / 24
     )
     assert torch.isfinite(gradient).all()
@@ -81,7 +81,7 @@ def test_zeros_on_fixed_atoms_count_nowhere(potential, fixed):
     assert breakdown.by_element()["C"].mae == pytest.approx(1000 * np.abs(own).mean())
 
     scale = np.sqrt(np.mean([each.forces[movable] ** 2 for each in frames]))
-    assert survey(frames, frames, potential.cutoff).force_scale == pytest.approx(scale)
+    assert measure_statistics(frames, frames, potential.cutoff).force_scale == pytest.approx(scale)
 
 
 def test_placeholders_do_not_widen_the_uncertainty(crystals, fixed):

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from forcefield.analysis.breakdown import PLOTTED, Breakdown
-from forcefield.analysis.dimers import scan_dimers
 from forcefield.analysis.metrics import MILLI, TITLES, UNITS
-from forcefield.potential import Potential
+from forcefield.model.dimers import scan_dimers
+from forcefield.model.potential import Potential
 
 # Okabe and Ito's, which the colour-blind can tell apart.
 COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#555555")
@@ -80,10 +80,10 @@ def parity_plots(sets: Sequence[Breakdown]) -> Iterator[Plot]:
 
 def pair_curves(potential: Potential, atoms: np.ndarray) -> Iterator[Plot]:
     """For the pairs that are commonest, going by the counts of `atoms` [atomic numbers]."""
-    counts, symbols = atoms[potential.domain.numbers] + 1.0, potential.elements
+    counts, symbols = atoms[potential.statistics.numbers] + 1.0, potential.elements
     pairs = np.argwhere(np.tri(len(counts)).T)
     pairs = pairs[np.sort(np.argsort(-counts[pairs].prod(axis=1), kind="stable")[:MOST_PAIRS])]
-    shortest = potential.domain.shortest_distances[*pairs.T]
+    shortest = potential.statistics.shortest_distances[*pairs.T]
     distances = np.linspace(0.6 * shortest, potential.cutoff, 200, axis=1)
     energies, _ = scan_dimers(potential, pairs, distances)
     for part in np.array_split(np.arange(len(pairs)), math.ceil(len(pairs) / _PAIRS_PER_PLOT)):

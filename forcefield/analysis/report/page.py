@@ -16,10 +16,10 @@ from forcefield.analysis.breakdown import Breakdown
 from forcefield.analysis.report import figures
 from forcefield.analysis.report.names import FileNames
 from forcefield.data import audit
-from forcefield.files import write_text
-from forcefield.potential import Potential
+from forcefield.model.potential import Potential
+from forcefield.storage.files import write_text
+from forcefield.storage.yamlfile import format_yaml
 from forcefield.version import __version__
-from forcefield.yamlfile import format_yaml
 
 
 def write_report(path: Path, *contents: Any, **more: Any) -> None:

@@ -9,8 +9,8 @@ from forcefield.data.audit.finding import Finding
 from forcefield.data.audit.pair_model import ForceFit, Misfits
 from forcefield.data.audit.paths import Factor
 from forcefield.data.audit.sample import Sample
+from forcefield.data.conventions.units import SIZES, size_of
 from forcefield.data.options import remedy, switch
-from forcefield.data.units import SIZES, size_of
 
 _MISMATCH = 1.5  # a factor between forces and energies that the trapezoid rule does not explain
 _STRAIN_MISMATCH, _PAIR_MISMATCH = 3.0, 6.0  # the same for stress; and what a pair potential may be off by

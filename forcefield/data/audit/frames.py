@@ -6,11 +6,17 @@ import numpy as np
 
 from forcefield.data.audit.finding import Finding, marked
 from forcefield.data.audit.sample import OVERLAP_RATIO
-from forcefield.data.audit.tally import Tally, by_state, compositions, spanning_frames, sums_by_frame
+from forcefield.data.audit.statistics import (
+    FileStatistics,
+    by_state,
+    compositions,
+    spanning_frames,
+    sums_by_frame,
+)
 from forcefield.data.audit.units import compression_discount
 from forcefield.data.contacts import ELEMENTS
+from forcefield.data.conventions.units import SIZES
 from forcefield.data.fitting import robust_fit
-from forcefield.data.units import SIZES
 from forcefield.errors import FrameError
 
 _OVERLAPPING_RATIO, _OVERLAP, _COLLAPSE = 0.45, 0.4, 0.3  # of the radii; Å; Å
@@ -28,7 +34,7 @@ Rows = np.ndarray
 
 
 def frame_findings(
-    tally: Tally, judged: np.ndarray, has_real_energy: np.ndarray, typical_ratio: float
+    tally: FileStatistics, judged: np.ndarray, has_real_energy: np.ndarray, typical_ratio: float
 ) -> Iterator[Finding]:
     """The masks are [frames], and `typical_ratio` is the median atom's contact ratio."""
     rows = tally.rows
@@ -114,12 +120,12 @@ def _stress_outliers(rows: Rows, discount: np.ndarray, judged: np.ndarray) -> It
     return marked("error", "stress_outlier", marks, describe)
 
 
-def _energy_outliers(tally: Tally, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
+def _energy_outliers(tally: FileStatistics, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
     for marks in by_state(tally.rows, judged):
         yield from _outliers_of_state(tally, discount, marks)
 
 
-def _outliers_of_state(tally: Tally, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
+def _outliers_of_state(tally: FileStatistics, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
     rows, misfits = tally.rows, energy_misfits(tally, judged)
     if misfits is None:
         return
@@ -150,7 +156,7 @@ def _outliers_of_state(tally: Tally, discount: np.ndarray, judged: np.ndarray) -
     yield from marked("warning", "energy_outlier", stands_out & is_odd & ~is_gross, describe)
 
 
-def energy_misfits(tally: Tally, judged: np.ndarray) -> np.ndarray | None:
+def energy_misfits(tally: FileStatistics, judged: np.ndarray) -> np.ndarray | None:
     """[frames] eV per atom, from a fit to composition. None if the frames are too few."""
     rows, amounts = tally.rows, tally.amounts
     drawn = np.random.default_rng(0).permutation(np.flatnonzero(judged))[:_FITTED_FRAMES].copy()

@@ -9,8 +9,8 @@ import numpy as np
 from forcefield.data.audit.finding import Finding, marked
 from forcefield.data.contacts import RADII
 from forcefield.data.frame import Frame, set_aside
+from forcefield.data.neighbors import find_neighbors
 from forcefield.errors import InputError
-from forcefield.neighbors import find_neighbors
 
 _REACH, _LONGEST_REACH = 2.0, 6.0  # of the two radii; Å
 _LEAST_PULL = 1e-3  # a shift of 0.01 Å gives several times this, and rounded coordinates far less

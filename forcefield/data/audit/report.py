@@ -17,9 +17,9 @@ from forcefield.data.audit.frames import energy_misfits, frame_findings
 from forcefield.data.audit.pair_model import PairModel
 from forcefield.data.audit.paths import Paths
 from forcefield.data.audit.placeholders import placeholder_findings, without_labels
-from forcefield.data.audit.sample import Lottery, Sample, sample_of
+from forcefield.data.audit.sample import Reservoir, Sample, sample_of
+from forcefield.data.audit.statistics import FileStatistics, spanning_frames
 from forcefield.data.audit.summary import summarize
-from forcefield.data.audit.tally import Tally, spanning_frames
 from forcefield.data.contacts import chunks
 from forcefield.data.frame import Frame
 from forcefield.data.reading import Entry
@@ -47,7 +47,7 @@ class Report:
 
     files: Files
     parts: list[Part]
-    tally: Tally
+    tally: FileStatistics
     findings: list[Finding]
     summaries: dict[str, dict[str, Any]]  # by file, if they were asked for
 
@@ -105,13 +105,13 @@ class Auditor:
         self._names: list[str] = []
         self._starts = [0]
         self._parts: list[Part] = []
-        self._tally, self._lottery, self._paths = Tally(), Lottery(), Paths()
+        self._tally, self._lottery, self._paths = FileStatistics(), Reservoir(), Paths()
         self._findings: list[list[Finding]] = []  # of each part; with an error, it is in no lottery or path
 
     def watch(self, sources: Sequence[Source], read: Reader) -> Iterator[Entry]:
         for _, files in itertools.groupby(_with_parts(sources, read), key=lambda each: each[0]):
             first, start = len(self._names), self._starts[-1]
-            tally, lottery, paths = Tally(), Lottery(), Paths()
+            tally, lottery, paths = FileStatistics(), Reservoir(), Paths()
             for chunk in chunks(each for file in files for each in self._counted(*file[1:])):
                 frames = {
                     number: each
@@ -130,7 +130,7 @@ class Auditor:
 
     def _counted(self, source: Source, head: list[Entry], rest: Iterator[Entry]) -> Iterator[Entry]:
         if self._wants_summaries and len(head) < _PART_FRAMES:
-            (tally := Tally()).add(head)
+            (tally := FileStatistics()).add(head)
             self._summaries[str(source.path)] = summarize(tally)
         count = 0
         for entry in itertools.chain(head, rest):
@@ -139,7 +139,9 @@ class Auditor:
         self._names.append(str(source.path))
         self._starts.append(self._starts[-1] + count)
 
-    def _add(self, part: Part, tally: Tally, lottery: Lottery, paths: Paths, findings: list[Finding]) -> None:
+    def _add(
+        self, part: Part, tally: FileStatistics, lottery: Reservoir, paths: Paths, findings: list[Finding]
+    ) -> None:
         if self._parts:
             self._tally.extend(tally)
         else:
@@ -208,7 +210,7 @@ def _with_parts(
 
 
 def _judge(
-    part: Part, tally: Tally, lottery: Lottery, paths: Paths, misread: Sequence[slice] = ()
+    part: Part, tally: FileStatistics, lottery: Reservoir, paths: Paths, misread: Sequence[slice] = ()
 ) -> tuple[list[Finding], list[Finding]]:
     """The findings of whole files, and of single frames.
 
@@ -243,7 +245,7 @@ def _whole_file_findings(sample: Sample, paths: Paths) -> list[Finding]:
     sign = -1 if forces and forces.kind == "force_sign" else 1
     energy, stress = None if length else units.check_energies(sample, fit, sign), None
     if forces and forces.kind == "forces_unit" and energy:
-        # Two doubts make an error, and only the mismatch knows that one label may be right.
+        # Two uncertainties make an error, and only the mismatch knows that one label may be right.
         forces, energy = dataclasses.replace(forces, severity="error"), None
     if not (length or (energy and energy.severity == "error")):
         stress = None if forces else consistency.check_stress(paths.stress_factor(), sample, fit)

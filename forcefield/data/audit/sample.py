@@ -7,8 +7,8 @@ import numpy as np
 
 from forcefield.data.contacts import RADII
 from forcefield.data.frame import ISOLATING_WIDTH, Frame
+from forcefield.data.neighbors import find_neighbors
 from forcefield.errors import InputError
-from forcefield.neighbors import find_neighbors
 
 OVERLAP_RATIO = 0.7  # a contact ratio below which forces may have any size
 MAX_FRAMES = 150
@@ -58,7 +58,7 @@ class Sample:
         return float(np.quantile(self.ratios, 0.5, method="nearest"))
 
 
-class Lottery:
+class Reservoir:
     """Keeps a fair choice of the frames that stream past: those with the lowest random tickets."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from ase.data import chemical_symbols
 
 from forcefield.data.audit.finding import Finding, Severity, listed, marked
 from forcefield.data.audit.report import Part, Report
-from forcefield.data.audit.tally import REACH, atoms_by_element, by_state, compositions
+from forcefield.data.audit.statistics import REACH, atoms_by_element, by_state, compositions
 from forcefield.data.contacts import ELEMENTS, ENOUGH_CONTACTS
 from forcefield.data.fitting import outside_row_space, robust_fit, row_space
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from ase.data import chemical_symbols
 
-from forcefield.data.audit.tally import Tally, atoms_by_element
-from forcefield.data.units import SIZES
+from forcefield.data.audit.statistics import FileStatistics, atoms_by_element
+from forcefield.data.conventions.units import SIZES
 
 _RANGES = {  # the title, the unit shown and its size
     "energy_per_atom": ("Energy", "eV per atom", 1.0),
@@ -17,7 +17,7 @@ _RANGES = {  # the title, the unit shown and its size
 _PAIRS_SHOWN = 28
 
 
-def summarize(tally: Tally) -> dict[str, Any]:
+def summarize(tally: FileStatistics) -> dict[str, Any]:
     """In eV and Å. Ranges are over the frames, apart from isolated atoms."""
     rows, amounts, shortest = tally.rows, tally.amounts, tally.contacts.shortest
     bound = (rows["atoms"] > 0) & ~rows["is_isolated"]

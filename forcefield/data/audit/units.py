@@ -7,8 +7,8 @@ from forcefield.data.audit.pair_model import ForceFit
 from forcefield.data.audit.sample import OVERLAP_RATIO, Sample
 from forcefield.data.audit.stiffness import SOFT_METALS, relative_stiffness
 from forcefield.data.contacts import NOBLE_GASES
+from forcefield.data.conventions.units import SIZES
 from forcefield.data.options import remedy
-from forcefield.data.units import SIZES
 
 MIN_ATOMS = 20  # for an error on lengths or forces
 BONDED_RATIO = 1.3  # the largest contact ratio of a bond

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from forcefield.compression import format_suffix, open_file
 from forcefield.data.formats import deepmd, extxyz, hdf5, mtp, n2p2, npz, text
 from forcefield.data.options import ReadOptions
 from forcefield.data.record import Record
+from forcefield.storage.compression import format_suffix, open_file
 
 
 def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:

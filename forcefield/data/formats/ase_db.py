@@ -10,10 +10,10 @@ import ase.db
 import numpy as np
 from ase import Atoms
 
-from forcefield.compression import uncompressed
 from forcefield.data.formats.entries import split_entries
 from forcefield.data.options import ReadOptions
 from forcefield.errors import InputError
+from forcefield.storage.compression import uncompressed
 
 _PAGE = 1000  # rows
 

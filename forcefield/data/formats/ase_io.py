@@ -14,12 +14,12 @@ from ase import Atoms
 from ase.constraints import FixAtoms, FixCartesian, FixedLine, FixedPlane, FixScaled
 from ase.io.formats import UnknownFileTypeError, filetype, ioformats
 
-from forcefield.compression import open_file, uncompressed
+from forcefield.data.conventions.keys import label_set
 from forcefield.data.formats import ase_db
-from forcefield.data.keys import label_set
 from forcefield.data.options import ReadOptions
 from forcefield.data.record import Record
 from forcefield.errors import InputError
+from forcefield.storage.compression import open_file, uncompressed
 
 # ASE converts the output of other programs to eV and Å. These hold whatever numbers were put in.
 _ANY_UNITS = ("traj", "lammps-data", "lammps-dump-text", "lammps-dump-binary")

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from forcefield.compression import format_suffix, plain_name, uncompressed
 from forcefield.data.formats import text
 from forcefield.data.formats.entries import split_entries
 from forcefield.data.options import ReadOptions, remedy
 from forcefield.data.record import MAX_ATOMS, Record
 from forcefield.errors import InputError
+from forcefield.storage.compression import format_suffix, plain_name, uncompressed
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from forcefield.data.keys import label_set
+from forcefield.data.conventions.keys import label_set
 from forcefield.data.weights import keys_of
 
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from forcefield.compression import uncompressed
+from forcefield.data.conventions.keys import LABELS, label_set
 from forcefield.data.formats import text
 from forcefield.data.formats.entries import decoded, split_entries
-from forcefield.data.keys import LABELS, label_set
 from forcefield.data.options import ReadOptions
 from forcefield.data.record import MAX_ATOMS, NO_OPTIONS, Record
 from forcefield.errors import InputError, located
+from forcefield.storage.compression import uncompressed
 
 logger = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from forcefield.compression import uncompressed
 from forcefield.data.formats.entries import decoded, split_entries
 from forcefield.data.options import ReadOptions, remedy
 from forcefield.data.record import NO_OPTIONS, Record
 from forcefield.errors import InputError
+from forcefield.storage.compression import uncompressed
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from ase.data import atomic_numbers
 
-from forcefield.compression import open_text
 from forcefield.data.record import MAX_ATOMS
 from forcefield.errors import InputError
+from forcefield.storage.compression import open_text
 
 MAX_LINE = 100_000_000  # characters; DeePMD's raw files hold a whole frame in one line
 

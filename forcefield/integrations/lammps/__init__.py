@@ -3,12 +3,10 @@
 from typing import Any
 
 from forcefield.data.structure import electronic_state
-from forcefield.device import chosen_device
-from forcefield.errors import InputError
-from forcefield.extras import require
-from forcefield.integrations.keywords import refuse_unknown
+from forcefield.errors import InputError, refuse_unknown, require
 from forcefield.integrations.lammps.style import INSTALL, PairStyle
-from forcefield.integrations.loading import ModelLike, Precision, fixed_potential
+from forcefield.model.device import chosen_device
+from forcefield.model.loading import ModelLike, Precision, as_potential
 
 __all__ = ["attach"]
 
@@ -41,7 +39,7 @@ def attach(
         machine = ranks.Split_type(mpi.COMM_TYPE_SHARED)
         gpu = machine.rank
         machine.Free()
-    potential = fixed_potential(model_path, dtype, chosen_device(device, gpu))
+    potential = as_potential(model_path, dtype, chosen_device(device, gpu))
     mliap, style = require("lammps.mliap", INSTALL), PairStyle(lmp, potential, stated, ranks)
     mliap.activate_mliappy(lmp)
     mliap.load_unified(style)

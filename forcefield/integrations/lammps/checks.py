@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from ase.data import atomic_masses, chemical_symbols
 
+from forcefield.data.neighbors import find_neighbors
 from forcefield.errors import InputError, RunError
 from forcefield.integrations.lammps.edges import Pairs
-from forcefield.neighbors import find_neighbors
 
 COLLAPSE = "Look for overlapping atoms, or shorten the timestep."
 
@@ -81,7 +81,7 @@ def watch_for_heat_flux(lmp: Any) -> Callable[[], bool]:
             files.add(path)
             scan(path.read_text(errors="replace"))
 
-    def watched(name: str, method: Callable[..., Any], given: Any) -> Any:
+    def validation_subset(name: str, method: Callable[..., Any], given: Any) -> Any:
         if given and name == "file":
             files.clear()
             scan_file(Path(given))
@@ -90,5 +90,5 @@ def watch_for_heat_flux(lmp: Any) -> Callable[[], bool]:
         return method(given)
 
     for name in ("command", "commands_list", "commands_string", "file"):
-        setattr(lmp, name, functools.partial(watched, name, getattr(lmp, name)))
+        setattr(lmp, name, functools.partial(validation_subset, name, getattr(lmp, name)))
     return lambda: bool(found)

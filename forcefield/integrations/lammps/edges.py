@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from forcefield.graph import Structure
-from forcefield.neighbors import Neighbors
+from forcefield.data.neighbors import Neighbors
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +37,10 @@ class Pairs:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """The first `Pairs.owned` atoms of the structure are those whose energies count."""
+    """The first `Pairs.owned` of its atoms are those whose energies count."""
 
-    structure: Structure
+    species: np.ndarray  # [atoms]
+    neighbors: Neighbors
     pairs: slice | np.ndarray  # those that became its edges
 
 
@@ -50,7 +50,7 @@ def folded(pairs: Pairs) -> Part:
     owners = np.zeros(pairs.ids.max(initial=0) + 1, np.int64)
     owners[pairs.ids[own]] = np.arange(len(own))
     neighbors = Neighbors(pairs.receivers[used], owners[pairs.ids][pairs.partners[used]], pairs.vectors[used])
-    return Part(Structure(pairs.species[own].astype(np.int64), neighbors, volume=0.0), used)
+    return Part(pairs.species[own].astype(np.int64), neighbors, used)
 
 
 def with_shell(pairs: Pairs, layers: int) -> tuple[Part, np.ndarray]:
@@ -71,4 +71,4 @@ def with_shell(pairs: Pairs, layers: int) -> tuple[Part, np.ndarray]:
     assert np.array_equal(places[: len(own)], own)
     numbers[places] = np.arange(len(places))
     neighbors = Neighbors(numbers[origins[used]], numbers[pairs.partners[used]], pairs.vectors[used])
-    return Part(Structure(pairs.species[places].astype(np.int64), neighbors, volume=0.0), used), inner
+    return Part(pairs.species[places].astype(np.int64), neighbors, used), inner

@@ -1,21 +1,21 @@
 """The object that LAMMPS calls at every step."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import torch
 from ase import Atoms, units
 
+from forcefield.data.batch import Batch, Graph
+from forcefield.data.frame import Frame
 from forcefield.data.structure import frame_of
 from forcefield.errors import InputError, RunError, located
-from forcefield.graph import Graph
 from forcefield.integrations.lammps import checks
 from forcefield.integrations.lammps.edges import Pairs, Part, folded, with_shell
-from forcefield.model.states import FREE_ATOM
-from forcefield.potential import Evaluator, Potential
+from forcefield.model.potential import Potential
 
 INSTALL = "conda install -c conda-forge lammps, and install forcefield-kit into that environment"
 
@@ -32,20 +32,22 @@ class PairStyle:
 
     def __init__(self, lmp: Any, potential: Potential, stated: Mapping[str, float], ranks: Any) -> None:
         """`stated` has the charge and the spin, if given. `ranks` is an MPI communicator, or None for one."""
-        if potential.electrostatics:
+        if not potential.is_local:
             raise InputError(
                 "A model with electrostatics cannot run in LAMMPS, whose pair styles see only nearby atoms. "
                 "Use ASE, OpenMM or i-PI, or train without model.electrostatics."
             )
+        if ranks is not None and math.isinf(potential.receptive_field):
+            raise InputError("On several ranks, a network must state its receptive_field.")
         self._stated, self._has_heat_flux = stated, checks.watch_for_heat_flux(lmp)
         self._contents: tuple[float, ...] = ()
-        self._state, self._share, self._calls = 0, 0.0, 0
+        self._state, self._state_energy, self._calls = 0, 0.0, 0
         self.error: Exception | None = None
         self.is_used = False
         self.element_types, self.rcutfac = potential.elements, potential.cutoff / 2
-        self._lmp, self._potential, self._evaluator = lmp, potential, Evaluator(potential, frozen=True)
-        self._layers, self._ranks = potential.network.architecture.layers, ranks
-        self._needs_shell = self._ranks is not None and self._layers > 1
+        self._lmp, self._potential, self._ranks = lmp, potential.frozen(), ranks
+        self._layers = 1 if ranks is None else math.ceil(potential.receptive_field / potential.cutoff - 1e-9)
+        self._needs_shell = self._layers > 1
 
     def commands(self) -> list[str]:
         style = f'variable forcefield string "mliap unified EXISTS {int(self._needs_shell)}"'
@@ -67,7 +69,7 @@ class PairStyle:
             )
             pairs = Pairs.of(data, ids)
             if self._is_check_due():
-                checks.check_types(self._lmp, pairs, self._potential.domain.numbers)
+                checks.check_types(self._lmp, pairs, self._potential.statistics.numbers)
                 checks.check_pairs(self._lmp, pairs, self._potential.cutoff)
             if data.vflag & _VIRIAL_PER_ATOM and self._has_heat_flux():
                 raise InputError(
@@ -103,33 +105,41 @@ class PairStyle:
 
     def _choose_state(self, pairs: Pairs) -> None:
         """By the rule for any structure, with LAMMPS's `q` as the initial charges. Atoms may come and go."""
-        own, domain = pairs.centers[: pairs.owned], self._potential.domain
+        own, statistics = pairs.centers[: pairs.owned], self._potential.statistics
         has_charges = pairs.owned and self._lmp.extract_setting("q_flag")
         charge = self._lmp.numpy.extract_atom("q")[own].sum() if has_charges else 0.0
-        totals = np.append(np.bincount(pairs.species[own], minlength=len(domain.numbers)), charge)
+        totals = np.append(np.bincount(pairs.species[own], minlength=len(statistics.numbers)), charge)
         totals = totals if self._ranks is None else self._ranks.allreduce(totals)
         if (contents := tuple(totals.round(3))) == self._contents or not totals[:-1].any():
             return
-        atoms = Atoms(domain.numbers.repeat(totals[:-1].astype(int)), info=dict(self._stated))
+        atoms = Atoms(statistics.numbers.repeat(totals[:-1].astype(int)), info=dict(self._stated))
         atoms.pbc = self._lmp.extract_box()[5]
         atoms.set_initial_charges(np.full(len(atoms), totals[-1] / len(atoms)))
         with located("The system in LAMMPS"):
-            self._state = domain.states.of(frame_of(atoms, "its atoms"))
-        energy = 0.0 if self._state == FREE_ATOM else self._potential.baseline.state_energies[self._state]
-        self._contents, self._share = contents, energy / len(atoms)
+            self._state = statistics.states.of(frame_of(atoms, "its atoms"))
+        self._contents, self._state_energy = contents, self._potential.state_energy(self._state) / len(atoms)
 
     def _evaluate(self, pairs: Pairs, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """The own atoms' energies [owned] in eV, and the gradient of their sum [pairs, 3] in eV/Å."""
         gradients = np.zeros_like(pairs.vectors)
         if not pairs.owned:
             return np.zeros(0), gradients
-        with torch.no_grad():
-            energies, gradients[part.pairs] = self._evaluator.along_edges(
-                Graph.join([dataclasses.replace(part.structure, state=self._state)]), pairs.owned
-            )
-        if not np.isfinite(energies.numpy().sum() + gradients.sum()):
+        numbers, nowhere = self._potential.statistics.numbers[part.species], np.zeros((3, 3))
+        graph = Graph(
+            Frame(numbers, nowhere[:0], nowhere, np.zeros(3, bool)),
+            part.species,
+            part.neighbors,
+            0,
+            self._state,
+        )
+        found = self._potential.gradient(dataclasses.replace(Batch.of([graph]), owned=pairs.owned))
+        energies, gradients[part.pairs] = (
+            found.outputs["energies"].cpu().numpy()[: pairs.owned],
+            found.by_vectors.cpu(),
+        )
+        if not np.isfinite(energies.sum() + gradients.sum()):
             raise RunError(f"The forces are not finite. {checks.COLLAPSE}")
-        return energies.numpy() + self._share, gradients
+        return energies + self._state_energy, gradients
 
     def _with_shell(self, pairs: Pairs) -> Part:
         """LAMMPS does not tell how deep its ghosts reach, so each is compared with its owner."""

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from forcefield.compression import open_file
 from forcefield.data import read
 from forcefield.errors import InputError
+from forcefield.storage.compression import open_file
 from tests.data.writers import FORMATS, TEXT_FORMATS, assert_same, files_of, waters
 
 DRESSES = {

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from ops.forms import Buffer, Chain, Form, Index, Operand, block_linear, gradient, inverse_root
+from ops.forms import Buffer, Chain, Form, Index, Operand, block_linear, gradient, rsqrt
 
 NODES, EDGES, KNOTS = 4, 7, 5
 
@@ -11,7 +11,7 @@ class Example:
 
     def __init__(self, channels, with_gradient=False):
         def convolve(node, edge, table):
-            first = node[0] * edge[0] * table[3] + node[1] * inverse_root(1 + table[0] * table[0])
+            first = node[0] * edge[0] * table[3] + node[1] * rsqrt(1 + table[0] * table[0])
             return [first, edge[2], node[0] * table[2] - edge[1]], [node[1] * table[1] * edge[1], 2 * edge[0]]
 
         self.channels = channels

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from ops.forms import Buffer, Chain, Form, Operand, floor, positive_part
+from ops.forms import Buffer, Chain, Form, Operand, floor, relu
 from ops.forms.expression import Kind, evaluation_order
 from ops.forms.flow import gradients, steps_for
 from tests.gpu.conftest import triton  # noqa: F401
@@ -13,7 +13,7 @@ def pieces(channels):
     """Floors and steps with and without channels, one within another, under a guard that has one too."""
 
     def rule(x, y):
-        piece = floor(y[0] + positive_part(x[0]))
+        piece = floor(y[0] + relu(x[0]))
         rest = x[0] * y[0] - piece
         return [[floor(y[0]) * (rest * rest * rest * rest + 1 - floor(x[0]) * x[0])]]
 

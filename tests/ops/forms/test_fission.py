@@ -1,6 +1,6 @@
 from ops.forms import total
+from ops.forms.cpu.fission import loops
 from ops.forms.expression import evaluation_order, load
-from ops.forms.fission import loops
 
 
 def test_outputs_part_only_if_what_they_share_overflows_the_registers():

@@ -13,7 +13,7 @@ from ops.forms import (
     exponential,
     floor,
     gradient,
-    positive_part,
+    relu,
 )
 
 CHANNELS, KNOTS = 6, 5
@@ -35,7 +35,7 @@ class TwoRounds:
             return [[sent[0] * (points[0] * (1 - share[0]) + points[1] * share[0])]]
 
         def wall(length):
-            depth = positive_part(1 - length[0])
+            depth = relu(1 - length[0])
             return [[depth * depth * depth * exponential(-length[0])]]
 
         rows, shares = Form([number], [number, number], locate)(self.lengths)

@@ -4,9 +4,10 @@ import llvmlite.binding as llvm
 import pytest
 import torch
 
-from ops.forms import form, linear
-from ops.forms.form_kernel import form_source
-from ops.forms.linear_kernel import LinearShape, Role, linear_source, transpose_source
+from ops.forms import linear
+from ops.forms import step as form
+from ops.forms.cpu.form_kernel import form_source
+from ops.forms.cpu.linear_kernel import LinearShape, Role, linear_source, transpose_source
 from ops.kernels.compiler import Target, host, object_code
 from tests.ops.forms.test_chain import Example, by_loops
 from tests.support import ROOT, python

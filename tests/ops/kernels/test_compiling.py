@@ -1,8 +1,8 @@
 import time
 
 import forcefield
-from forcefield.training.workload import Workload
-from ops.forms import form
+from forcefield.training.step import Workload
+from ops.forms import step as form
 from ops.kernels import cache, compiler
 from tests.support import progress_in, sample, tiny_config
 

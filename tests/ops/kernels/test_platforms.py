@@ -8,9 +8,10 @@ import pytest
 import torch
 
 from forcefield.data import read
-from forcefield.graph import Graph
-from forcefield.potential import Evaluator
-from ops.forms import driver, form, linear
+from forcefield.data.batch import Graph
+from ops.forms import linear
+from ops.forms import step as form
+from ops.forms.cpu import driver
 from ops.kernels import row_source, threads
 from ops.kernels.compiler import Target, object_code
 from tests.support import SAMPLES, random_potential
@@ -52,10 +53,8 @@ def recipes():
         frames = read(SAMPLES / "ethanol_test.xyz")[:1]
         # Every form of the model, at a low degree, which compiles sooner. Its own cutoff gives it new plans.
         potential = random_potential(frames, "reference", max_degree=1, cutoff=4.9).float()
-        potential.backend = "auto"
-        Evaluator(potential, frozen=False)(
-            Graph.of([potential.prepare(frames[0])])
-        ).forces.square().sum().backward()
+        potential.use_backend("auto")
+        potential.evaluate(Graph.of([potential.prepare(frames[0])])).forces.square().sum().backward()
         for module in (driver, threads):
             patch.setattr(module, "Kernel", lambda source: found.setdefault((str, (source,))))
         driver.running.__wrapped__()

@@ -1,0 +1,14 @@
+from . import data as data
+from . import integrations as integrations
+from .data.batch import Batch as Batch
+from .errors import UncertaintyError as UncertaintyError
+from .integrations.ase import Calculator as Calculator
+from .learning.loop import learn as learn
+from .model.base import Model as Model
+from .model.check import check_model as check_model
+from .model.loading import info as info
+from .model.loading import load as load
+from .model.networks.example import ExampleNetwork as ExampleNetwork
+from .model.potential import Potential as Potential
+from .training import train as train
+from .version import __version__ as __version__

@@ -1,0 +1,1 @@
+"""How a file's entries become labels: their keys, units and signs."""

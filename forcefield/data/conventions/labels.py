@@ -1,0 +1,286 @@
+"""From records to frames: which keys are the labels, and in which units and signs."""
+
+import logging
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from forcefield.data import structure, weights
+from forcefield.data.conventions.keys import LABELS, label_set
+from forcefield.data.conventions.unit_keys import take_label_unit, take_units
+from forcefield.data.conventions.units import SIZES, size_of
+from forcefield.data.frame import Frame, set_aside
+from forcefield.data.options import ReadOptions, remedy
+from forcefield.data.properties import OTHER_LABELS
+from forcefield.data.record import Record
+from forcefield.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_LABELS_OF_OPTIONS = {
+    "gradients": "forces",
+    "forces_unit": "forces",
+    "pressure": "stress",
+    "stress_unit": "stress",
+    "flip_virial": "virial",
+}
+_VOIGT_TO_MATRIX = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
+_STARTS_AS_NUMBER = re.compile(r"\s*[-+−]?[.,]?\d|\*+$")
+
+
+class Labeller:
+    """Turns the records of one file into frames, and holds them all to one set of labels.
+
+    If the labels will not be `used`, they need not be finite, and rival sets are no error: REF_ wins, or
+    none is a label.
+    """
+
+    def __init__(self, path: Path, options: ReadOptions, used: bool = True) -> None:
+        self._used = used
+        self._passed_over: set[str | None] = set()  # the sets whose energy or forces lost to another's
+        self._path = path
+        self._options = options
+        self._chosen: dict[str, str] = {}  # by label, the first key that gave it
+        self._keys_found: dict[str, None] = {}
+        self._said: set[str] = set()
+
+    def frame(self, record: Record) -> Frame:
+        structure.check_geometry(record)
+        numbers = structure.element_numbers(record, self._options.species)
+        take_units(record, self._options)
+        self._keys_found.update(dict.fromkeys([*record.info, *record.arrays]))
+        descriptors = structure.descriptors(record.info, record.origin)
+        is_used = self._used and descriptors.get("weight") != 0
+        energy_unit = self._unit("energy_unit", record) or 1.0
+        length_unit = self._unit("length_unit", record) or 1.0
+        if (energy_key := self._key("energy", record)) is None:
+            energy = None
+        else:
+            energy_unit = self._label_unit("energy", energy_key, record, energy_unit)
+            energy = float(_take_numbers(record, "energy", energy_key, (1,), is_used)[0]) * energy_unit
+        forces = self._forces(record, energy_unit / length_unit, is_used)
+        stress = self._stress(record, energy_unit, length_unit, is_used)
+        if "" in self._passed_over and label_set(self._chosen.get("energy", ""), "energy") == "ref":
+            _take_reference_set(record)
+        frame = Frame(
+            numbers=numbers,
+            positions=np.ascontiguousarray(record.positions, dtype=np.float64) * length_unit,
+            cell=np.ascontiguousarray(record.cell, dtype=np.float64) * length_unit,
+            pbc=record.pbc,
+            energy=energy,
+            forces=forces,
+            stress=stress,
+            origin=record.origin,
+            info=record.info,
+            arrays=record.arrays,
+            **descriptors,
+        )
+        return structure.with_implied_state(frame, frame.info, frame.arrays).without_placeholders()
+
+    def finish(self) -> None:
+        """Account for the options that no frame had a use for."""
+        for label in LABELS:
+            named = getattr(self._options, f"{label}_key")
+            if named is not None and label not in self._chosen:
+                kind = "per-atom" if label == "forces" else "per-frame"
+                raise InputError(
+                    f"{self._path}: no frame has the {kind} key '{named}', given as "
+                    f"{remedy(f'{label}_key', named)}. Keys found: {', '.join(self._keys_found) or 'none'}."
+                )
+        for option, label in _LABELS_OF_OPTIONS.items():
+            if getattr(self._options, option) and label not in self._chosen:
+                self._warn(f"--{option.replace('_', '-')} has no effect, as the file has no {label} key.")
+
+    def _forces(self, record: Record, unit: float, is_used: bool) -> np.ndarray | None:
+        key = self._key("forces", record)
+        if key is None:
+            return None
+        if self._options.forces_unit:
+            unit = size_of("forces", self._options.forces_unit)
+        unit, stored = self._label_unit("forces", key, record, unit), record.arrays.pop(key)
+        if stored.shape != record.positions.shape or stored.dtype.kind not in "fi":
+            raise InputError(f"{record.origin}: '{key}' must be three numbers for each atom.")
+        if (
+            is_used
+            and not np.isfinite(stored).all()
+            and weights.label_weight("forces", record.info, record.origin)
+        ):
+            counts = weights.component_weights(stored, record.arrays, record.origin) > 0
+            stored = np.where(counts | np.isfinite(stored), stored, 0)
+            structure.check_finite_rows(stored, f"force '{key}'", record.origin)
+        return np.ascontiguousarray(stored, dtype=np.float64) * (-unit if self._options.gradients else unit)
+
+    def _stress(
+        self, record: Record, energy_unit: float, length_unit: float, is_used: bool
+    ) -> np.ndarray | None:
+        named = [label for label in ("stress", "virial") if getattr(self._options, f"{label}_key")]
+        keys = {label: key for label in named or ("stress", "virial") if (key := self._key(label, record))}
+        if not keys:
+            return None
+        volume = abs(np.linalg.det(record.cell)) * length_unit**3
+        if not record.pbc.any() or volume == 0:
+            self._warn("a stress or virial is no label on frames that are not periodic or have no volume.")
+            return None
+        keys = _weighted_tensors(keys, record)
+        stress_unit = self._unit("stress_unit", record) or energy_unit / length_unit**3
+        units = {"stress": stress_unit, "virial": energy_unit}
+        factors = {
+            "stress": -1 if self._options.pressure else 1,
+            "virial": (1 if self._options.flip_virial else -1) / volume,
+        }
+        stress, *others = (
+            self._tensor(record, label, key, is_used)
+            * (factors[label] * self._label_unit(label, key, record, units[label]))
+            for label, key in keys.items()
+        )
+        differ = others and np.abs(stress - others[0]).max() > 1e-5 + 1e-3 * np.abs(stress).max()
+        if differ and weights.label_weight("stress", record.info, record.origin):
+            raise InputError(
+                f"{record.origin}: '{keys['stress']}' and '{keys['virial']}' give different stresses. Choose "
+                f"{remedy('stress_key', keys['stress'])} or {remedy('virial_key', keys['virial'])}."
+            )
+        return stress
+
+    def _tensor(self, record: Record, label: str, key: str, is_used: bool) -> np.ndarray:
+        numbers = _take_numbers(record, label, key, (6, 9), is_used)
+        if numbers.size == 6:
+            return numbers[_VOIGT_TO_MATRIX]
+        tensor = numbers.reshape(3, 3)
+        if np.abs(tensor - tensor.T).max() > 1e-6 + 0.01 * np.abs(tensor).max():
+            self._warn(f"'{key}' is not symmetric in some frames. Its symmetric part is used.")
+        return (tensor + tensor.T) / 2
+
+    def _key(self, label: str, record: Record) -> str | None:
+        """The key of `label` in this record, or None if the record lacks that label."""
+        entries: dict[str, Any] = record.arrays if label == "forces" else record.info
+        option = f"{label}_key"
+        named = getattr(self._options, option) or getattr(record.conventions, option)
+        candidates = [key for key, value in entries.items() if self._can_be(label, key, value)]
+        if named is not None:
+            keys = [named] if named in entries else [key for key in entries if key.lower() == named.lower()]
+        else:
+            keys = self._unnamed_choice(label, candidates)
+        # An energy that the user has named chooses its set even in a frame that lacks it.
+        chosen = keys or ([named] if named and label == "energy" and self._options.energy_key else [])
+        winners = {label_set(key, label) for key in chosen}
+        if winners and "free" not in winners and label in ("energy", "forces"):
+            self._passed_over |= {label_set(key, label) for key in candidates} - winners
+        if not keys:
+            return None
+        first = self._chosen.setdefault(label, keys[0])
+        if len(keys) > 1 or (named is None and label_set(first, label) != label_set(keys[0], label)):
+            example = next((key for key in keys if label_set(key, label) == "ref"), first)
+            rivals = ", ".join(f"'{key}'" for key in dict.fromkeys([first, *keys]))
+            raise InputError(
+                f"{record.origin}: several keys of this file could be the {label}: {rivals}. "
+                f"Name one, as in {remedy(option, example)}."
+            )
+        if keys[0] != label and getattr(self._options, option) is None:
+            self._say(logging.INFO, f"reading '{keys[0]}' as the {label}.")
+        return keys[0]
+
+    def _unnamed_choice(self, label: str, keys: list[str]) -> list[str]:
+        if any(label_set(key, label) == "" for key in keys):
+            keys = [key for key in keys if label_set(key, label) != "free"]
+        for key in [key for key in keys if label_set(key, label) in self._passed_over]:
+            keys.remove(key)
+            if not keys and self._used:
+                self._warn(
+                    f"'{key}' is not used, as it belongs to another set than the chosen labels. "
+                    f"To use it, give {remedy(f'{label}_key', key)}."
+                )
+        if len(keys) > 1 and not self._used:
+            keys = [key for key in keys if label_set(key, label) == "ref"][:1]
+        return keys
+
+    def _can_be(self, label: str, key: str, value: Any) -> bool:
+        qualifier = label_set(key, label)
+        if qualifier is None:
+            return False
+        # A damaged label must stay a candidate, so that it is refused and not taken as missing.
+        if qualifier == "" or key == self._chosen.get(label):
+            return True
+        if isinstance(value, str):
+            return _STARTS_AS_NUMBER.match(value) is not None
+        if label == "forces":
+            return bool(value.shape[1:] == (3,))
+        return isinstance(value, int | float | np.number | np.ndarray | list) and not isinstance(value, bool)
+
+    def _label_unit(self, label: str, key: str, record: Record, otherwise: float) -> float:
+        """The size of the unit that the file states for `key`, if it states one that we know."""
+        if (spelling := take_label_unit(record, label, key)) is None:
+            return otherwise
+        option = "energy_unit" if label == "virial" else f"{label}_unit"
+        is_given = getattr(self._options, option) is not None
+        try:
+            size = size_of(label, str(spelling))
+        except InputError:
+            if is_given:
+                return otherwise
+            raise InputError(
+                f"{record.origin}: '{key}' has the unknown unit {spelling!r}. Give {remedy(option, 'UNIT')}."
+            ) from None
+        if is_given and not math.isclose(size, otherwise):
+            raise InputError(
+                f"{record.origin}: '{key}' is stored in {spelling}. Leave out the option {option}."
+            )
+        if size != 1:
+            self._say(logging.INFO, f"converting '{key}' from {spelling}.")
+        return size
+
+    def _unit(self, option: str, record: Record) -> float | None:
+        """The unit's size in eV and Å, or None if nobody names one."""
+        given, stored = getattr(self._options, option), getattr(record.stored_units, option)
+        if given and stored and given != stored:
+            raise InputError(
+                f"{record.origin}: the file is read in {stored}, which {remedy(option, given)} contradicts. "
+                "Leave the option out."
+            )
+        name = given or stored or getattr(record.conventions, option)
+        if name is None:
+            return None
+        if given is None and SIZES[option][name] != 1:
+            self._say(logging.INFO, f"converting from {name}.")
+        return SIZES[option][name]
+
+    def _warn(self, message: str) -> None:
+        self._say(logging.WARNING, message)
+
+    def _say(self, level: int, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            logger.log(level, "%s: %s", self._path, message)
+
+
+def _take_numbers(record: Record, label: str, key: str, counts: tuple[int, ...], is_used: bool) -> np.ndarray:
+    """Remove a per-frame label. A placeholder under a weight of zero need not be finite."""
+    is_used = is_used and weights.label_weight(label, record.info, record.origin) > 0
+    convert = structure.finite_numbers if is_used else structure.as_numbers
+    return convert(record.info.pop(key), key, counts, record.origin)
+
+
+def _weighted_tensors(keys: dict[str, str], record: Record) -> dict[str, str]:
+    """Of a stress and a virial, drop one whose weight is zero, and keep only the weight that applies."""
+    info, unused = record.info, []
+    own = {label: weights.keys_of(label, info) for label in ("stress", "virial")}
+    muted = [label for label in keys if own[label] and not weights.label_weight(label, info, record.origin)]
+    if len(keys) == 2 and len(muted) == 1:
+        unused = [keys.pop(muted[0]), *own[muted[0]]]
+    elif "stress" not in keys and own["virial"]:
+        unused = [*own["stress"]]
+    for key in unused:
+        set_aside(info, key, info.pop(key))
+    return keys
+
+
+def _take_reference_set(record: Record) -> None:
+    """For a file whose labels are the REF_ ones beside predictions: its plain entries are predictions too."""
+    for row in OTHER_LABELS:
+        entries: dict[str, Any] = record.arrays if row.per_atom else record.info
+        for key in [key for key in entries if key.lower() in row.keys]:
+            entries[f"unused_{key}"] = entries.pop(key)
+        if f"REF_{row.name}" in entries:
+            entries[row.keys[0]] = entries.pop(f"REF_{row.name}")

@@ -1,0 +1,61 @@
+"""The table of all that a model can predict or learn from.
+
+The readers, the loss, the metrics, the writer and the calculator loop over it, so a new label is one row.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+from ase import units
+
+
+@dataclass(frozen=True, eq=False)
+class Property:
+    name: str  # ASE's, where it has one
+    per_atom: bool
+    shape: tuple[int, ...]  # for one atom or one frame
+    unit: str
+    keys: tuple[str, ...] = ()  # in a data file, in lower case. Without any, it is no label
+    loss_weight: float = 0.0  # the default of `training.NAME_weight`
+    periodic: bool | None = None  # if only frames with, or only frames without, a periodic volume have it
+    unit_sizes: Mapping[str, float] = field(default_factory=dict)  # by spelling, for a key `NAME_unit`
+    sums_to: str | None = None  # a field of the frame, which a label must add up to
+    is_written: bool = True  # by `predict`
+
+    def exists_at(self, volume: float) -> bool:
+        return self.periodic in (None, volume > 0)
+
+
+_DIPOLE_UNITS = {
+    **dict.fromkeys(("ea", "eå", "eang", "eangstrom"), 1.0),
+    **dict.fromkeys(("d", "debye"), units.Debye),
+    **dict.fromkeys(("au", "ebohr", "ea0"), units.Bohr),
+}
+_ROWS = [
+    Property("energy", False, (), "eV", keys=("energy",), loss_weight=1.0),
+    Property("energies", True, (), "eV", is_written=False),
+    Property("forces", True, (3,), "eV/Å", keys=("forces",), loss_weight=1.0),
+    Property("force_uncertainty", True, (), "eV/Å"),
+    Property("whitened_features", True, (-1,), "", is_written=False),  # what the uncertainty comes from
+    Property("stress", False, (3, 3), "eV/Å³", keys=("stress",), loss_weight=0.05, periodic=True),
+    Property("stresses", True, (3, 3), "eV/Å³", periodic=True, is_written=False),
+    Property("dipole", False, (3,), "e Å", keys=("dipole",), periodic=False, unit_sizes=_DIPOLE_UNITS),
+    Property("charges", True, (), "e", keys=("charges", "charge"), sums_to="charge"),
+]
+PROPERTIES = {row.name: row for row in _ROWS}
+LABELS = {row.name: row for row in _ROWS if row.keys}
+FIELDS = ("energy", "forces", "stress")  # the labels that are fields of a frame
+OTHER_LABELS = [row for name, row in LABELS.items() if name not in FIELDS]  # in its `info` or `arrays`
+
+
+class Prediction(SimpleNamespace):
+    """An attribute for each row of `PROPERTIES`, which is None if the model or the structure lacks it.
+
+    For a batch they are tensors with a first axis of frames or atoms. For one frame they are NumPy arrays.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in PROPERTIES:
+            raise AttributeError(name)

@@ -1,0 +1,130 @@
+"""The folder of an active-learning loop, whose files are all that it needs to go on. See docs/learning.md."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from forcefield.data.frame import Frame
+from forcefield.data.reading import read
+from forcefield.data.writing import write_frames
+from forcefield.errors import InputError, located
+from forcefield.learning.reference import is_theory
+from forcefield.storage.files import replacing, write_text
+from forcefield.storage.upgrade import VERSIONS, upgraded
+
+
+class Round:
+    """Frames are chosen, then labelled one by one, and then a model is trained on all labels so far."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.config, self.run = path, path / "train.yaml", path / "run"
+        self.model, self._chosen = self.run / "model.safetensors", path / "chosen.xyz"
+
+    @property
+    def has_chosen(self) -> bool:
+        return self._chosen.exists()
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.config.exists()
+
+    @property
+    def is_trained(self) -> bool:
+        return (self.run / "metrics.json").exists()
+
+    def choose(self, frames: Sequence[Frame]) -> None:
+        write_frames(self._chosen, frames)
+
+    def waiting(self) -> Iterator[tuple[int, Frame]]:
+        for number, frame in enumerate(read(self._chosen)):
+            if not (self._label(number).exists() or self._failure(number).exists()):
+                yield number, frame
+
+    def add_label(self, number: int, frame: Frame) -> None:
+        write_frames(self._label(number), [frame])
+
+    def add_failure(self, number: int, frame: Frame, reason: str) -> Path:
+        write_frames(
+            self._failure(number), [dataclasses.replace(frame, info=frame.info | {"reason": reason})]
+        )
+        return self._failure(number)
+
+    def labels(self) -> list[Frame]:
+        return [frame for path in sorted(self.path.glob("label-*.xyz")) for frame in read(path)]
+
+    def failures(self) -> list[Path]:
+        return sorted(self.path.glob("failed-*.xyz"))
+
+    def _label(self, number: int) -> Path:
+        return self.path / f"label-{number:05}.xyz"
+
+    def _failure(self, number: int) -> Path:
+        return self.path / f"failed-{number:05}.xyz"
+
+
+class LoopFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.model, self.labels = path, path / "model.safetensors", path / "labels.xyz"
+        self._header = path / "learn.json"
+
+    def round(self, number: int) -> Round:
+        return Round(self.path / f"round-{number:02}")
+
+    def open(self, identity: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+        """Once there are labels, `identity` must stay, and so must the theory among the `settings`."""
+        header = {"format_version": VERSIONS["learning folder"], **identity, "settings": dict(settings)}
+        if not self._header.exists():
+            if taken := [each.name for each in self.path.iterdir() if not each.name.startswith(".")]:
+                raise InputError(f"{self.path} already holds {taken[0]}, but no loop. Choose another output.")
+        else:
+            self._check(self._stored(header), header)
+        write_text(self._header, json.dumps(header, indent=2) + "\n")
+
+    def _stored(self, header: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            stored = json.loads(self._header.read_bytes())
+            with located(self._header):
+                stored, _ = upgraded("learning folder", stored, {})
+            if stored.pop("has_plain_settings_only", False):  # the others cannot be compared
+                nested = {
+                    key: each
+                    for key, each in header["settings"].items()
+                    if "." in key or isinstance(each, list)
+                }
+                stored["settings"] = nested | stored["settings"]
+            return {key: type(value)(stored[key]) for key, value in header.items()}
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self._header} is damaged ({error!r}).") from None
+
+    def _check(self, stored: Mapping[str, Any], header: Mapping[str, Any]) -> None:
+        """A loop without a label begins anew."""
+        count = len([*self.path.glob("round-*/label-*.xyz")])
+        if self.labels.exists() and len(read(self.labels)) > count:
+            raise InputError(
+                f"{self.labels} has labels that the rounds' folders lack. Choose another output."
+            )
+        if not count:
+            for path in self.path.glob("round-*/*.xyz"):
+                path.unlink()
+            return
+        if changed := [key for key in header if key != "settings" and stored[key] != header[key]]:
+            raise InputError(
+                f"The loop in {self.path} began with another choice of {' and '.join(changed)}. Undo the "
+                "change to go on with it, or choose another output."
+            )
+        then, now = stored["settings"], header["settings"]
+        for key in filter(is_theory, then | now):
+            if then.get(key) != now.get(key):
+                raise InputError(
+                    f"The loop in {self.path} began with another choice of {key} in the reference: "
+                    f"{then.get(key)!r}, not {now.get(key)!r}. Undo the change, or choose another output. If "
+                    f"it leaves the labels as they are, make it in the settings of {self._header} too."
+                )
+
+    def publish(self, model: Path) -> None:
+        with replacing(self.model) as scratch:
+            scratch.write_bytes(model.read_bytes())

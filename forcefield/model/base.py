@@ -1,0 +1,107 @@
+"""The contract between a network and everything else."""
+
+import copy
+import dataclasses
+import math
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from forcefield.data.batch import Batch
+from forcefield.data.frame import Frame
+from forcefield.data.properties import PROPERTIES
+from forcefield.errors import InputError
+
+
+class Gradient(NamedTuple):
+    """A network's outputs, and the gradient of the sum of its energies, in eV and Å."""
+
+    outputs: dict[str, Tensor]  # "energies" [atoms], and the heads
+    by_vectors: Tensor  # [edges, 3]
+    by_strain: Tensor | None = None  # [atoms, 9], if a fused network has summed it on the way
+    by_positions: Tensor | None = None  # [atoms, 3], beyond the part through the vectors
+    by_cells: Tensor | None = None  # [frames, 3, 3], likewise
+
+
+class Model(nn.Module):
+    """A network. A subclass sets `cutoff` and defines `forward`; all else has a default."""
+
+    cutoff: float  # Å, up to which atoms share an edge
+    receptive_field: float = math.inf  # Å, as far as an atom's energy depends on others; for parallel LAMMPS
+    is_local: bool = True  # otherwise a batch also has its positions, cells and charges
+    heads: tuple[str, ...] = ()  # what `forward` gives beside the energies
+
+    def forward(self, batch: Batch) -> Tensor | Mapping[str, Tensor]:
+        """Each atom's energy [atoms] in eV, above the reference energy of its element.
+
+        With `heads`, a mapping that has these as "energies". A head is a row of `PROPERTIES`, with a value
+        for each atom that is summed if the property is a frame's. Or it is "features" [atoms, ...], in which
+        the energy is linear, and which give the model an uncertainty.
+        """
+        raise InputError(f"{type(self).__name__} must define forward(self, batch).")
+
+    def check(self, frame: Frame) -> None:
+        """Raise an `InputError` for a structure that the network cannot describe."""
+
+    def frozen(self) -> Self:
+        """The same function, for many calls during which the weights do not change."""
+        return copy.deepcopy(self).eval().requires_grad_(False)
+
+    def outputs(self, batch: Batch) -> dict[str, Tensor]:
+        """What `forward` gives, by name, once its shapes have been checked."""
+        found, name = self(batch), type(self).__name__
+        outputs = dict(found) if isinstance(found, Mapping) else {"energies": found}
+        if outputs.keys() != {"energies", *self.heads}:
+            raise InputError(
+                f"{name} gives {[*outputs]}, where its heads ask for {['energies', *self.heads]}."
+            )
+        for key, value in outputs.items():
+            shape = [*getattr(value, "shape", ())]
+            if key != "features" and key not in PROPERTIES:
+                raise InputError(f"{name} has the head '{key}', which is no row of PROPERTIES.")
+            needed = [len(batch.species), *(shape[1:] if key == "features" else PROPERTIES[key].shape)]
+            if not isinstance(value, Tensor) or shape != needed:
+                raise InputError(f"{name} must give {key} of shape {needed}, one row per atom, not {shape}.")
+        return outputs
+
+    def with_gradient(self, batch: Batch, wanted: Collection[str] = ()) -> Gradient:
+        """By autograd. A fused network overrides this, and may leave out heads that are not `wanted`.
+
+        The result can be differentiated again, which is how forces are trained.
+        """
+        keep = torch.is_grad_enabled() and (
+            batch.vectors.requires_grad or any(each.requires_grad for each in self.parameters())
+        )
+        with torch.inference_mode(False), torch.enable_grad():
+            given = {name: each for name, each in vars(batch).items() if isinstance(each, Tensor)}
+            own: dict[str, Any] = {name: each.clone() for name, each in given.items() if each.is_inference()}
+            names = [name for name in ("vectors", "positions", "cells") if name in given]
+            own |= {name: _variable(own.get(name, given[name])) for name in names}
+            outputs = self.outputs(dataclasses.replace(batch, **own))
+            energy = outputs["energies"][: batch.owned].sum()
+            if not energy.requires_grad:
+                raise InputError(f"{type(self).__name__} gives energies that autograd cannot differentiate.")
+            by_vectors, *others = torch.autograd.grad(
+                energy, [own[name] for name in names], create_graph=keep, materialize_grads=True
+            )
+        outputs = outputs if keep else {name: each.detach() for name, each in outputs.items()}
+        return Gradient(outputs, by_vectors, None, *others)
+
+
+def _variable(tensor: Tensor) -> Tensor:
+    """A node of its own, so that a gradient by it leaves out what else depends on the same positions."""
+    return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
+
+
+def copy_of(network: object) -> Model:
+    """A user's network, in float32 on the CPU. Theirs is left as it is."""
+    if not isinstance(network, Model):
+        raise InputError(
+            f"network must be an instance of a subclass of forcefield.Model, not {network!r:.80}."
+        )
+    cutoff = getattr(network, "cutoff", None)
+    if not (isinstance(cutoff, int | float) and 0 < cutoff <= 20):
+        raise InputError(f"{type(network).__name__}.cutoff must be a number of up to 20 Å, not {cutoff!r}.")
+    return copy.deepcopy(network).to("cpu", torch.float32)

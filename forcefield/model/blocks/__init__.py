@@ -1,0 +1,1 @@
+"""The parts that fused networks are built from."""

@@ -1,0 +1,36 @@
+"""What the layers and the priors need to know of each edge."""
+
+from typing import NamedTuple
+
+from forcefield.model.blocks import spline
+from forcefield.model.blocks.builder import Builder
+from forcefield.model.blocks.harmonics import spherical_harmonics
+from ops.forms import Buffer, Symbols, forms, rsqrt, total
+
+
+class Edges(NamedTuple):
+    """Each buffer has a row per edge."""
+
+    pairs: Buffer  # the receiver's species times the number of elements, plus the sender's
+    sender_species: Buffer
+    distances: Buffer  # Å
+    first_point: Buffer  # the row of the first control point under the edge's piece of its spline
+    spline_basis: Buffer  # [spline.SPAN], the weights of those control points
+    harmonics: Buffer  # [components]
+
+
+def describe_edges(builder: Builder, max_degree: int) -> Edges:
+    def geometry(vector: Symbols, grid: Symbols) -> list[Symbols]:
+        square = total(each * each for each in vector)
+        inverse_length = rsqrt(square)
+        x, y, z = (each * inverse_length for each in vector)
+        row, basis = spline.locate(square * inverse_length, grid)
+        return [[square * inverse_length], [row], basis, spherical_harmonics(x, y, z, max_degree)]
+
+    pairs, sender_species = forms(
+        lambda receiver, sender: [[receiver[0] * builder.elements + sender[0]], sender],
+        receiver=builder.species.at(builder.receivers),
+        sender=builder.species.at(builder.senders),
+    )
+    grids = builder.table("spline_grids", "pairs", spline.GRID_WIDTH)
+    return Edges(pairs, sender_species, *forms(geometry, vector=builder.vectors, grid=grids.at(pairs)))

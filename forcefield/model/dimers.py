@@ -1,0 +1,53 @@
+"""Two atoms alone, at many distances."""
+
+import math
+
+import numpy as np
+import torch
+
+from forcefield.data.batch import Batch
+from forcefield.model.potential import Potential
+
+_DIMERS_AT_ONCE = 1200
+
+
+def scan_dimers(
+    potential: Potential, pairs: np.ndarray, distances: np.ndarray, state: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """For the species `pairs` [pairs, 2] at `distances` [pairs, points] in Å, none beyond the cutoff.
+
+    Gives the energy above that of the two atoms at the cutoff in eV, and the force that parts them in eV/Å.
+    """
+    distances = np.column_stack([distances, np.full(len(pairs), potential.cutoff)])
+    dimers, lengths = pairs.repeat(distances.shape[1], axis=0), distances.reshape(-1, 1)
+    frozen, parts = (
+        potential.frozen(),
+        np.array_split(np.arange(len(dimers)), math.ceil(len(dimers) / _DIMERS_AT_ONCE)),
+    )
+    found = [frozen.evaluate(_batch(potential, dimers[part], lengths[part], state)) for part in parts]
+    energies = np.concatenate([each.energy.numpy() for each in found]).reshape(distances.shape)
+    pushes = np.concatenate([each.forces[1::2, 0].numpy() for each in found]).reshape(distances.shape)
+    return energies[:, :-1] - energies[:, -1:], pushes[:, :-1]
+
+
+def _batch(potential: Potential, dimers: np.ndarray, lengths: np.ndarray, state: int) -> Batch:
+    count, atoms = len(dimers), np.arange(dimers.size)
+    arrays = {
+        "numbers": potential.statistics.numbers[dimers.ravel()],
+        "species": dimers.ravel(),
+        "frame_of_atom": atoms // 2,
+        "receivers": atoms,
+        "senders": atoms ^ 1,
+        "vectors": np.kron(lengths, [[1.0, 0, 0], [-1.0, 0, 0]]),
+        "volumes": np.zeros(count),
+        "states": np.full(count, state),
+    }
+    if not potential.is_local:
+        arrays["positions"], arrays["cells"] = (
+            np.kron(lengths, [[0.0, 0, 0], [1.0, 0, 0]]),
+            np.zeros((count, 3, 3)),
+        )
+        arrays["charges"] = np.full(count, float(potential.statistics.states.known[state].charge))
+    return Batch(
+        has_volume=False, owned=None, **{name: torch.from_numpy(each) for name, each in arrays.items()}
+    )

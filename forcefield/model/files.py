@@ -1,0 +1,198 @@
+"""One safetensors file per model: the weights, and a versioned JSON header with all else.
+
+docs/file-formats.md describes it. Nothing in a file is ever run.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from ase.data import atomic_numbers
+
+from forcefield.data.batch import Batch, Graph
+from forcefield.data.frame import Frame
+from forcefield.data.neighbors import find_neighbors
+from forcefield.errors import InputError, Mismatch
+from forcefield.model.base import Model, copy_of
+from forcefield.model.blocks.priors import Priors
+from forcefield.model.networks.equivariant import EquivariantNetwork, builder_of
+from forcefield.model.references import Compositions, References
+from forcefield.model.settings import Architecture, checked_architecture
+from forcefield.model.states import MOST_STATES, State, States
+from forcefield.model.statistics import Statistics
+from forcefield.model.uncertainty import Uncertainty
+from forcefield.storage.tensorfile import Contents, Format, prefixed
+
+FORMAT = Format("model", key="forcefield")
+RECORDS = ("provenance", "errors")  # the keys of the header that predictions do not depend on
+
+
+class Parts(NamedTuple):
+    network: Model
+    statistics: Statistics
+    references: References
+    uncertainty: Uncertainty | None
+
+
+def read(path: Path) -> Contents:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a model file, such as {path / 'model.safetensors'}.")
+    return FORMAT.read(path)
+
+
+def contents_of(parts: Parts) -> Contents:
+    network, statistics, references, uncertainty = parts
+    symbols, states = (
+        statistics.symbols,
+        zip(statistics.states.known, references.states.tolist(), strict=True),
+    )
+    header: dict[str, Any] = {
+        "format_version": FORMAT.version,
+        "units": {"energy": "eV", "length": "Angstrom"},
+        "elements": symbols,
+        "radial_groups": statistics.groups.tolist(),
+        "states": [state._asdict() | {"energy": energy} for state, energy in states],
+        "formulas": statistics.states.by_formula,
+        "compositions": [*map(list, references.compositions.basis)],
+        "hydrogen_bonds": statistics.hydrogen_bonds.tolist(),
+        "force_scale": statistics.force_scale,
+        "shortest_distances": statistics.shortest_distances.tolist(),
+        "reference_energies": dict(zip(symbols, references.atoms.tolist(), strict=True)),
+    }
+    tensors = {name: each.cpu() for name, each in network.state_dict().items()}
+    arrays = {
+        name: (each.float() if each.is_floating_point() else each).numpy() for name, each in tensors.items()
+    }
+    _check_finite(arrays)
+    if isinstance(network, EquivariantNetwork):
+        header |= {
+            "settings": dataclasses.asdict(network.architecture),
+            "binding_energies": dict(zip(symbols, network.priors.bindings.tolist(), strict=True)),
+            "core_heights": network.priors.core_heights.tolist(),
+            "bare_heights": network.priors.bare_heights.tolist(),
+        }
+    else:
+        own = {"name": type(network).__name__, "probe": _probe(network, statistics).tolist()}
+        header |= {"settings": {"cutoff": network.cutoff}, "network": own}
+        arrays = prefixed("network", {name: each.copy() for name, each in arrays.items()})
+    if uncertainty:
+        _check_finite(vars(uncertainty))
+        arrays |= prefixed("uncertainty", vars(uncertainty))
+    return Contents(header, arrays)
+
+
+def parts_of(contents: Contents, network: Model | None) -> Parts:
+    """A header that makes no sense raises what `FORMAT.interpreting` explains."""
+    header, arrays = contents = FORMAT.upgraded(contents)
+    _check_finite(arrays)
+    statistics = _statistics(header)
+    references = References(
+        _by_element(header, "reference_energies"),
+        _finite([each["energy"] for each in header["states"]], "states"),
+        Compositions(statistics, ((name, state) for name, state in header["compositions"])),
+    )
+    posterior = contents.part("uncertainty")
+    if "network" in header:
+        network = _own_network(header, contents.part("network"), statistics, network)
+        features = posterior["centers"].shape[1] if posterior else 0
+    elif network is not None:
+        raise Mismatch("it holds the built-in network. Leave out `network`.")
+    else:
+        weights = {name: each for name, each in arrays.items() if not name.startswith("uncertainty.")}
+        network, features = _built_in(header, weights, statistics), weights["weights.readout"].shape[1]
+    shapes = {name: each.shape for name, each in posterior.items()}
+    if posterior and shapes != Uncertainty.shapes(len(statistics.numbers), features):
+        raise ValueError("the uncertainty's arrays do not fit the settings")
+    return Parts(network, statistics, references, Uncertainty(**posterior) if posterior else None)
+
+
+def _statistics(header: Mapping[str, Any]) -> Statistics:
+    count = len(header["elements"])
+    states = States(
+        tuple(State(float(each["charge"]), int(each["excess"])) for each in header["states"]),
+        {name: [*map(int, each)] for name, each in dict(header["formulas"]).items()},
+    )
+    numbers = np.array([atomic_numbers[symbol] for symbol in header["elements"]], dtype=np.int64)
+    distances = _finite(header["shortest_distances"], "shortest_distances").reshape(count, count)
+    groups = np.array(header["radial_groups"], dtype=np.int64).reshape(count)
+    if (
+        not count
+        or not 0 < len(states) <= MOST_STATES
+        or not {at for each in states.by_formula.values() for at in each} <= {*range(len(states))}
+        or (np.diff(numbers) <= 0).any()
+        or not np.array_equal(np.unique(groups), np.arange(len(np.unique(groups))))
+        or not ((distances > 0) & (distances < header["settings"]["cutoff"])).all()
+    ):
+        raise ValueError("the elements, states, groups or shortest distances are impossible")
+    bonds = _finite(header["hydrogen_bonds"], "hydrogen_bonds").reshape(count)
+    return Statistics(
+        numbers, distances, groups, float(_finite(header["force_scale"], "force_scale")), states, bonds
+    )
+
+
+def _built_in(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], statistics: Statistics) -> Model:
+    keys = [each.name for each in dataclasses.fields(Architecture)]
+    architecture = checked_architecture({key: header["settings"][key] for key in keys})
+    # Compared before the network is made, so that a header cannot claim more memory than its file holds.
+    weights = builder_of(architecture, statistics).weights
+    shapes = {f"weights.{name}": (each.buffer.rows, *each.buffer.row_shape) for name, each in weights.items()}
+    if {name: each.shape for name, each in arrays.items()} != shapes | {"gains": (architecture.layers,)}:
+        raise ValueError("the weights do not fit the settings")
+    network, pairs = EquivariantNetwork(architecture, statistics), statistics.shortest_distances.shape
+    network.load_state_dict({name: torch.tensor(each) for name, each in arrays.items()})
+    heights = (_finite(header[key], key).reshape(pairs) for key in ("core_heights", "bare_heights"))
+    network.set_priors(Priors(_by_element(header, "binding_energies"), *heights))
+    return network
+
+
+def _own_network(
+    header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], statistics: Statistics, given: Model | None
+) -> Model:
+    stored, cutoff = header["network"], header["settings"]["cutoff"]
+    name = f"{stored['name']!r:.80}"
+    if given is None:
+        raise Mismatch(f"it holds a user's own network, {name}. Give an instance of it as `network`.")
+    network = copy_of(given)
+    if {key: each.shape for key, each in network.state_dict().items()} != {
+        key: each.shape for key, each in arrays.items()
+    }:
+        raise Mismatch(f"its network {name} has other weights than this {type(given).__name__}.")
+    network.load_state_dict({key: torch.tensor(each) for key, each in arrays.items()})
+    tolerance = 1e-3 * np.abs(stored["probe"]).max() + 1e-6
+    if network.cutoff != cutoff or not np.allclose(
+        _probe(network, statistics), stored["probe"], 0, tolerance
+    ):
+        raise Mismatch(
+            f"with these weights, this {type(given).__name__} gives other energies than {name} did, "
+            f"whose cutoff was {cutoff} Å. Use the same code and arguments as in training."
+        )
+    return network
+
+
+def _probe(network: Model, statistics: Statistics) -> np.ndarray:
+    """[4] eV: the energies in a fixed cluster, by which the same code is told from other code."""
+    species = np.arange(4) % len(statistics.numbers)
+    positions = 0.3 * network.cutoff * np.array([[0, 0, 0], [1, 0, 0], [0.3, 1.1, 0], [0.4, 0.2, 1.2]])
+    frame = Frame(statistics.numbers[species], positions, np.zeros((3, 3)), np.zeros(3, bool))
+    near = find_neighbors(positions, frame.cell, frame.pbc, network.cutoff)
+    batch = Batch.of([Graph(frame, species, near, is_local=network.is_local)])
+    batch = dataclasses.replace(batch, vectors=batch.vectors.float())
+    return copy_of(network).eval().outputs(batch)["energies"].detach().double().numpy()
+
+
+def _by_element(header: Mapping[str, Any], key: str) -> np.ndarray:
+    return _finite([header[key][symbol] for symbol in header["elements"]], key)
+
+
+def _finite(values: Any, name: str) -> np.ndarray:
+    _check_finite({name: (array := np.array(values, dtype=np.float64))})
+    return array
+
+
+def _check_finite(arrays: Mapping[str, np.ndarray]) -> None:
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise ValueError(f"{name} holds a number that is not finite")

@@ -1,0 +1,1 @@
+"""What a potential takes from its data outside gradient descent."""

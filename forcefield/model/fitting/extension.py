@@ -1,0 +1,55 @@
+"""Carrying a trained potential over to data with more elements, more states or shorter distances."""
+
+import dataclasses
+
+import numpy as np
+import torch
+
+from forcefield.errors import InputError
+from forcefield.model.networks.equivariant import EquivariantNetwork
+from forcefield.model.potential import Potential
+from forcefield.model.references import Compositions, References
+from forcefield.model.statistics import Statistics
+
+
+def extended(parent: Potential, statistics: Statistics) -> Potential:
+    """About the same function, for `statistics` that hold the parent's.
+
+    A new element starts as a copy of the most alike, apart from its energies, which start at zero.
+    """
+    old, network = parent.statistics, parent.network
+    sources = old.most_alike(statistics.numbers)
+    is_old = old.numbers[sources] == statistics.numbers
+    if isinstance(network, EquivariantNetwork):
+        bindings, network = network.priors.bindings[sources] * is_old, _extended(network, statistics, sources)
+        network.set_priors(dataclasses.replace(network.priors, bindings=bindings))
+    elif not is_old.all():
+        new = ", ".join(np.array(statistics.symbols)[~is_old])
+        raise InputError(
+            f"A network of your own cannot gain elements in fine-tuning, and the data have {new}."
+        )
+    references = References(
+        parent.references.atoms[sources] * is_old,
+        np.pad(parent.references.states, (0, len(statistics.states) - len(old.states))),
+        Compositions(statistics, parent.references.compositions.basis),
+    )
+    return Potential(network, statistics, references)
+
+
+@torch.no_grad()
+def _extended(parent: EquivariantNetwork, statistics: Statistics, sources: np.ndarray) -> EquivariantNetwork:
+    old, child = parent.statistics, EquivariantNetwork(parent.architecture, statistics)
+    source_groups, is_in_new_group = np.arange(statistics.group_count), statistics.groups >= old.group_count
+    source_groups[statistics.groups[is_in_new_group]] = old.groups[sources[is_in_new_group]]
+    rows: dict[object, np.ndarray] = {
+        "elements": sources,
+        "pairs of groups": np.add.outer(source_groups * old.group_count, source_groups).ravel(),
+        "states of elements": np.add.outer(np.arange(len(old.states)) * len(old.numbers), sources).ravel(),
+    }
+    child.gains.copy_(parent.gains)
+    for name, weight in child.weights.items():
+        weight.zero_()  # a new state starts as no change
+        if name in parent.weights:
+            kept = parent.weights[name][rows.get(parent.builder.weights[name].rows, slice(None))]
+            weight[: len(kept)] = kept
+    return child

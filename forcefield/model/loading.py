@@ -1,0 +1,53 @@
+"""From what users give as a model to a potential that is ready for use."""
+
+import copy
+import os
+from typing import Any, Literal
+
+import torch
+
+from forcefield.errors import InputError, as_path
+from forcefield.model import files
+from forcefield.model.base import Model
+from forcefield.model.device import chosen_device
+from forcefield.model.potential import Potential
+from forcefield.storage.schema import convert
+
+ModelLike = str | os.PathLike[str] | Potential
+Precision = Literal["float32", "float64"]
+
+
+def load(path: str | os.PathLike[str], network: Model | None = None) -> Potential:
+    """The trained model in `path`, as a `torch.nn.Module` in float32.
+
+    A file never names code to run, so that of a user's own `network` needs an instance, which is copied.
+    """
+    file = as_path(path, "path")
+    contents = files.read(file)
+    with files.FORMAT.interpreting(file):
+        return Potential.of(contents, network)
+
+
+def as_potential(
+    model: ModelLike | None, dtype: Precision | None = None, device: str | torch.device = "auto"
+) -> Potential:
+    """On that device, with weights that take no gradients. The caller's own `Potential` is left as it is."""
+    if not isinstance(model, str | os.PathLike | Potential):
+        raise InputError(f"model must be a model file's path or a Potential, not {type(model).__name__}.")
+    potential = copy.deepcopy(model) if isinstance(model, Potential) else load(model)
+    if dtype is not None:
+        potential.to(getattr(torch, convert(str(dtype).removeprefix("torch."), Precision, "dtype")))
+    return potential.to(chosen_device(device)).eval().requires_grad_(False)
+
+
+def info(model: ModelLike) -> dict[str, Any]:
+    """The header of its file, with its cutoff and its number of parameters. It needs no `network`."""
+    if isinstance(model, Potential):
+        header, arrays = model.contents()
+        header |= {"provenance": model.provenance, "errors": model.errors}
+    else:
+        header, arrays = files.read(as_path(model, "model"))
+        if "network" not in header:
+            return info(load(model)) | {"format_version": header["format_version"]}
+    count = sum(each.size for name, each in arrays.items() if name.startswith(("weights.", "network.")))
+    return {"cutoff": header["settings"]["cutoff"], "parameters": count, **header}

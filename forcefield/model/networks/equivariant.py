@@ -1,0 +1,243 @@
+"""The built-in network: equivariant message passing with many-body products. It reads from the top down.
+
+Features are [atoms, (degree + 1)², channels]. A rule gets each operand as a list of its segments, and stands
+for every row and channel.
+"""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from forcefield.data.batch import Batch
+from forcefield.data.frame import Frame
+from forcefield.model import electrostatics
+from forcefield.model.blocks import priors, radial, spline
+from forcefield.model.blocks.builder import Builder, FusedModel, activation, built
+from forcefield.model.blocks.coupling import Path, couple, couple_along_edge, coupling_paths, edge_routes
+from forcefield.model.blocks.edges import Edges, describe_edges
+from forcefield.model.settings import Architecture
+from forcefield.model.statistics import Statistics
+from ops.forms import Buffer, Expression, Symbols, View, form, forms, rsqrt, total
+
+_COPIES = 2  # of the convolution's output that enter the product
+_INNER_DEGREE = 2  # of the product's first stage, unless messages go higher
+_RADIAL_RATE, _PRODUCT_RATE, _READOUT_RATE = 0.5, 3.75, 0.25  # multipliers of the learning rate
+_PRODUCT_STD = 1.5  # of its weights at the start
+_GATHERED_SIZE = 0.3  # the root mean square of each convolution's output at the start
+_SATURATION = 3.0  # the inverse of the mean square that damped features tend to
+_SKIP = 0.5  # the weight of an atom's own features, beside what it gathers
+
+
+class Degrees(NamedTuple):
+    """The highest degree of a layer's features at each stage."""
+
+    incoming: int
+    gathered: int
+    outgoing: int
+
+
+def describe(builder: Builder, architecture: Architecture) -> None:
+    """From elements and edge vectors to each atom's energy above that of a bound atom of its element."""
+    channels, last = architecture.channels, architecture.layers - 1
+    edges = describe_edges(builder, architecture.max_degree)
+    functions = radial.hidden_features(builder, architecture.layers)
+
+    layers: list[Buffer] = []
+    for number in range(architecture.layers):
+        name, previous, message = (
+            f"layer{number}",
+            layers[-1] if layers else None,
+            architecture.message_degree,
+        )
+        degrees = Degrees(message * (number > 0), architecture.max_degree, message * (number < last))
+        if previous is None:
+            sent, own = embedding(builder, edges, channels)
+        else:
+            sent = builder.linear(f"{name}_send", previous, channels).at(builder.senders)
+            own = builder.linear(f"{name}_own", previous, channels)
+        gathered = convolution(builder, name, degrees, sent, edges, functions[number])
+        features = many_body_product(builder, name, degrees, damped(gathered, previous), own)
+        layers.append(form(_plus, features=features, extra=previous) if 0 < number < last else features)
+        builder.results[f"gathered{number}"] = gathered
+
+    scalars = {"hidden": builder.linear("readout_hidden", layers[-1], channels)}
+    scalars |= {f"layer{number}": each for number, each in enumerate(layers)}
+    learned = readout(builder, scalars, channels)
+    builder.results["energies"] = priors.added_to(learned, builder, edges, architecture.cutoff)
+    builder.results["features"] = form(_readout_features, **scalars)  # type: ignore[arg-type]
+    if architecture.electrostatics:
+        builder.results["charge_terms"] = charge_terms(builder, scalars, channels)
+    else:
+        builder.differentiate()
+
+
+def embedding(builder: Builder, edges: Edges, channels: int) -> tuple[View, Buffer | None]:
+    """What each edge's sender gives the first layer, and what an atom knows of its charge and spin."""
+    by_element = builder.weight("embedding", "elements", channels).split(channels)
+    if builder.states == 1:
+        return by_element.at(edges.sender_species), None
+    by_state = builder.weight("state_embedding", "states of elements", 2, channels)
+    sent, own = forms(
+        lambda element, state: [[element[0] + state[0]], [state[1]]],
+        element=by_element.at(builder.species),
+        state=by_state.at(builder.species_in_state),
+    )
+    return sent.at(builder.senders), own
+
+
+def convolution(
+    builder: Builder, name: str, degrees: Degrees, sent: View, edges: Edges, functions: Buffer
+) -> Buffer:
+    """Σ over neighbours of radial(distance) · (sent ⊗ harmonics). `functions` has a row per control point."""
+    routes, channels = edge_routes(degrees.gathered, degrees.incoming), sent.channels
+
+    def message(sent: Symbols, harmonics: Symbols, points: Symbols, basis: Symbols) -> Symbols:
+        radials = [total(map(operator.mul, basis, points[at :: len(routes)])) for at in range(len(routes))]
+        return couple_along_edge(routes, radials, sent, harmonics)
+
+    splines = builder.linear(f"{name}_radial", functions, len(routes) * channels, _RADIAL_RATE)
+    return form(
+        message,
+        sent=sent,
+        harmonics=edges.harmonics,
+        points=splines.split(channels).at(edges.first_point, span=spline.SPAN),
+        basis=edges.spline_basis,
+        into=builder.receivers,
+    )
+
+
+def damped(gathered: Buffer, previous: Buffer | None) -> Buffer:
+    """`gathered`, shrunk as a whole where it is large, plus the atom's features from the layer before.
+
+    The products that follow would otherwise grow as a high power of an unusual surrounding's size.
+    """
+
+    def mean_square(features: Symbols) -> Symbols:
+        return [total(each * each for each in features) * (1 / gathered.width)]
+
+    def shrunk(features: Symbols, size: Symbols, previous: Sequence[Expression] = ()) -> Symbols:
+        factor = rsqrt(1 + _SATURATION * size[0])
+        return _plus([each * factor for each in features], previous, _SKIP)
+
+    size = form(mean_square, features=gathered, sum_channels=True)
+    return form(shrunk, features=gathered, size=size, previous=previous)
+
+
+def many_body_product(
+    builder: Builder, name: str, degrees: Degrees, gathered: Buffer, own: Buffer | None
+) -> Buffer:
+    """(a ⊗ b + a) ⊗ c + a, with a and c linear in `gathered`, and b = c plus the atom's `own` features.
+
+    It is zero for an atom without neighbours.
+    """
+    channels, inner = gathered.row_shape[1], min(degrees.gathered, max(_INNER_DEGREE, degrees.outgoing))
+    first = coupling_paths(inner, degrees.gathered, degrees.gathered)
+    second = coupling_paths(degrees.outgoing, inner, degrees.gathered)
+
+    def stage(paths: list[Path], weights: Symbols, left: Symbols, right: Symbols, a: Symbols) -> Symbols:
+        terms = couple(paths, [_PRODUCT_RATE * weight for weight in weights], left, right)
+        return [term + each for term, each in zip(terms, a, strict=False)]
+
+    def product(mixed: Symbols, weights: Symbols, own: Sequence[Expression] = ()) -> Symbols:
+        a, c = mixed[::_COPIES], mixed[1::_COPIES]
+        pairs = stage(first, weights[: len(first)], a, _plus(c, own, _SKIP), a)
+        return stage(second, weights[len(first) :], pairs, c, a)
+
+    mixed = builder.linear(f"{name}_mix", gathered, _COPIES * channels)
+    weights = builder.weight(
+        f"{name}_product", "elements", len(first + second), channels, std=_PRODUCT_STD / _PRODUCT_RATE
+    )
+    return form(product, mixed=mixed.split(channels), weights=weights.at(builder.species), own=own)
+
+
+def readout(builder: Builder, scalars: Mapping[str, Any], channels: int) -> Buffer:
+    """[atoms, 1]: a sum of the readout's features with weights per element, which start at zero."""
+
+    def energy(weights: Symbols, **scalars: Symbols) -> Symbols:
+        terms = map(operator.mul, weights, _readout_features(**scalars))
+        return [total(terms) * (_READOUT_RATE * channels**-0.5)]
+
+    weights = builder.weight("readout", "elements", len(scalars) * channels, std=0.0)
+    return form(energy, weights=weights.split(channels).at(builder.species), **scalars, sum_channels=True)
+
+
+def charge_terms(builder: Builder, scalars: Mapping[str, Any], channels: int) -> Buffer:
+    """[atoms, 4], for electrostatics. Each has a constant part, which is all that a lone atom keeps."""
+    count, rates = len(scalars) + 1, electrostatics.TERM_RATES
+
+    def terms(weights: Symbols, **scalars: Symbols) -> Symbols:
+        features = [*_readout_features(**scalars), 1]
+        sums = (total(map(operator.mul, weights[at * count :], features)) for at in range(len(rates)))
+        return [each * (rate * channels**-0.5) for each, rate in zip(sums, rates, strict=True)]
+
+    weights = builder.weight("heads", "elements", len(rates) * count, channels, std=0.1)
+    return form(terms, weights=weights.at(builder.species), **scalars, sum_channels=True)
+
+
+def _readout_features(hidden: Symbols, **layers: Symbols) -> Symbols:
+    """The scalars of one hidden layer on the last, and those of every layer."""
+    return [activation(hidden[0]), *(layer[0] for layer in layers.values())]
+
+
+def _plus(features: Symbols, extra: Sequence[Expression], weight: float = 1) -> Symbols:
+    """`extra` may end at a lower degree."""
+    sums = [each + weight * other for each, other in zip(features, extra, strict=False)]
+    return sums + features[len(sums) :]
+
+
+def builder_of(architecture: Architecture, statistics: Statistics) -> Builder:
+    return built(
+        describe, architecture, len(statistics.numbers), statistics.group_count, len(statistics.states)
+    )
+
+
+class EquivariantNetwork(FusedModel):
+    """The weights and the tables for `describe`."""
+
+    gains: Tensor  # [layers] of the convolutions, set once before training
+
+    def __init__(self, architecture: Architecture, statistics: Statistics, seed: int = 0) -> None:
+        super().__init__(builder_of(architecture, statistics), seed)
+        self.architecture, self.statistics = architecture, statistics
+        self.cutoff, self.is_local = architecture.cutoff, not architecture.electrostatics
+        self.priors = priors.Priors.of(statistics)
+        self.register_buffer("gains", torch.ones(architecture.layers, dtype=torch.float32))
+        if self.is_local:
+            self.receptive_field = architecture.layers * architecture.cutoff
+        else:
+            self.heads = ("features", "charges", "dipole")
+
+    def tables(self) -> Mapping[str, np.ndarray | Tensor]:
+        cutoff, statistics = self.cutoff, self.statistics
+        return {
+            "spline_grids": spline.grids(cutoff, statistics),
+            **radial.tables(cutoff, statistics, self.gains),
+            **self.priors.tables(cutoff, statistics),
+        }
+
+    def set_priors(self, fitted: priors.Priors) -> None:
+        self.priors = fitted
+        self.forget_tables()
+
+    @torch.no_grad()
+    def set_gains(self, batch: Batch) -> None:
+        """So that each layer's features have a useful size on structures like these."""
+        for layer in range(len(self.gains)):
+            if (size := self.run(batch, f"gathered{layer}")[0].square().mean().sqrt()) > 0:
+                self.gains[layer] *= _GATHERED_SIZE / size
+                self.forget_tables()
+
+    def forward(self, batch: Batch) -> Mapping[str, Tensor]:
+        if self.is_local:
+            return super().forward(batch)
+        local, terms, features = self.run(batch, "energies", "charge_terms", "features")
+        outputs = electrostatics.outputs(batch, terms, self.cutoff, self.statistics.force_scale)
+        return outputs | {"energies": local.view(-1) + outputs["energies"], "features": features}
+
+    def check(self, frame: Frame) -> None:
+        if not self.is_local:
+            electrostatics.check(frame, self.cutoff)

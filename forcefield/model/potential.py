@@ -1,0 +1,302 @@
+"""A whole force field: a network, and what training has fitted around it."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+import torch
+from ase import Atoms
+from torch import Tensor, nn
+
+from forcefield.data.batch import BATCH_COST, Batch, Graph, bounded_batches, split
+from forcefield.data.frame import Frame
+from forcefield.data.neighbors import Neighbors, find_neighbors
+from forcefield.data.properties import PROPERTIES, Prediction
+from forcefield.data.structure import frames_of
+from forcefield.errors import InputError, as_path, located
+from forcefield.model import files
+from forcefield.model.base import Gradient, Model
+from forcefield.model.device import HOST, batch_limit, memory_advice, moved
+from forcefield.model.forces import derive
+from forcefield.model.networks.equivariant import EquivariantNetwork
+from forcefield.model.references import References
+from forcefield.model.settings import Architecture, Backend
+from forcefield.model.states import formula
+from forcefield.model.statistics import Statistics
+from forcefield.model.tensors import differentiable_batch
+from forcefield.model.uncertainty import Uncertainty
+from forcefield.storage.tensorfile import Contents, checksum
+
+_ALWAYS = ("energy", "energies", "forces", "stress", "stresses")
+_MEMORY_ADVICE = "End its other programs, take fewer atoms, or choose the device cpu."
+
+
+class Potential(nn.Module):
+    """Its parts are `network`, `references` and `uncertainty`. Only this folder reads or changes them."""
+
+    def __init__(
+        self,
+        network: Model,
+        statistics: Statistics,
+        references: References | None = None,
+        uncertainty: Uncertainty | None = None,
+    ) -> None:
+        super().__init__()
+        self.network, self.statistics, self.uncertainty = network, statistics, uncertainty
+        self.references = references or References.of(statistics)  # no module, so `.float()` cannot round it
+        self.provenance: dict[str, Any] = {}
+        self.errors: dict[str, Any] = {}
+        self._like: Tensor  # follows the weights to another precision or device
+        self.register_buffer("_like", torch.zeros(0, dtype=torch.float32), persistent=False)
+        self._frozen_offsets: list[Tensor] | None = None
+
+    @classmethod
+    def untrained(cls, network: Architecture | Model, statistics: Statistics, seed: int = 0) -> Self:
+        if isinstance(network, Architecture):
+            network = EquivariantNetwork(network, statistics, seed)
+        return cls(network, statistics)
+
+    # What it is
+
+    @property
+    def elements(self) -> list[str]:
+        return self.statistics.symbols
+
+    @property
+    def cutoff(self) -> float:
+        """Å, of one layer."""
+        return self.network.cutoff
+
+    @property
+    def receptive_field(self) -> float:
+        """Å, as far as an atom's energy depends on others. Infinite if there is no known limit."""
+        return self.network.receptive_field
+
+    @property
+    def is_local(self) -> bool:
+        """Whether its energy depends on the edges alone."""
+        return self.network.is_local
+
+    @property
+    def architecture(self) -> Architecture | None:
+        """None for a user's own network."""
+        return self.network.architecture if isinstance(self.network, EquivariantNetwork) else None
+
+    @property
+    def device(self) -> torch.device:
+        return self._like.device
+
+    @property
+    def binding_energies(self) -> np.ndarray:
+        """[elements] eV, which an atom gains with its first neighbour. Zero where free atoms are unknown."""
+        if isinstance(self.network, EquivariantNetwork):
+            return self.network.priors.bindings
+        return np.zeros(len(self.elements))
+
+    @property
+    def properties(self) -> list[str]:
+        """The rows of `PROPERTIES` that it predicts."""
+        heads = [name for name in self.network.heads if name in PROPERTIES]
+        return [*_ALWAYS, *heads, *["force_uncertainty"] * (self.uncertainty is not None)]
+
+    def require_uncertainty(self) -> Uncertainty:
+        if self.uncertainty is None:
+            raise InputError(
+                "This model has no uncertainty, as its run did not finish, its data had no forces or its "
+                "network gives no features. Finish the run with --resume, or train on forces."
+            )
+        return self.uncertainty
+
+    def use_backend(self, backend: Backend) -> None:
+        """For the built-in network."""
+        if isinstance(self.network, EquivariantNetwork):
+            self.network.backend = backend
+
+    def initialize(self, batch: Batch) -> None:
+        """Scale the built-in network's layers to suit structures like these."""
+        if isinstance(self.network, EquivariantNetwork):
+            self.network.set_gains(self.placed(batch))
+
+    # From frames to predictions
+
+    def predict(
+        self, frames: Iterable[Frame | Atoms], uncertainty: bool = False, relative_energies: bool = False
+    ) -> Iterator[tuple[Frame, Prediction]]:
+        """Each frame with its result, in order. Frames are read and evaluated a batch at a time.
+
+        A result lacks an energy that the training data fix only up to a constant, unless `relative_energies`.
+        """
+        graphs, again = itertools.tee(map(self.prepare, frames_of(frames)))
+        results = self.predict_prepared(graphs, ["force_uncertainty"] if uncertainty else [])
+        for graph, (frame, result) in zip(again, results, strict=True):
+            if not relative_energies and self.energy_refusal(graph):
+                del result.energy, result.energies
+            yield frame, result
+
+    def predict_prepared(
+        self, graphs: Iterable[Graph], wanted: Collection[str] = ()
+    ) -> Iterator[tuple[Frame, Prediction]]:
+        frozen = self.frozen()
+        for group in bounded_batches(graphs, batch_limit(BATCH_COST, self.device)):
+            yield from split(frozen.evaluate(Batch.of(group), wanted), group)
+
+    def prepare(self, frame: Frame, neighbors: Neighbors | None = None) -> Graph:
+        """Check that the model can describe `frame`, and find its edges at the cutoff unless given."""
+        with located(frame.origin):
+            neighbors = neighbors or find_neighbors(frame.positions, frame.cell, frame.pbc, self.cutoff)
+            species, state = self.statistics.species(frame), self.statistics.states.of(frame)
+            self.network.check(frame)
+        return Graph(frame, species, neighbors, frame.volume, state, self.is_local)
+
+    def check_atoms(self, frame: Frame) -> None:
+        """Refuse its elements or its state, whatever its positions."""
+        with located(frame.origin):
+            self.statistics.species(frame)
+            self.statistics.states.of(frame)
+
+    def energy_refusal(self, graph: Graph) -> str | None:
+        """Why its energy is arbitrary, if it is."""
+        compositions = self.references.compositions
+        if compositions.includes(graph.species, graph.state):
+            return None
+        return f"{graph.frame.origin}: {compositions.refusal(formula(graph.frame))}."
+
+    def forward(
+        self,
+        numbers: Any,
+        positions: Any,
+        sizes: Any = None,
+        cells: Any = None,
+        pbc: Any = None,
+        charge: Any = 0,
+        spin: Any = None,
+        *,
+        relative_energies: bool = False,
+    ) -> Prediction:
+        """A batch of structures, in float64, differentiable to any order by `positions`, `cells` and weights.
+
+        The atoms of all frames follow each other in `numbers` [atoms] and `positions` [atoms, 3], in Å, and
+        `sizes` [frames] counts them. `cells` [frames, 3, 3] are periodic, unless `pbc` [frames, 3] says less.
+        """
+
+        def prepare(frame: Frame) -> Graph:
+            graph = self.prepare(frame)
+            if not relative_energies and (reason := self.energy_refusal(graph)):
+                raise InputError(reason)
+            return graph
+
+        batch = differentiable_batch(prepare, numbers, positions, sizes, cells, pbc, charge, spin)
+        prediction = self.evaluate(moved(batch, self.device))
+        if prediction.stress is None:
+            prediction.stress = prediction.energy.new_zeros(len(prediction.energy), 3, 3)
+        return prediction
+
+    # From a batch to predictions, which lie on the batch's device
+
+    def frozen(self) -> "Potential":
+        """The same function, faster, for many calls during which the weights do not change."""
+        with torch.inference_mode(False):
+            twin = Potential(self.network.frozen(), self.statistics, self.references, self.uncertainty)
+            twin._like, twin._frozen_offsets = self._like, self._offsets()
+        return twin
+
+    def evaluate(self, batch: Batch, wanted: Collection[str] = ()) -> Prediction:
+        """In float64. It has `stresses` and `force_uncertainty` only if they are `wanted`."""
+        uncertainty = self.require_uncertainty() if "force_uncertainty" in wanted else None
+        with memory_advice(_MEMORY_ADVICE):
+            here = self._here(batch)
+            gradient = self.gradient(here, ["features"] if uncertainty else [])
+            prediction = self._derived(here, gradient, wanted, batch)
+        if uncertainty:
+            forces = prediction.forces / self.statistics.force_scale
+            found = uncertainty(batch, gradient.outputs["features"], forces, self.cutoff)
+            prediction.force_uncertainty, prediction.whitened_features = map(torch.from_numpy, found)
+        return prediction
+
+    def without_offsets(self, batch: Batch) -> Prediction:
+        """In the network's precision, which is enough for energies that lack each frame's `offset`."""
+        here = self._here(batch)
+        return self._derived(here, self.network.with_gradient(self.placed(here)), (), batch)
+
+    def offset(self, frame: Frame) -> float:
+        """eV, the part of its energy that depends on its composition and state alone."""
+        bindings, atoms, states = self._offset_arrays()
+        return float(
+            (atoms + bindings)[self.statistics.species(frame)].sum()
+            + states[self.statistics.states.of(frame)]
+        )
+
+    def gradient(self, batch: Batch, wanted: Collection[str] = ()) -> Gradient:
+        """The network's, in float64 on this potential's device, with the offsets in its energies."""
+        batch = self._here(batch)
+        outputs, *slopes = self.network.with_gradient(self.placed(batch), wanted)
+        outputs = {name: each if name == "features" else each.double() for name, each in outputs.items()}
+        bindings, atoms, states = self._frozen_offsets or self._offsets()
+        outputs["energies"] = outputs["energies"] + bindings[batch.species] + atoms[batch.species]
+        if len(self.statistics.states) > 1 and batch.owned is None:
+            shares = states[batch.states] / torch.bincount(batch.frame_of_atom)
+            outputs["energies"] = outputs["energies"] + shares[batch.frame_of_atom]
+        return Gradient(outputs, *(None if each is None else each.double() for each in slopes))  # type: ignore[arg-type]
+
+    def state_energy(self, state: int) -> float:
+        """eV, of a whole system. A batch with ghosts is only part of one, so its energies lack this."""
+        return float(self._offset_arrays()[2][state])
+
+    def placed(self, batch: Batch) -> Batch:
+        """As the network takes it: on its device, and with vectors of its precision."""
+        batch = self._here(batch)
+        return dataclasses.replace(batch, vectors=batch.vectors.to(self._like.dtype))
+
+    def _here(self, batch: Batch) -> Batch:
+        return batch if batch.species.device == (device := self.device) else moved(batch, device)
+
+    def _derived(self, here: Batch, gradient: Gradient, wanted: Collection[str], given: Batch) -> Prediction:
+        prediction = derive(here, gradient, wanted)
+        return prediction if here is given else moved(prediction, given.species.device)
+
+    def _offset_arrays(self) -> list[np.ndarray]:
+        """With bindings as the network rounds them, a free atom gets exactly its reference energy."""
+        references, bindings = self.references, self.binding_energies
+        if self._like.dtype == torch.float32:
+            bindings = bindings.astype(np.float32).astype(np.float64)
+        return [bindings, references.atoms, np.append(references.states, 0)]  # the last is FREE_ATOM's
+
+    def _offsets(self) -> list[Tensor]:
+        return [torch.from_numpy(each).to(self.device) for each in self._offset_arrays()]
+
+    # Files
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it as a model file, in float32."""
+        header, arrays = self.contents()
+        header |= {"provenance": self.provenance, "errors": self.errors}
+        files.FORMAT.write(as_path(path, "path"), Contents(header, arrays))
+
+    def contents(self) -> Contents:
+        """All that its predictions depend on."""
+        return files.contents_of(
+            files.Parts(self.network, self.statistics, self.references, self.uncertainty)
+        )
+
+    @classmethod
+    def of(cls, contents: Contents, network: Model | None = None) -> Self:
+        """From `contents` of any version. Those of a user's own network need an instance of it."""
+        potential = cls(*files.parts_of(contents, network))
+        potential.provenance, potential.errors = (dict(contents.header.get(key, {})) for key in files.RECORDS)
+        return potential.eval()
+
+    def digest(self) -> str:
+        """Of its arrays."""
+        return checksum("", self.contents().arrays)
+
+    def get_extra_state(self) -> Tensor:
+        """A digest of what predictions depend on besides the weights."""
+        text = repr({key: each for key, each in self.contents().header.items() if key != "network"})
+        return torch.tensor([*bytes.fromhex(checksum(text, {}))], dtype=torch.uint8)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        if not torch.equal(state.to(HOST), self.get_extra_state()):
+            raise InputError("These weights belong to another model. Open its file with forcefield.load.")

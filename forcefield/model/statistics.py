@@ -1,0 +1,48 @@
+"""What a model knows of the structures that it was trained on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from ase.data import chemical_symbols, covalent_radii
+
+from forcefield.data.frame import Frame
+from forcefield.errors import InputError
+from forcefield.model.states import States
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    numbers: np.ndarray  # [elements] atomic numbers, rising
+    shortest_distances: np.ndarray  # [elements, elements] Å, symmetric
+    groups: np.ndarray  # [elements] from zero; the elements of a group share their functions of distance
+    force_scale: float  # eV/Å, the typical size of a force component
+    states: States
+    hydrogen_bonds: np.ndarray  # [elements] Å; see `Contacts.hydrogen_bonds`. Zero if there is no limit
+
+    def __deepcopy__(self, memo: object) -> "Statistics":
+        return self  # it never changes
+
+    @property
+    def symbols(self) -> list[str]:
+        return [chemical_symbols[number] for number in self.numbers]
+
+    @property
+    def group_count(self) -> int:
+        return int(self.groups.max()) + 1
+
+    def most_alike(self, numbers: np.ndarray) -> np.ndarray:
+        """For each atomic number, the position of that element here, or else of the nearest in size."""
+        gaps = np.abs(np.log(covalent_radii[numbers, None] / covalent_radii[self.numbers]))
+        return (gaps - (numbers[:, None] == self.numbers)).argmin(axis=1)
+
+    def species(self, frame: Frame) -> np.ndarray:
+        """Each atom's position [atoms] in `numbers`. Refuses another element."""
+        species = np.searchsorted(self.numbers, frame.numbers).clip(max=len(self.numbers) - 1)
+        unknown = self.numbers[species] != frame.numbers
+        if unknown.any():
+            atom = int(unknown.argmax())
+            raise InputError(
+                f"atom {atom} is {chemical_symbols[frame.numbers[atom]]}, but the model was trained "
+                f"on {', '.join(self.symbols)} only"
+            )
+        return species

@@ -1,0 +1,1 @@
+"""Files on disk: thin layers over libraries, and the versions of what we store."""

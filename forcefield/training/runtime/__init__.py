@@ -1,0 +1,1 @@
+"""What surrounds the steps of a run: its processes, its devices and its files."""

@@ -1,0 +1,116 @@
+"""Telling whether a run's data are still the same, wherever the files lie now."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from forcefield.data import weights
+from forcefield.data.frame import Frame
+from forcefield.data.properties import LABELS, OTHER_LABELS
+from forcefield.data.reading import Entry
+from forcefield.data.settings import DataSettings
+from forcefield.data.structure import electronic_state
+from forcefield.errors import InputError
+
+NEW_RUN = (
+    "Undo the change to resume. To go on with it, start a new run, with the model as training.start_from if "
+    "you like."
+)
+# A later label enters a digest only where a frame has it, so that it changes no other.
+_FIRST_LABELS = ("energy", "forces", "stress", "dipole", "charges")
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Of one file's frames as they were read."""
+
+    name: str
+    frames: int
+    digest: str
+    covers_weights: bool  # and fixed atoms, and a state that `arrays` imply; not in run state 1
+
+
+@dataclass(frozen=True, eq=False)
+class DataRecord:
+    files: dict[str, list[Fingerprint]]  # by the config's key, such as "data.test.hot"
+    held_out: np.ndarray  # [frames] int64: the numbers within data.train of those that went to validation
+
+
+class Fingerprinter:
+    """Refuses files that differ from those of an `earlier` start."""
+
+    def __init__(self, settings: DataSettings, earlier: DataRecord | None) -> None:
+        self.files: dict[str, list[Fingerprint]] = {}
+        self._expected = earlier.files if earlier else None
+        if self._expected is None:
+            return
+        sources = {"data.train": settings.train, "data.replay": settings.replay}
+        sources |= {"data.validation": settings.validation} if isinstance(settings.validation, list) else {}
+        sources |= {f"data.test.{name}": each for name, each in settings.test.items()}
+        for key in sources | self._expected:
+            then, now = self._expected.get(key, []), sources.get(key, [])
+            if len(then) != len(now):
+                names = [[each.name for each in then], [each.path.name for each in now]]
+                _refuse(
+                    "{} had {}, and now has {}".format(key, *(", ".join(each) or "no file" for each in names))
+                )
+
+    def watch(self, key: str, path: Path, entries: Iterable[Entry]) -> Iterator[Entry]:
+        """Pass on the `entries` of the next file under `key`."""
+        seen = self.files.setdefault(key, [])
+        then = None if self._expected is None else self._expected[key][len(seen)]
+        digest, bare_digest, count = hashlib.sha256(), hashlib.sha256(), 0
+        for entry in entries:
+            digest.update(_essence(entry) + _weights(entry) if isinstance(entry, Frame) else b"unusable")
+            if then and not then.covers_weights:
+                bare_digest.update(_essence(_bare(entry)) if isinstance(entry, Frame) else b"unusable")
+            count += 1
+            yield entry
+        now = Fingerprint(path.name, count, digest.hexdigest(), covers_weights=True)
+        if then and then.frames != now.frames:
+            _refuse(f"{key}: {path} has {now.frames} frames, where {then.name} had {then.frames}")
+        if then and then.digest != (digest if then.covers_weights else bare_digest).hexdigest():
+            _refuse(
+                f"{key}: {path} differs from the run's {then.name} in its numbers, weights or reader options"
+            )
+        seen.append(now)
+
+
+def _refuse(change: str) -> NoReturn:
+    raise InputError(f"The data have changed since the run began. {change}. {NEW_RUN}")
+
+
+def _essence(frame: Frame) -> bytes:
+    """Its structure and labels. Run states hold digests of this, so it is part of their format."""
+    energy = [] if frame.energy is None else [frame.energy]
+    labels = [energy, *([] if each is None else each.ravel() for each in (frame.forces, frame.stress))]
+    labels += [[] if each is None else each for each in map(frame.label, _FIRST_LABELS[3:])]
+    later = (frame.label(row.name) for row in OTHER_LABELS if row.name not in _FIRST_LABELS)
+    labels += [np.ravel(each) for each in later if each is not None]
+    scalars = [frame.weight, frame.charge, frame.spin or 0]
+    parts = [frame.numbers, frame.positions.ravel(), frame.cell.ravel(), frame.pbc, scalars, *labels]
+    return np.concatenate([[*map(len, parts)], *parts], dtype="<f8").tobytes()
+
+
+def _weights(frame: Frame) -> bytes:
+    """Those below the frame's own, or nothing if all are 1."""
+    own = [weights.label_weight(label, frame.info, frame.origin) for label in LABELS]
+    own = own[: len(_FIRST_LABELS)] + [each for each in own[len(_FIRST_LABELS) :] if each != 1]
+    values = np.append(own, [] if frame.forces is None else frame.component_weights).astype("<f8")
+    return b"" if (values == 1).all() else values.tobytes()
+
+
+def _bare(frame: Frame) -> Frame:
+    """As it would be read if weights, fixed atoms, initial charges and moments meant nothing."""
+    charge, spin = electronic_state(frame.info, frame.origin)
+    labels: dict[str, Any] = {}
+    for label, entries in (("energy", frame.info), ("forces", frame.arrays), ("stress", frame.info)):
+        restored: dict[str, Any] = {label: entries.get(f"unused_{label}")}
+        if getattr(frame, label) is getattr(replace(frame, **restored).without_placeholders(), label) is None:
+            labels |= restored
+    info = {key: value for key, value in frame.info.items() if key.lower() == "dipole"}
+    return replace(frame, charge=charge, spin=spin, info=info, **labels)

@@ -1,0 +1,163 @@
+"""The heavy work of a run, gradients and validation, shared among its ranks.
+
+The leader alone decides and holds the optimiser. Each order that it gives carries the weights, so ranks on
+different hardware cannot drift apart.
+"""
+
+import enum
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from forcefield.analysis.metrics import Errors
+from forcefield.data.dataset import Dataset
+from forcefield.errors import InputError, RunError
+from forcefield.model.potential import Potential
+from forcefield.training.config import Config
+from forcefield.training.gradients import Gradients
+from forcefield.training.loss import LabelledBatch, Objective
+from forcefield.training.runtime.cuda_graphs import CudaGraphs
+from forcefield.training.runtime.gpu import check_capture
+from forcefield.training.runtime.ranks import ProcessGroup, balanced_partition
+from forcefield.training.runtime.signals import StopRequest
+from forcefield.training.runtime.threads import ThreadLimiter
+from forcefield.training.splits import Splits
+from forcefield.training.validation import Validator
+
+
+class Gradient(NamedTuple):
+    values: Tensor  # [weights], until the next is asked for
+    loss: float
+    size: float  # see `LabelledBatch.size`
+
+
+class _Order(enum.IntEnum):
+    GRADIENT = 0
+    VALIDATE = 1
+    FINISH = 2
+
+
+class TrainStep:
+    """Frames are numbered through `splits.train`, then `splits.replay`. All ranks must build it together."""
+
+    def __init__(
+        self,
+        potential: Potential,
+        splits: Splits,
+        config: Config,
+        process_group: ProcessGroup,
+        cores: ThreadLimiter,
+    ) -> None:
+        settings, self.stop = config.training, StopRequest()
+        self.is_stopping = False  # some rank has been asked to
+        self.batch_size = min(
+            settings.batch_size or len(splits.train), len(splits.train) + len(splits.replay)
+        )
+        self._process_group, self._cores, self._parameters = (
+            process_group,
+            cores,
+            [each for each in potential.train().parameters() if each.requires_grad and each.numel()],
+        )
+        if not self._parameters:
+            raise InputError("The network has no weights to train.")
+        self.shapes = [each.shape for each in self._parameters]
+        self.weights = torch.nn.utils.parameters_to_vector(self._parameters).detach()
+        torch.nn.utils.vector_to_parameters(self.weights, self._parameters)  # makes them views of it
+        self._objective = Objective(potential, settings.loss_weights, splits.sample)
+        parts = [each.map(self._objective.target) for each in (splits.train, splits.replay) if each]
+        self._targets = Dataset.join(parts)
+        if settings.cuda_graphs:
+            check_capture(potential, config.model.backend)
+        self.cuda_graphs = CudaGraphs(potential.device) if settings.cuda_graphs else None
+        # The loss's size, the requests to stop and any bad index travel with the gradient.
+        self._gradients = Gradients(potential, self._parameters, self._objective, self.cuda_graphs, extras=3)
+        self._prefetched: dict[tuple[int, ...], list[LabelledBatch]] = {}
+        self._validator = Validator(potential, splits.validation_subset, self._objective, process_group)
+        if process_group.size > 1:
+            self._ledger = self._tabulate()
+            # The order, the energy's factor, two counts of frames and their numbers; then the weights.
+            fields = 8 * (4 + 2 * self.batch_size)
+            self._message = self.weights.new_zeros(fields + self.weights.nbytes, dtype=torch.uint8)
+            self._fields = self._message[:fields].view(torch.float64)
+            self._sent_weights = self._message[fields:].view(self.weights.dtype)
+
+    def gradient(self, frames: list[int], upcoming: list[int], energy_factor: float) -> Gradient:
+        """While a GPU works on `frames`, the host prepares the `upcoming` ones."""
+        self._send(_Order.GRADIENT, energy_factor, len(frames), len(upcoming), *frames, *upcoming)
+        return self._gradient(frames, upcoming, energy_factor)
+
+    def validate(self) -> tuple[float, float, Errors]:
+        self._send(_Order.VALIDATE)
+        return self._validator()
+
+    def dismiss(self) -> None:
+        self._send(_Order.FINISH)
+
+    def serve(self) -> None:
+        """For every rank but the leader: follow its orders until it dismisses them."""
+        with self.stop:
+            while True:
+                self._process_group.broadcast(self._message)
+                self.weights.copy_(self._sent_weights)
+                order, factor, *rest = self._fields.tolist()
+                count, ahead, *frames = map(int, rest)
+                if order == _Order.GRADIENT:
+                    self._gradient(frames[:count], frames[count : count + ahead], factor)
+                elif order == _Order.VALIDATE:
+                    self._validator()
+                else:
+                    return
+
+    def _send(self, *fields: float) -> None:
+        if self._process_group.size > 1:
+            self._fields[: len(fields)] = torch.tensor(fields, dtype=torch.float64)
+            self._sent_weights.copy_(self.weights)
+            self._process_group.broadcast(self._message)
+
+    def _tabulate(self) -> np.ndarray:
+        """[frames, 1 + terms]: costs and `Target.counts`, so that no rank need read another's frames."""
+        process_group, ledger = (
+            self._process_group,
+            np.zeros((len(self._targets), 1 + len(self._objective.terms)), np.int32),
+        )
+        with process_group.adding_up(torch.from_numpy(ledger)):
+            for number in range(process_group.rank, len(ledger), process_group.size):
+                target = self._targets[number]
+                ledger[number] = target.cost, *target.counts
+            process_group.meet()
+        process_group.broadcast(torch.from_numpy(ledger))
+        return ledger
+
+    def _batches(self, frames: list[int]) -> Iterable[LabelledBatch]:
+        """This rank's share."""
+        process_group = self._process_group
+        if process_group.size == 1:
+            targets = [self._targets[number] for number in frames]
+            return self._gradients.batches(targets, self._objective.totals(targets))
+        rows = self._ledger[frames]
+        targets = [
+            self._targets[frames[at]]
+            for at in balanced_partition(rows[:, 0], process_group.rank, process_group.size)
+        ]
+        return self._gradients.batches(targets, np.maximum(rows[:, 1:].sum(axis=0), 1))
+
+    def _gradient(self, frames: list[int], upcoming: list[int], factor: float) -> Gradient:
+        gradients, size = self._gradients, 0.0
+        sums = gradients.sums.zero_()
+        with self._process_group.adding_up(sums):
+            for batch in self._prefetched.pop(tuple(frames), None) or self._batches(frames):
+                gradients.add(batch := batch.with_energy_factor(factor))
+                size += batch.size
+            if upcoming and not sums.is_cpu:
+                self._prefetched = {tuple(upcoming): [*self._batches(upcoming)]}
+            for place, value in zip(sums[-3:], (size, self.stop.is_made, gradients.bad_index), strict=True):
+                place.fill_(value)  # an assignment would wait for a GPU
+        loss, size, stops, bad_indices = sums[-4:].tolist()  # the first wait for a GPU
+        if bad_indices:
+            raise RunError("A kernel met an index out of bounds. To find it, use --resume with device=cpu.")
+        self.is_stopping = bool(stops)
+        self._cores.adapt()
+        return Gradient(sums[:-4], loss, size)

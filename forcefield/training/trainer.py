@@ -1,0 +1,217 @@
+"""The training loop: steps, validation after each epoch, the best weights so far, and a way back to them."""
+
+import functools
+import logging
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from forcefield.errors import InputError, RunError
+from forcefield.training.optim.optimizer import Optimizer
+from forcefield.training.optim.schedule import Schedule, energy_factor
+from forcefield.training.runtime.checkpoint import NO_LOSS, Checkpoint
+from forcefield.training.runtime.log import Log
+from forcefield.training.settings import TrainingSettings
+from forcefield.training.splits import Splits
+from forcefield.training.step import TrainStep
+from ops.kernels.compiling import clock
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_SAVES = 5.0
+_SAVING_SHARE = 0.01  # of the time; slow saves are spaced out to keep to it
+_STEPS_PER_ROUND = 5000  # a longer epoch is validated several times
+_EXPLOSION = 5.0  # times a loss's `LabelledBatch.size`
+_SKIPS_BEFORE_ROLLBACK = 3
+_MOST_ROLLBACKS = 3
+_RATE_CUT = 3.0  # at each rollback
+_SKIPS_ANNOUNCED = 3
+_HARM = 1.1  # times the first validation loss
+_BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+
+
+class Trainer:
+    """The leader's part. At each save, `state` is all there is to know of the run."""
+
+    def __init__(
+        self,
+        train_step: TrainStep,
+        splits: Splits,
+        settings: TrainingSettings,
+        state: Checkpoint,
+        started: float,
+    ) -> None:
+        self._train_step, self._weights, self._progress = train_step, train_step.weights, state.progress
+        self._seed, self._counts = settings.seed, (len(splits.train), len(splits.replay))
+        self._order = self._epoch_order()
+        self._epoch_length = len(splits.train) + min(self._counts)
+        steps_per_epoch = math.ceil(self._epoch_length / train_step.batch_size)
+        self.schedule = Schedule(settings, steps_per_epoch, started, state.progress)
+
+        architecture = state.potential.architecture
+        width = architecture.channels if architecture else None
+        self._new_optimizer = functools.partial(
+            Optimizer, settings, self._weights, train_step.shapes, width, train_step.cuda_graphs
+        )
+        self._optimizer, self._best_weights = self._new_optimizer(), self._weights.clone()
+        self._state, self._tensors = state, {"best_weights": self._best_weights, **self._optimizer.state()}
+        if state.trainer:
+            _overwrite(self._tensors, {name: torch.tensor(each) for name, each in state.trainer.items()})
+
+    def fit(self, log: Log, save: Callable[[], None]) -> None:
+        """Train until the budget is spent. `save` is called first, last, and every few seconds between."""
+        train_step, progress = self._train_step, self._progress
+        with train_step.stop:
+            if progress.best_loss is None:
+                loss, size, _ = train_step.validate()
+                progress.first_loss = loss if math.isfinite(loss) else None
+                progress.best_loss = bar if (bar := loss + _EXPLOSION * size) < NO_LOSS else NO_LOSS
+            try:
+                self._run(log, save)
+            except RunError:
+                self._save_if_finite(save)
+                raise
+            self._save_if_finite(save)
+            train_step.dismiss()
+            if not self._is_done():
+                logger.warning("The run is saved at step %d. Continue it with --resume.", progress.steps)
+        if not self._is_done():  # the signal went to another rank, or its handler has returned
+            raise RunError("The run was asked to stop.")
+        if not progress.best_epoch:
+            raise RunError("The validation loss exploded in every epoch. Lower training.learning_rate.")
+        if progress.first_loss and progress.best_loss > _HARM * progress.first_loss:
+            logger.warning(
+                "Training has made the model worse: its validation loss is %.2g times that at the start. "
+                "Lower training.learning_rate, or raise the budget.",
+                progress.best_loss / progress.first_loss,
+            )
+        if progress.skips > _SKIPS_ANNOUNCED:
+            logger.warning("%d of %d steps were skipped.", progress.skips, progress.steps)
+
+    @contextmanager
+    def at_best_weights(self) -> Iterator[None]:
+        latest = self._weights.clone()
+        self._weights.copy_(self._best_weights)
+        try:
+            yield
+        finally:
+            self._weights.copy_(latest)
+
+    def _run(self, log: Log, save: Callable[[], None]) -> None:
+        train_step, progress, next_save = self._train_step, self._progress, -math.inf
+        self.schedule.update()
+        interval = 0.5 if sys.stderr.isatty() else 10.0  # a log file keeps every redraw
+        with tqdm(
+            total=1.0, initial=progress.share, bar_format=_BAR, mininterval=interval, miniters=0, smoothing=0
+        ) as bar:
+            while not (self._is_done() or train_step.is_stopping or train_step.stop.is_made):
+                if (now := clock()) > next_save and self._save_if_finite(save):
+                    next_save = now + max(_SECONDS_BETWEEN_SAVES, (clock() - now) / _SAVING_SHARE)
+                if self._is_round_over():
+                    bar.set_postfix_str(self._validate(log), refresh=False)
+                else:
+                    self._step()
+                self.schedule.update()
+                bar.update(max(progress.share - bar.n, 0))
+
+    def _is_done(self) -> bool:
+        return self._progress.share >= 1 and not self._progress.round_steps
+
+    def _is_round_over(self) -> bool:
+        at = self._progress
+        ends = at.share >= 1 or at.position >= self._epoch_length or at.round_steps >= _STEPS_PER_ROUND
+        return ends and at.round_steps > 0
+
+    def _save_if_finite(self, save: Callable[[], None]) -> bool:
+        """Otherwise the last state stays, and a rollback follows within a few steps."""
+        self._state.trainer = arrays = {name: each.cpu().numpy() for name, each in self._tensors.items()}
+        is_finite = all(np.isfinite(each).all() for each in (self._weights.cpu().numpy(), *arrays.values()))
+        if is_finite:
+            save()
+        return is_finite
+
+    def _epoch_order(self) -> np.ndarray:
+        """Every training frame, and up to as many of those for replay."""
+        rng, (own, old) = np.random.default_rng([self._seed, self._progress.epoch]), self._counts
+        replayed = own + rng.choice(old, min(own, old), replace=False)
+        return rng.permutation(np.concatenate([np.arange(own), replayed]))
+
+    def _step(self) -> None:
+        at = self._progress
+        if not at.epoch or at.position >= self._epoch_length:
+            at.epoch, at.position = at.epoch + 1, 0
+            self._order = self._epoch_order()
+        count = self._train_step.batch_size
+        frames, upcoming = (
+            self._order[start : start + count].tolist() for start in (at.position, at.position + count)
+        )
+        gradient, loss, size = self._train_step.gradient(frames, upcoming, energy_factor(at.share))
+        is_taken = loss <= _EXPLOSION * size and self._optimizer.step(gradient, self.schedule.rate())
+        at.steps, at.round_steps, at.position = at.steps + 1, at.round_steps + 1, at.position + len(frames)
+        if is_taken:
+            at.round_loss, at.skips_in_a_row = at.round_loss + loss, 0
+            return
+        at.skips, at.round_skips, at.skips_in_a_row = at.skips + 1, at.round_skips + 1, at.skips_in_a_row + 1
+        if at.skips <= _SKIPS_ANNOUNCED:
+            fault = "has exploded" if loss > _EXPLOSION * size else "or its gradient is not finite"
+            logger.warning("Step %d is skipped, as its loss %s.", at.steps, fault)
+        if at.skips_in_a_row >= _SKIPS_BEFORE_ROLLBACK:
+            self._roll_back()
+
+    def _roll_back(self) -> None:
+        at = self._progress
+        self._weights.copy_(self._best_weights)
+        _overwrite(self._optimizer.state(), self._new_optimizer().state())
+        at.skips_in_a_row, at.rollbacks = 0, at.rollbacks + 1
+        at.warm_up_again()
+        if at.rollbacks > _MOST_ROLLBACKS:
+            at.rollbacks = 0
+            kept = f"The model is that of epoch {at.best_epoch}" if at.best_epoch else "No epoch gave a model"
+            raise RunError(
+                f"Training has diverged {_MOST_ROLLBACKS + 1} times in a row. {kept}. Look for extreme "
+                "labels, and continue with --resume and a lower training.learning_rate."
+            )
+        at.rate_factor /= _RATE_CUT
+        logger.warning(
+            "Training has diverged at step %d. It returns to the weights of %s, at %.2g of the rate.",
+            *(at.steps, f"epoch {at.best_epoch}" if at.best_epoch else "the start", at.rate_factor),
+        )
+
+    def _validate(self, log: Log) -> str:
+        """Returns a few words on the result."""
+        at, (loss, _, errors) = self._progress, self._train_step.validate()
+        assert at.best_loss is not None
+        has_moved = not at.rollbacks or at.steps - at.warm_steps > at.skips_in_a_row  # since a rollback
+        if loss < at.best_loss and has_moved:
+            at.best_loss, at.best_epoch, at.rollbacks = loss, at.epoch, 0
+            self._best_weights.copy_(self._weights)
+        rmse = {name: errors.get(name, {}).get("rmse") for name in ("energy_per_atom", "forces", "stress")}
+        taken = at.round_steps - at.round_skips
+        log.add(
+            {
+                "epoch": at.epoch,
+                "steps": at.steps,
+                "seconds": at.seconds,
+                "train_loss": at.round_loss / taken if taken else None,
+                "validation_loss": loss,
+                **{f"validation_{name}_rmse": value for name, value in rmse.items()},
+            }
+        )
+        at.round_steps, at.round_skips, at.round_loss = 0, 0, 0.0
+        shown = [f"{value:.3g} {errors[name]['unit']}" for name, value in rmse.items() if value is not None]
+        return f"epoch {at.epoch}, validation RMSE {', '.join(shown)}"
+
+
+def _overwrite(views: dict[str, Tensor], values: dict[str, Tensor]) -> None:
+    if {name: each.shape for name, each in views.items()} != {
+        name: each.shape for name, each in values.items()
+    }:
+        raise InputError("The optimiser's arrays in the run state do not fit its model.")
+    for name, view in views.items():
+        view.copy_(values[name])

@@ -1,0 +1,1 @@
+"""Forms as SIMD kernels, run in tiles on threads."""
