@@ -20,6 +20,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 
 from forcefield.data.options import ReadOptions
 from forcefield.data.reading import iter_labelled, usable
+from forcefield.data.settings import Source
 from forcefield.data.structure import frame_of
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -34,7 +35,7 @@ def sample(name, index=0):
 
 def read_labelled(path, **options):
     """As training and evaluation read a file."""
-    return [*map(usable, iter_labelled(path, ReadOptions(**options)))]
+    return [*map(usable, iter_labelled(Source(path, ReadOptions(**options))))]
 
 
 def write_config(folder, **sections):

@@ -9,6 +9,7 @@ from typing import Any
 from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions
 from forcefield.data.reading import iter_frames, said_once, sources_of
+from forcefield.data.settings import Source
 from forcefield.data.writing import check_xyz_output
 from forcefield.errors import InputError
 from forcefield.storage.files import real_path
@@ -56,14 +57,14 @@ def input_frames(arguments: argparse.Namespace) -> Iterator[Frame]:
     def frames() -> Iterator[Frame]:
         with said_once():
             for each in sources:
-                yield from iter_frames(each.path, each.options, labels_used=False)
+                yield from iter_frames(each, labels_used=False)
 
     return frames()
 
 
 def input_paths(arguments: argparse.Namespace) -> list[Path]:
     """With the model, and with globs expanded."""
-    return [*(each.path for each in sources_of(arguments.inputs, {})), arguments.model]
+    return [*(each.path for each in sources_of(arguments.inputs, {}) if each.path), arguments.model]
 
 
 def check_output_for_labelling(path: Path, arguments: argparse.Namespace) -> None:
@@ -73,7 +74,7 @@ def check_output_for_labelling(path: Path, arguments: argparse.Namespace) -> Non
         try:
             is_spare = all(
                 each.energy is None and each.forces is None and each.stress is None
-                for each in iter_frames(target, ReadOptions())
+                for each in iter_frames(Source(target, ReadOptions()))
             )
         except InputError:
             is_spare = not target.stat().st_size

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     sources, page = [*dict.fromkeys(sources_of(arguments.inputs, reader_flags(arguments)))], arguments.report
     if page:
-        refuse_overwriting(page, [*(each.path for each in sources), arguments.model])
+        refuse_overwriting(page, [*(each.path for each in sources if each.path), arguments.model])
         if page.suffix.lower() not in (".html", ".htm") or page.is_dir() or not page.parent.is_dir():
             raise InputError(f"--report {page} must be a file that ends in .html, in a folder that exists.")
 
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
         with said_once():
             report, frames = audited(sources)
             sets = {
-                str(source.path): Breakdown(potential, potential.predict(each, relative_energies=True))
+                source.name: Breakdown(potential, potential.predict(each, relative_energies=True))
                 for source, each in zip(sources, frames, strict=True)
             }
     except FrameError as error:

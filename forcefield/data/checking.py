@@ -9,7 +9,7 @@ from typing import Any
 
 from forcefield.data import audit
 from forcefield.data.frame import Frame
-from forcefield.data.reading import Entry, Paths, iter_labelled, said_once, sources_of, usable
+from forcefield.data.reading import Data, iter_labelled, said_once, sources_of, usable
 from forcefield.data.settings import Source
 from forcefield.errors import InputError
 
@@ -39,19 +39,15 @@ class Verdict:
         return "\n".join([*lines, f"{errors} error(s), {len(self.findings) - errors} warning(s)."])
 
 
-def check(data: Paths, *, by_file: bool = False, **options: Any) -> Verdict:
+def check(data: Data, *, by_file: bool = False, **options: Any) -> Verdict:
     """Many files get one summary, unless `by_file`. The `options` are those of `read`."""
     sources = [*dict.fromkeys(sources_of(data, options, "data"))]
     by_file |= len(sources) <= audit.FEW_FILES
     with said_once():
-        report = audit.audit(sources, entries_of, summaries=by_file)
+        report = audit.audit(sources, iter_labelled, summaries=by_file)
     findings = [*report.findings, *audit.repeat_findings(report, across_parts=True)]
     findings += [*audit.offset_findings([report]), *audit.coverage_findings(report)]
     return Verdict(report.summaries if by_file else {report.file: audit.summarize(report.tally)}, findings)
-
-
-def entries_of(source: Source, needs_labels: bool = True) -> Iterator[Entry]:
-    return iter_labelled(source.path, source.options, needs_labels)
 
 
 def audited(sources: Sequence[Source], drop: bool = False) -> tuple[audit.Report, list[Iterator[Frame]]]:
@@ -59,7 +55,7 @@ def audited(sources: Sequence[Source], drop: bool = False) -> tuple[audit.Report
 
     `drop` leaves out the frames with an error, lets frames lack labels, and refuses an error of whole files.
     """
-    read = functools.partial(entries_of, needs_labels=not drop)
+    read = functools.partial(iter_labelled, needs_labels=not drop)
     report = audit.audit(sources, read)
     for finding in [*report.findings, *audit.offset_findings([report])]:
         if drop and finding.severity == "error" and not len(finding.frames):

@@ -1,6 +1,6 @@
 """What a user may say about a data file. Each field is a flag, a config key and a keyword argument."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ase.data import chemical_symbols
@@ -46,6 +46,18 @@ class ReadOptions:
                 raise InputError(f"{option} must be true or false, not {getattr(self, option)!r}.")
         if self.species is not None:
             object.__setattr__(self, "species", _element_symbols(self.species))
+
+    def differing_from(self, other: "ReadOptions") -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value != getattr(other, name)}
+
+    def refuse_for_settled(self, reason: str) -> None:
+        """For frames that have been read before. The options of their source would convert them twice."""
+        for name, value in asdict(self).items():
+            if value not in (None, False, "eV", "Angstrom", "eV/Angstrom^3"):
+                raise InputError(
+                    f"{reason}. Leave out the option {name}, or give it to `forcefield convert` with the "
+                    "original data."
+                )
 
 
 def remedy(option: str, value: str) -> str:

@@ -1,4 +1,4 @@
-"""The one path from a file to frames."""
+"""The one path from files and structures in memory to frames."""
 
 import dataclasses
 import glob
@@ -6,56 +6,65 @@ import logging
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from io import IOBase
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ase import Atoms
 
 from forcefield.data.conventions.keys import label_set, resembles
 from forcefield.data.conventions.labels import Labeller
 from forcefield.data.formats import iter_records
 from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions, remedy
-from forcefield.data.settings import Source
+from forcefield.data.record import Record
+from forcefield.data.settings import Source, gathered, is_many
 from forcefield.data.store import Store, is_store
+from forcefield.data.structure import checked
 from forcefield.errors import FrameError, InputError, suggest
 from forcefield.storage.compression import READ_FAILURES
 
 logger = logging.getLogger(__name__)
 
 Entry = Frame | FrameError  # a frame of a file, or why it cannot be used
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]  # each may be a glob
+Data = str | os.PathLike[str] | Atoms | Frame | Iterable["Data"]  # a path may be a glob
 
 
-def read(path: Paths, **options: Any) -> list[Frame]:
-    """Every frame of a file, a glob or a list of these, in eV and Å.
+def read(path: Data, **options: Any) -> list[Frame]:
+    """Every frame of a file, a glob, `Atoms` or a list of these, in eV and Å.
 
     The options are energy_key, forces_key, stress_key, virial_key, energy_unit, length_unit,
     forces_unit, stress_unit, pressure, flip_virial, gradients and species.
     Bad input raises a subclass of ValueError.
     """
     with said_once():
-        return [frame for each in sources_of(path, options) for frame in iter_frames(each.path, each.options)]
+        return [frame for each in sources_of(path, options) for frame in iter_frames(each)]
 
 
-def sources_of(paths: Paths, options: dict[str, Any], argument: str = "path") -> list[Source]:
-    """The files that a caller's `argument` names, each with the reader's `options`."""
+def sources_of(data: Data, options: dict[str, Any], argument: str = "path") -> list[Source]:
+    """The files and the runs of structures in a caller's `argument`, each with the reader's `options`."""
     known = [option.name for option in dataclasses.fields(ReadOptions)]
     for name in options:
         if name not in known:
             raise InputError(f"Unknown option '{name}'. {suggest(name, known)}")
-    is_one = isinstance(paths, str | bytes | Mapping | IOBase) or not isinstance(paths, Iterable)
-    given: list[Any] = [paths] if is_one else [*paths]  # type: ignore[misc]
-    if not given or not all(isinstance(each, str | os.PathLike) and str(each).strip() for each in given):
-        raise InputError(f"`{argument}` must be a path, a glob or a list of these, not {paths!r:.200}.")
-    chosen, files = ReadOptions(**options), []
-    for name in map(os.path.expanduser, given):
-        matches = [] if os.path.lexists(name) or "\0" in name else glob.glob(name, recursive=True)  # noqa: PTH207
-        files += sorted(matches) or [name]
-    return [Source(Path(name), chosen) for name in files]
+    items = [each for item in gathered(data) for each in (gathered(item) if is_many(item) else [item])]
+    if not items or not all(
+        isinstance(each, str | os.PathLike | Source) and str(each).strip() for each in items
+    ):
+        raise InputError(f"`{argument}` must be a path, a glob, Atoms or a list of these, not {data!r:.200}.")
+    chosen, sources, runs = ReadOptions(**options), [], 0
+    for item in items:
+        if isinstance(item, Source):
+            runs += 1
+            title = item.title if runs == 1 else f"{item.title} ({runs})"
+            sources.append(dataclasses.replace(item, options=chosen, title=title))
+        else:
+            name = os.path.expanduser(item)  # noqa: PTH111 - Path's raises on an unknown ~name
+            matches = [] if os.path.lexists(name) or "\0" in name else glob.glob(name, recursive=True)  # noqa: PTH207
+            sources += [Source(Path(each), chosen) for each in sorted(matches) or [name]]
+    return sources
 
 
 @contextmanager
@@ -91,9 +100,9 @@ def said_once() -> Iterator[None]:
             logging.getLogger(record.name).handle(record)
 
 
-def iter_frames(path: Path, options: ReadOptions, labels_used: bool = True) -> Iterator[Frame]:
-    """Stream a file's frames. A named key that no frame has is refused after the last one."""
-    return map(usable, _entries(path, options, labels_used))
+def iter_frames(source: Source, labels_used: bool = True) -> Iterator[Frame]:
+    """Stream a source's frames. A named key that no frame has is refused after the last one."""
+    return map(usable, _entries(source, labels_used))
 
 
 def usable(entry: Entry) -> Frame:
@@ -102,18 +111,18 @@ def usable(entry: Entry) -> Frame:
     return entry
 
 
-def iter_labelled(path: Path, options: ReadOptions, needs_labels: bool = True) -> Iterator[Entry]:
+def iter_labelled(source: Source, needs_labels: bool = True) -> Iterator[Entry]:
     """Stream frames whose labels matter, and account for those that lack one."""
-    census = _LabelCounter()
-    for entry in _entries(path, options, labels_used=True):
+    counter = _LabelCounter()
+    for entry in _entries(source, labels_used=True):
         if isinstance(entry, Frame):
             if entry.info or entry.arrays:
-                _refuse_misspelt_label(entry, options)
-            census.add(entry)
+                _refuse_misspelt_label(entry, source.options)
+            counter.add(entry)
         else:
             needs_labels = False  # the damaged frames may be the labelled ones
         yield entry
-    census.report(path, needs_labels)
+    counter.report(source.name, needs_labels)
 
 
 class _LabelCounter:
@@ -134,40 +143,54 @@ class _LabelCounter:
                 self._gaps[label] += 1
                 self._first_gaps.setdefault(label, frame.origin)
 
-    def report(self, path: Path, needs_labels: bool) -> None:
+    def report(self, name: str, needs_labels: bool) -> None:
         keys = f"Keys not read as labels: {', '.join(self._other_keys) or 'none'}."
         if needs_labels and not self._found:
             remedies = " or ".join(remedy(f"{label}_key", "KEY") for label in ("energy", "forces"))
-            raise InputError(f"{path} has no energy, forces or stress. {keys} Name a label with {remedies}.")
+            raise InputError(f"{name} has no energy, forces or stress. {keys} Name a label with {remedies}.")
         if absent := [
             label for label in ("energy", "forces") if self._gaps[label] and label not in self._found
         ]:
-            logger.warning("%s has no %s. %s", path, " or ".join(absent), keys)
+            logger.warning("%s has no %s. %s", name, " or ".join(absent), keys)
         for label, origin in self._first_gaps.items():
             if label in self._found:
                 logger.warning("%s is the first of %d frame(s) with no %s.", origin, self._gaps[label], label)
 
 
-def _entries(path: Path, options: ReadOptions, labels_used: bool) -> Iterator[Entry]:
+def _entries(source: Source, labels_used: bool) -> Iterator[Entry]:
+    path, options = source.path, source.options
+    labeller, is_empty = Labeller(source.name, options, labels_used), True
     try:
-        if not path.exists():
+        if path and not path.exists():
             raise InputError(f"{path}: no such file.")
-        if is_store(path):
+        if path and is_store(path):
             yield from Store(path, options)
             return
-        labeller, empty = Labeller(path, options, labels_used), True
-        for record in iter_records(path, options):
-            empty = False
+        for item in iter_records(path, options) if path else _in_memory(source, labels_used):
+            is_empty = False
             try:
-                entry: Entry = labeller.frame(record)
+                entry: Entry = checked(item, labels_used) if isinstance(item, Frame) else labeller.frame(item)
             except FrameError as error:
                 entry = error.with_traceback(None)  # which would hold on to the record
             yield entry
     except READ_FAILURES as error:
         raise InputError(f"{path} cannot be read: {error}") from error
-    if empty:
+    if is_empty:
         raise InputError(f"{path} holds no frames.")
     labeller.finish()
+
+
+def _in_memory(source: Source, labels_used: bool) -> Iterator[Record | Frame]:
+    from forcefield.data.formats.ase_atoms import snapshot_record  # slow to import
+
+    if any(isinstance(each, Frame) for each in source.structures):
+        source.options.refuse_for_settled(f"{source.name}: a Frame's keys, units and signs are settled")
+    for number, each in enumerate(source.structures):
+        origin = f"{source.name}, frame {number}"
+        if isinstance(each, Atoms):
+            yield snapshot_record(each, origin, labels_used)
+        else:
+            yield dataclasses.replace(each, origin=origin) if each.origin == Frame.origin else each
 
 
 def _refuse_misspelt_label(frame: Frame, options: ReadOptions) -> None:

@@ -1,16 +1,20 @@
-"""The `data` section of a config."""
+"""Where data come from, and the `data` section of a config."""
 
 import dataclasses
 import glob
+import itertools
 import os
 import reprlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from io import IOBase
 from pathlib import Path
 from typing import Any, Literal
 
+from ase import Atoms
 from ase.data import chemical_symbols
 
+from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions
 from forcefield.errors import InputError, located, suggest
 from forcefield.storage.schema import convert, field_names, section
@@ -23,18 +27,49 @@ DEFAULT_VALIDATION_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Source:
-    """One file and how to read it."""
+    """One file, or a run of structures in memory, and how to read it."""
 
-    path: Path
+    path: Path | None
     options: ReadOptions
+    structures: tuple[Atoms | Frame, ...] = field(default=(), compare=False, repr=False)
+    title: str = "Atoms in memory"  # in place of a path
+
+    @property
+    def name(self) -> str:
+        return str(self.path or self.title)
+
+    @property
+    def short_name(self) -> str:
+        """Without the folder, for files that may be shared."""
+        return self.path.name if self.path else self.title
 
     def as_mapping(self, defaults: ReadOptions) -> dict[str, Any]:
-        """The path, and the options that differ from `defaults`."""
-        options = dataclasses.asdict(self.options).items()
-        return {
-            "path": str(self.path),
-            **{key: value for key, value in options if value != getattr(defaults, key)},
-        }
+        """Where it is, and the options that differ from `defaults`."""
+        place = {"path": self.name} if self.path else {"in_memory": f"{len(self.structures)} structure(s)"}
+        return place | self.options.differing_from(defaults)
+
+
+def gathered(data: Any) -> list[Any]:
+    """One value or an iterable as a list, in which each run of structures has become one `Source`."""
+    items: list[Any] = []
+    for in_memory, run in itertools.groupby(data if is_many(data) else [data], _is_structure):
+        if in_memory:
+            from forcefield.data.formats.ase_atoms import snapshot  # slow to import
+
+            # At once, as a generator may move the same atoms on.
+            structures = tuple(each if isinstance(each, Frame) else snapshot(each) for each in run)
+            items.append(Source(None, ReadOptions(), structures))
+        else:
+            items += run
+    return items
+
+
+def is_many(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | IOBase | Atoms)
+
+
+def _is_structure(value: Any) -> bool:
+    return isinstance(value, Atoms | Frame)
 
 
 @dataclass(frozen=True)
@@ -117,13 +152,19 @@ def _options(given: Mapping[str, Any], defaults: ReadOptions, place: str) -> Rea
 def _sources(value: Any, folder: Path, options: ReadOptions, place: str) -> list[Source]:
     if isinstance(value, Anchored):
         return _sources(value.value, value.folder, options, place)
-    if isinstance(value, list | tuple) and value:
-        return [
-            source
-            for number, entry in enumerate(value)
-            for source in _sources(entry, folder, options, f"{place}[{number}]")
-        ]
+    if isinstance(value, Source):
+        return [dataclasses.replace(value, options=options, title=f"{place.removesuffix('.path')} in memory")]
+    if (is_many(value) or _is_structure(value)) and not isinstance(value, set) and (items := gathered(value)):
+        if len(items) == 1 and isinstance(items[0], Source):
+            return _sources(items[0], folder, options, place)
+        places = (f"{place}[{number}]" for number in itertools.count())
+        return [source for item in items for source in _sources(item, folder, options, next(places))]
     if isinstance(value, Mapping):
+        if "in_memory" in value:
+            raise InputError(
+                f"{place} was {value['in_memory']} in memory, of which the run keeps no copy. Repeat the "
+                "call of forcefield.train (with resume=True to resume), or name a file with the same data."
+            )
         given = section(value, place, ["path", *field_names(ReadOptions)])
         return _sources(given.get("path"), folder, _options(given, options, place), f"{place}.path")
     path = resolve_path(value, folder, place)

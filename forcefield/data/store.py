@@ -1,6 +1,5 @@
 """The store: one file from which any frame can be read at once. docs/store.md gives its layout."""
 
-import dataclasses
 import json
 import math
 import mmap
@@ -30,7 +29,6 @@ _CELL, _ENERGY, _FORCES, _STRESS = 8, 16, 32, 64  # flags; the lowest three are 
 _PERIODICITIES = [np.array([flags & 1, flags & 2, flags & 4], dtype=bool) for flags in range(8)]
 _DEFAULTS: dict[str, Any] = {"weight": 1, "charge": 0, "spin": None, "config_type": None}
 _READS_BETWEEN_RELEASES = 64
-_HARMLESS_OPTIONS = (None, False, "eV", "Angstrom", "eV/Angstrom^3")
 _ARRAY = "__array__"
 
 
@@ -57,13 +55,9 @@ class Store:
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self._path, self._reads = path, 0
-        # A config that keeps the options of the source would otherwise convert twice.
-        for name, value in dataclasses.asdict(options).items():
-            if value not in _HARMLESS_OPTIONS:
-                raise InputError(
-                    f"{path} is a store, whose keys, units and signs were settled when it was written. Leave "
-                    f"out the option {name}, or give it to `forcefield convert` with the original data."
-                )
+        options.refuse_for_settled(
+            f"{path} is a store, whose keys, units and signs were settled when it was written"
+        )
         with path.open("rb") as file:
             header = file.read(_HEADER.size)
             if len(header) < _HEADER.size or not header.startswith(_SIGNATURE):

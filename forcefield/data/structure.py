@@ -10,6 +10,7 @@ from ase.data import atomic_numbers, chemical_symbols
 
 from forcefield.data.frame import Frame
 from forcefield.data.options import remedy
+from forcefield.data.properties import FIELDS
 from forcefield.data.record import Record
 from forcefield.errors import FrameError, InputError
 
@@ -61,7 +62,31 @@ def _numbers_of_types(record: Record, species: tuple[str, ...] | None) -> np.nda
     return np.array([atomic_numbers[symbol] for symbol in species], dtype=np.int64)[types - first]
 
 
-def check_geometry(record: Record) -> None:
+def checked(frame: Frame, labels_used: bool) -> Frame:
+    """A frame that the caller may have built, held to what the readers promise."""
+    rows = (len(frame.numbers), 3)
+    shapes = {
+        "numbers": rows[:1],
+        "positions": rows,
+        "cell": (3, 3),
+        "pbc": (3,),
+        "forces": rows,
+        "stress": (3, 3),
+    }
+    for name, shape in shapes.items():
+        if (value := getattr(frame, name)) is not None and getattr(value, "shape", None) != shape:
+            raise InputError(f"{frame.origin}: its {name} must be an array of shape {[*shape]}.")
+    check_geometry(frame)
+    if labels_used and frame.weight:
+        for name in FIELDS:
+            if (value := frame.label(name)) is not None:
+                counted = value[frame.component_weights > 0] if name == "forces" else value
+                if not np.isfinite(counted).all():
+                    raise FrameError(f"'{name}' is not finite.", frame.origin)
+    return frame
+
+
+def check_geometry(record: Record | Frame) -> None:
     if len(record.positions) == 0:
         raise InputError(f"{record.origin}: the frame has no atoms.")
     check_finite_rows(record.positions, "position", record.origin)

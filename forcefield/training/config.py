@@ -62,7 +62,7 @@ class Config:
         """The data files and the model to start from."""
         data, parent = self.data, self.training.start_from
         sets = [data.train, data.validation, data.replay, *data.test.values()]
-        paths = [source.path for each in sets if isinstance(each, list) for source in each]
+        paths = [source.path for each in sets if isinstance(each, list) for source in each if source.path]
         return [*paths, Path(parent)] if parent else paths
 
 

@@ -54,8 +54,8 @@ class _Set:
         self._key, parts = key, []
 
         def read(source: Source) -> Iterable[Entry]:
-            stream = fingerprinter.watch(key, source.path, iter_labelled(source.path, source.options))
-            if is_store(source.path):
+            stream = fingerprinter.watch(key, source, iter_labelled(source))
+            if source.path and is_store(source.path):
                 store = Store(source.path, source.options)
                 parts.append(Dataset[Entry](store.__getitem__, np.arange(len(store)), is_on_disk=True))
                 return stream
@@ -225,7 +225,7 @@ def _settle(
         # A run that has begun cannot change `on_error`, and so could never pass a stricter audit.
         is_late = has_begun and not (on_error == "drop" and len(finding.frames))
         choice: OnError = "ignore" if spares or is_late else on_error
-        accused = (each for each in sources if str(each.path) in finding.whole_files[:1])
+        accused = (each for each in sources if each.name in finding.whole_files[:1])
         audit.settle(finding, choice, next(map(_hint, accused), ""))
         if choice == "drop" and finding.severity == "error" and not finding.label:
             kept[finding.frames] = False
@@ -233,6 +233,6 @@ def _settle(
 
 
 def _hint(source: Source) -> str:
-    given = [f"{key}: {value}" for key, value in source.as_mapping(ReadOptions()).items() if key != "path"]
+    given = [f"{key}: {value}" for key, value in source.options.differing_from(ReadOptions()).items()]
     hint = f" It was read with {', '.join(given)}; check that first. Each source can have its own options."
     return hint if given else ""

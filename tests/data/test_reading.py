@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from forcefield.data import read
 from forcefield.data.options import ReadOptions
 from forcefield.data.reading import iter_frames
+from forcefield.data.settings import Source
 from forcefield.errors import InputError
 from forcefield.storage.compression import open_file
 from tests.support import read_labelled
@@ -57,7 +58,7 @@ def test_a_label_that_only_some_frames_lack_is_reported(xyz, caplog):
 
 
 def test_frames_stream(xyz):
-    frames = iter_frames(xyz(("energy=-1.0", ""), ("energy=nan", "")), ReadOptions())
+    frames = iter_frames(Source(xyz(("energy=-1.0", ""), ("energy=nan", "")), ReadOptions()))
     assert next(frames).origin.endswith("data.xyz, frame 0")
     with pytest.raises(InputError, match="frame 1"):
         next(frames)

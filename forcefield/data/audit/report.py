@@ -131,12 +131,12 @@ class Auditor:
     def _counted(self, source: Source, head: list[Entry], rest: Iterator[Entry]) -> Iterator[Entry]:
         if self._wants_summaries and len(head) < _PART_FRAMES:
             (tally := FileStatistics()).add(head)
-            self._summaries[str(source.path)] = summarize(tally)
+            self._summaries[source.name] = summarize(tally)
         count = 0
         for entry in itertools.chain(head, rest):
             count += 1
             yield entry
-        self._names.append(str(source.path))
+        self._names.append(source.name)
         self._starts.append(self._starts[-1] + count)
 
     def _add(
@@ -198,7 +198,7 @@ def _with_parts(
     """
     part, pooled, prefix, options = 0, 0, "", None
     for source in sources:
-        rest, name = iter(read(source)), str(source.path)
+        rest, name = iter(read(source)), source.name
         head = [*itertools.islice(rest, _PART_FRAMES)]
         is_small = len(head) < _PART_FRAMES and len(sources) > FEW_FILES
         is_akin = pooled < _PART_FRAMES or name.startswith(prefix.rstrip("0123456789"))

@@ -3,7 +3,6 @@
 import logging
 import math
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,10 +37,10 @@ class Labeller:
     none is a label.
     """
 
-    def __init__(self, path: Path, options: ReadOptions, used: bool = True) -> None:
+    def __init__(self, name: str, options: ReadOptions, used: bool = True) -> None:
         self._used = used
         self._passed_over: set[str | None] = set()  # the sets whose energy or forces lost to another's
-        self._path = path
+        self._name = name
         self._options = options
         self._chosen: dict[str, str] = {}  # by label, the first key that gave it
         self._keys_found: dict[str, None] = {}
@@ -87,7 +86,7 @@ class Labeller:
             if named is not None and label not in self._chosen:
                 kind = "per-atom" if label == "forces" else "per-frame"
                 raise InputError(
-                    f"{self._path}: no frame has the {kind} key '{named}', given as "
+                    f"{self._name}: no frame has the {kind} key '{named}', given as "
                     f"{remedy(f'{label}_key', named)}. Keys found: {', '.join(self._keys_found) or 'none'}."
                 )
         for option, label in _LABELS_OF_OPTIONS.items():
@@ -252,7 +251,7 @@ class Labeller:
     def _say(self, level: int, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
-            logger.log(level, "%s: %s", self._path, message)
+            logger.log(level, "%s: %s", self._name, message)
 
 
 def _take_numbers(record: Record, label: str, key: str, counts: tuple[int, ...], is_used: bool) -> np.ndarray:

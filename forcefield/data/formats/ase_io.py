@@ -11,11 +11,10 @@ from xml.etree import ElementTree
 import ase.io
 import numpy as np
 from ase import Atoms
-from ase.constraints import FixAtoms, FixCartesian, FixedLine, FixedPlane, FixScaled
 from ase.io.formats import UnknownFileTypeError, filetype, ioformats
 
-from forcefield.data.conventions.keys import label_set
 from forcefield.data.formats import ase_db
+from forcefield.data.formats.ase_atoms import record_of
 from forcefield.data.options import ReadOptions
 from forcefield.data.record import Record
 from forcefield.errors import InputError
@@ -66,7 +65,7 @@ def iter_records(path: Path, name: str, options: ReadOptions) -> Iterator[Record
             if name == "vasp-out" and _force_table_count(path) > index:
                 raise InputError(f"{origin}: the file is cut off before this frame's energy.")
             return
-        record = dataclasses.replace(_record(atoms, origin), **units)
+        record = dataclasses.replace(record_of(atoms, origin), **units)
         if name in ("vasp-out", "vasp-xml"):
             record.conventions = _VASP
         if name.startswith("lammps"):
@@ -97,50 +96,6 @@ def _force_table_count(path: Path) -> int:
     """How many frames an OUTCAR has begun. ASE drops an unfinished one without a word."""
     with open_file(path, "rb") as stream:
         return sum(b"TOTAL-FORCE (eV/Angst)" in line and b"(ML)" not in line for line in stream)
-
-
-def _record(atoms: Atoms, origin: str) -> Record:
-    info = {str(key): value for key, value in atoms.info.items()}
-    arrays = {key: column for key, column in atoms.arrays.items() if key not in ("numbers", "positions")}
-    # Taken from the results, since get_forces() would zero the forces on fixed atoms.
-    for key, value in getattr(atoms.calc, "results", {}).items():
-        if value is None:
-            continue
-        per_atom = key in ("forces", "energies", "stresses", "charges", "magmoms", "born_effective_charges")
-        entries = arrays if per_atom else info
-        if key in entries and not np.array_equal(entries[key], value):
-            key = f"calculator_{key}"
-        entries[key] = np.asarray(value) if per_atom else value
-    if atoms.constraints and not (movable := _movable(atoms)).all():
-        arrays["move_mask"] = movable[:, 0] if (movable == movable[:, :1]).all() else movable
-    if (projected := _projected(atoms, arrays)).any():
-        arrays["constraint_weight"] = 1.0 - projected
-    return Record(origin, atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, info, arrays)
-
-
-def _movable(atoms: Atoms) -> np.ndarray:
-    """[atoms, 3]. VASP's selective dynamics, which ASE reads as FixScaled, are taken axis by axis too."""
-    movable = np.ones((len(atoms), 3), dtype=bool)
-    for constraint in atoms.constraints:
-        if isinstance(constraint, FixAtoms | FixCartesian | FixScaled):
-            movable[constraint.index] &= ~np.asarray(getattr(constraint, "mask", True))
-    return movable
-
-
-def _projected(atoms: Atoms, arrays: dict[str, np.ndarray]) -> np.ndarray:
-    """[atoms]: whose stored force a constraint has already cut down along directions that need be no axes."""
-    projected = np.zeros(len(atoms), dtype=bool)
-    for constraint in atoms.constraints:
-        if not isinstance(constraint, FixScaled | FixedPlane | FixedLine):
-            continue
-        for key, forces in arrays.items():
-            if label_set(key, "forces") is not None and forces.shape == atoms.positions.shape:
-                constraint.adjust_forces(atoms, adjusted := forces.astype(np.float64))
-                is_same = np.abs(adjusted - forces).max(axis=1) < 1e-12
-                if isinstance(constraint, FixScaled):  # exact zeros are left to the move_mask
-                    is_same &= (forces[:, constraint.mask] != 0).any(axis=1)
-                projected[constraint.index] |= is_same[constraint.index]
-    return projected
 
 
 def _undo_lammps_guesses(record: Record, name: str, options: ReadOptions) -> None:

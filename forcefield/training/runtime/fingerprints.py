@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,7 +11,7 @@ from forcefield.data import weights
 from forcefield.data.frame import Frame
 from forcefield.data.properties import LABELS, OTHER_LABELS
 from forcefield.data.reading import Entry
-from forcefield.data.settings import DataSettings
+from forcefield.data.settings import DataSettings, Source
 from forcefield.data.structure import electronic_state
 from forcefield.errors import InputError
 
@@ -54,12 +53,12 @@ class Fingerprinter:
         for key in sources | self._expected:
             then, now = self._expected.get(key, []), sources.get(key, [])
             if len(then) != len(now):
-                names = [[each.name for each in then], [each.path.name for each in now]]
+                names = [[each.name for each in then], [each.short_name for each in now]]
                 _refuse(
                     "{} had {}, and now has {}".format(key, *(", ".join(each) or "no file" for each in names))
                 )
 
-    def watch(self, key: str, path: Path, entries: Iterable[Entry]) -> Iterator[Entry]:
+    def watch(self, key: str, source: Source, entries: Iterable[Entry]) -> Iterator[Entry]:
         """Pass on the `entries` of the next file under `key`."""
         seen = self.files.setdefault(key, [])
         then = None if self._expected is None else self._expected[key][len(seen)]
@@ -70,12 +69,12 @@ class Fingerprinter:
                 bare_digest.update(_essence(_bare(entry)) if isinstance(entry, Frame) else b"unusable")
             count += 1
             yield entry
-        now = Fingerprint(path.name, count, digest.hexdigest(), covers_weights=True)
+        now = Fingerprint(source.short_name, count, digest.hexdigest(), covers_weights=True)
         if then and then.frames != now.frames:
-            _refuse(f"{key}: {path} has {now.frames} frames, where {then.name} had {then.frames}")
+            _refuse(f"{key}: {source.name} has {now.frames} frames, where {then.name} had {then.frames}")
         if then and then.digest != (digest if then.covers_weights else bare_digest).hexdigest():
             _refuse(
-                f"{key}: {path} differs from the run's {then.name} in its numbers, weights or reader options"
+                f"{key}: {source.name} differs from the run's {then.name} in its numbers, weights or reader options"
             )
         seen.append(now)
 

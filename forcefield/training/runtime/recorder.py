@@ -88,7 +88,7 @@ class Recorder:
         provenance: dict[str, Any] = {
             "software": {"forcefield-kit": __version__, "torch": str(torch.__version__)},
             "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-            "files": [source.path.name for source in self.config.data.train],
+            "files": [source.short_name for source in self.config.data.train],
             "frames": len(self.datasets.train),
             "training": training | {"start_from": self.state.parent},
             "epochs": progress.epoch,
