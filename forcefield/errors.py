@@ -85,8 +85,10 @@ def require(module: str, install: str) -> ModuleType:
         raise MissingExtra(f"This needs {error.name}, which is not installed: {install}") from None
 
 
-def refuse_unknown(names: Iterable[str], function: Callable[..., Any]) -> None:
-    """`names` are what the last parameter of `function`, its `**unknown`, has caught."""
+def refuse_unknown(names: Iterable[str], *functions: Callable[..., Any]) -> None:
+    """`names` are what a `**` parameter has caught. Each must be another parameter of one of `functions`."""
+    parameters = [each for function in functions for each in inspect.signature(function).parameters.values()]
+    known = [each.name for each in parameters if each.kind != each.VAR_KEYWORD]
     for name in names:
-        known = [*inspect.signature(function).parameters][:-1]
-        raise InputError(f"Unknown argument '{name}'. {suggest(name, known)}")
+        if name not in known:
+            raise InputError(f"Unknown argument '{name}'. {suggest(name, known)}")

@@ -1,1 +1,1 @@
-"""Judging a model by its predictions."""
+"""Running a model on structures, and judging it by its predictions."""

@@ -1,34 +1,38 @@
-"""Whether a model is fit for dynamics from given structures. docs/trust.md gives the criteria."""
+"""Whether a model is fit for dynamics from given structures."""
 
-import dataclasses
 import itertools
 import math
+import os
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from ase import units
+from tabulate import tabulate
 
 from forcefield.analysis.bonds import Bonds
-from forcefield.analysis.dynamics import STRIDE, Snapshot, Trajectory, check_cell
+from forcefield.analysis.dynamics import STRIDE, TEMPERATURES, Snapshot, Trajectory, check_cell
 from forcefield.analysis.holes import find_holes
-from forcefield.data.batch import Graph
+from forcefield.analysis.inputs import Inputs
 from forcefield.data.frame import Frame
+from forcefield.data.options import ReadOptions
+from forcefield.data.reading import Data
 from forcefield.data.structure import frame_of
-from forcefield.errors import InputError
+from forcefield.data.writing import write_frames
+from forcefield.errors import InputError, refuse_unknown
 from forcefield.integrations.ase import Calculator
-from forcefield.model.device import chosen_device
-from forcefield.model.loading import load
-from forcefield.model.potential import Potential
+from forcefield.model.loading import ModelLike, as_potential
+from forcefield.storage.schema import convert
 
 MOST_ATOMS = 20_000
 
 _TRAJECTORIES, _MOST_STRUCTURES = 4, 16
 _FEWEST_STEPS, _MOST_STEPS = 200, 8000  # of one trajectory
-_THERMOSTAT_SHARE = 0.75
-_DOUBT_SHARE, _LEAST_DOUBT = 0.25, 0.05  # of the forces' root mean square, and eV/Å: extrapolation lies above
+_THERMOSTAT = 0.75  # the fraction of a trajectory that has one
+# An uncertainty above both this fraction of the forces' root mean square and this floor is extrapolation.
+_UNCERTAIN_FRACTION, _UNCERTAIN_FLOOR = 0.25, 0.05  # the floor in eV/Å
 _MOST_EXTRAPOLATION = 0.02  # of the atoms, over time
 _MOST_DRIFT = 0.05  # of kT per atom, between the halves of the part without a thermostat
 
@@ -41,9 +45,20 @@ class Measurements:
     picoseconds: float = 0.0
     exploded: bool = False
     broken_bonds: int = 0  # the most at one time
-    extrapolating: float = 0.0  # the share of the atoms, over time
+    extrapolating: float = 0.0  # the fraction of the atoms, over time
     uncertainty: float | None = None  # eV/Å, the median
     drift: float | None = None  # meV per atom and ps
+
+    def row(self) -> list[Any]:
+        uncertainty = self.uncertainty and 1000 * self.uncertainty
+        return [
+            self.picoseconds,
+            uncertainty,
+            self.extrapolating,
+            self.broken_bonds,
+            self.drift,
+            self.structure,
+        ]
 
 
 @dataclass
@@ -54,46 +69,87 @@ class Assessment:
     trajectories: list[Measurements] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)  # why the model is unfit
     notes: list[str] = field(default_factory=list)
-    offending: list[Frame] = field(default_factory=list)
+    offending: list[Frame] = field(default_factory=list)  # one for each reason, to be labelled
 
-    def object_to(self, frame: Frame, reason: str) -> None:
+    @property
+    def fit(self) -> bool:
+        return not self.reasons
+
+    def reject(self, frame: Frame, reason: str) -> None:
         self.reasons.append(reason)
-        bare = dataclasses.replace(frame, energy=None, forces=None, stress=None, arrays={})
-        self.offending.append(dataclasses.replace(bare, info={"reason": reason}))
+        bare = replace(frame, energy=None, forces=None, stress=None, arrays={}, info={"reason": reason})
+        self.offending.append(bare)
+
+    def as_mapping(self) -> dict[str, Any]:
+        """Plain values, so without the offending frames."""
+        return {"fit": self.fit, **asdict(replace(self, offending=[]))}
+
+    def __str__(self) -> str:
+        headers = ["ps", "uncertainty, meV/Å", "extrapolating", "broken bonds", "drift, meV/atom/ps", "from"]
+        rows = [each.row() for each in self.trajectories]
+        formats = ["", ".2f", ".3g", ".1%", "", ".3g"]
+        table = tabulate(rows, headers, floatfmt=formats, missingval="-", showindex=True)
+        verdict = f"{'Fit' if self.fit else 'Unfit'} for dynamics at {self.temperature:g} K."
+        lines = [
+            f"Holes in {self.pairs} pairs of elements: {self.holes}",
+            "",
+            table,
+            "",
+            *self.notes,
+            verdict,
+        ]
+        return "\n".join([*lines, *(f"- {each}" for each in self.reasons)])
 
 
 def assess(
-    model: Path, frames: Iterable[Frame], temperature: float, seconds: float, seed: int, device: str = "auto"
+    model: ModelLike,
+    data: Data,
+    temperature: float = 500,
+    *,
+    seconds: float = 40,
+    seed: int = 0,
+    output: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    **options: Any,
 ) -> Assessment:
-    """The trajectories share what the scans leave of `seconds`."""
-    deadline, potential, rng = (
-        time.monotonic() + seconds,
-        load(model).to(chosen_device(device)),
-        np.random.default_rng(seed),
-    )
+    """Scan each pair of elements for holes, and run dynamics from `data` at `temperature` (K) for `seconds`.
+
+    If the model is unfit, `output` gets the offending frames. The `options` are those of `data.read`.
+    """
+    refuse_unknown(options, assess, ReadOptions)
+    inputs = Inputs(model, data, options)
+    path = None if output is None else inputs.output_for_labelling(output)
+    temperature = convert(temperature, float, "temperature", TEMPERATURES)
+    deadline = time.monotonic() + convert(seconds, float, "seconds", (0, 1e6))
+    rng = np.random.default_rng(convert(seed, int, "seed", (0, 2**63 - 1)))
+    potential = as_potential(model, device=device)
     potential.require_uncertainty()
-    structures, given = _draw(potential, frames, rng)
-    for each in structures:
-        check_cell(each.frame, potential.cutoff)
+    frames, given = _draw(inputs.frames(), rng)
+    graphs = [*map(potential.prepare, frames)]
+    for frame in frames:
+        check_cell(frame, potential.cutoff)
+
     assessment = Assessment(temperature, math.comb(len(potential.elements) + 1, 2))
-    if given > len(structures):
-        assessment.notes.append(f"{len(structures)} of the {given} structures were drawn at random.")
-    for hole in find_holes(potential, structures):
+    if given > len(frames):
+        assessment.notes.append(f"{len(frames)} of the {given} structures were drawn at random.")
+    for hole in find_holes(potential, graphs):
         assessment.holes += 1
         place = f"{hole.pair} has a hole of {hole.depth:.3g} eV at {hole.distance:.2f} Å"
-        assessment.object_to(hole.frame, f"{place}, in {hole.frame.origin}.")
+        assessment.reject(hole.frame, f"{place}, in {hole.frame.origin}.")
     calculator = Calculator(potential, device=device, relative_energies=True)
-    count = max(_TRAJECTORIES, len(structures))
-    for number, frame in zip(range(count), itertools.cycle(each.frame for each in structures)):
+    count = max(_TRAJECTORIES, len(frames))
+    for number, frame in zip(range(count), itertools.cycle(frames)):
         if number >= _TRAJECTORIES and time.monotonic() > deadline and seconds:
             assessment.notes.append(f"The time sufficed for only {number} structures. Raise --seconds.")
             break
         trajectory = Trajectory(frame.to_atoms(), calculator, temperature, rng)
-        _Watch(assessment, frame, trajectory).follow((deadline - time.monotonic()) / (count - number))
+        _Monitor(assessment, frame, trajectory).follow((deadline - time.monotonic()) / (count - number))
+    if path and not assessment.fit:
+        write_frames(path, assessment.offending)
     return assessment
 
 
-def _draw(potential: Potential, frames: Iterable[Frame], rng: np.random.Generator) -> tuple[list[Graph], int]:
+def _draw(frames: Iterable[Frame], rng: np.random.Generator) -> tuple[list[Frame], int]:
     """An even sample of the `frames` that are not free atoms, and how many those were."""
     drawn, count = [], 0
     for frame in (each for each in frames if not each.is_isolated_atom):
@@ -106,18 +162,18 @@ def _draw(potential: Potential, frames: Iterable[Frame], rng: np.random.Generato
             drawn[place] = frame
     if not drawn:
         raise InputError("The input has only free atoms. Give a molecule or a crystal.")
-    return [*map(potential.prepare, drawn)], count
+    return drawn, count
 
 
-class _Watch:
-    """Adds one trajectory's measurements and objections to an assessment."""
+class _Monitor:
+    """Adds one trajectory's measurements and faults to an assessment."""
 
     def __init__(self, assessment: Assessment, start: Frame, trajectory: Trajectory) -> None:
         self._assessment, self._trajectory = assessment, trajectory
         self._name = f"Trajectory {len(assessment.trajectories)}"
         self._found = Measurements(start.origin)
         assessment.trajectories.append(self._found)
-        self._last = self._least_sure = trajectory.look()
+        self._last = self._most_uncertain = trajectory.snapshot()
         self._bonds = Bonds(self._last.atoms)
         self._first_break: Snapshot | None = None
         self._broken_atoms: set[int] = set()
@@ -125,46 +181,46 @@ class _Watch:
 
     def follow(self, seconds: float) -> None:
         began = time.monotonic()
-        self._run(began + _THERMOSTAT_SHARE * seconds, _THERMOSTAT_SHARE)
+        self._run(began + _THERMOSTAT * seconds, _THERMOSTAT)
         self._trajectory.drop_thermostat()
-        energies = [] if self._found.exploded else self._run(began + seconds, 1 - _THERMOSTAT_SHARE)
+        energies = [] if self._found.exploded else self._run(began + seconds, 1 - _THERMOSTAT)
         self._found.picoseconds = self._last.picoseconds
         if self._found.exploded:
-            self._object(self._last, f"exploded after {self._last.picoseconds:.3g} ps")
+            self._reject(self._last, f"exploded after {self._last.picoseconds:.3g} ps")
         else:
             self._judge_drift(np.array(energies))
         uncertainties, forces = np.array(self._uncertainties), np.sqrt(self._squared_forces)
-        limits = np.maximum(_DOUBT_SHARE * np.maximum(forces, np.median(forces)), _LEAST_DOUBT)
-        is_doubtful, median = uncertainties > limits[:, None], float(np.median(uncertainties))
+        limits = np.maximum(_UNCERTAIN_FRACTION * np.maximum(forces, np.median(forces)), _UNCERTAIN_FLOOR)
+        is_uncertain, median = uncertainties > limits[:, None], float(np.median(uncertainties))
         self._found.uncertainty = median if math.isfinite(median) else None
-        self._found.extrapolating = share = float(is_doubtful.mean())
-        if share > _MOST_EXTRAPOLATION:
-            reason = f"{share:.0%} of its forces are uncertain by more than {limits.min():.2g} eV/Å"
-            self._object(self._least_sure, f"extrapolates: {reason}")
-        self._judge_bonds(is_doubtful)
+        self._found.extrapolating = fraction = float(is_uncertain.mean())
+        if fraction > _MOST_EXTRAPOLATION:
+            reason = f"{fraction:.0%} of its forces are uncertain by more than {limits.min():.2g} eV/Å"
+            self._reject(self._most_uncertain, f"extrapolates: {reason}")
+        self._judge_bonds(is_uncertain)
 
-    def _run(self, deadline: float, share: float) -> list[tuple[float, float]]:
-        """Returns the time and the total energy of each look."""
+    def _run(self, deadline: float, fraction: float) -> list[tuple[float, float]]:
+        """Returns the time and the total energy of each snapshot."""
         energies = []
-        for steps in range(0, round(share * _MOST_STEPS), STRIDE):
-            if steps >= share * _FEWEST_STEPS and time.monotonic() > deadline:
+        for steps in range(0, round(fraction * _MOST_STEPS), STRIDE):
+            if steps >= fraction * _FEWEST_STEPS and time.monotonic() > deadline:
                 break
-            if (look := self._trajectory.advance()) is None:
+            if (snapshot := self._trajectory.advance()) is None:
                 self._found.exploded = True
                 break
-            self._note(look)
-            energies.append((look.picoseconds, look.energy))
+            self._note(snapshot)
+            energies.append((snapshot.picoseconds, snapshot.energy))
         return energies
 
-    def _note(self, look: Snapshot) -> None:
-        self._last = look
-        self._uncertainties.append(look.uncertainty)
-        self._squared_forces.append(np.mean(look.forces**2))
-        if look.uncertainty.max() > self._least_sure.uncertainty.max():
-            self._least_sure = look
-        if broken := self._bonds.broken(look.atoms):
+    def _note(self, snapshot: Snapshot) -> None:
+        self._last = snapshot
+        self._uncertainties.append(snapshot.uncertainty)
+        self._squared_forces.append(np.mean(snapshot.forces**2))
+        if snapshot.uncertainty.max() > self._most_uncertain.uncertainty.max():
+            self._most_uncertain = snapshot
+        if broken := self._bonds.broken(snapshot.atoms):
             self._found.broken_bonds = max(self._found.broken_bonds, len(broken))
-            self._first_break = self._first_break or look
+            self._first_break = self._first_break or snapshot
             self._broken_atoms |= {atom for pair in broken for atom in pair}
 
     def _judge_drift(self, energies: np.ndarray) -> None:
@@ -172,19 +228,18 @@ class _Watch:
         picoseconds, change = (late - early) / [1, len(self._last.atoms)]
         self._found.drift = float(1000 * change / picoseconds)
         if abs(change) > _MOST_DRIFT * units.kB * self._assessment.temperature:
-            self._object(self._last, f"drifts in energy by {self._found.drift:.3g} meV per atom and ps")
+            self._reject(self._last, f"drifts in energy by {self._found.drift:.3g} meV per atom and ps")
 
-    def _judge_bonds(self, is_doubtful: np.ndarray) -> None:
-        """`is_doubtful` is [looks, atoms]. A model may have been trained on a reaction."""
-        if look := self._first_break:
-            first, second = (
-                f"{atom} ({look.atoms.symbols[atom]})" for atom in self._bonds.broken(look.atoms)[0]
-            )
-            event = f"breaks the bond between atoms {first} and {second} after {look.picoseconds:.3g} ps"
-            if is_doubtful[:, [*self._broken_atoms]].any():
-                self._object(look, event)
+    def _judge_bonds(self, is_uncertain: np.ndarray) -> None:
+        """`is_uncertain` is [snapshots, atoms]. A model may have been trained on a reaction."""
+        if snapshot := self._first_break:
+            atoms, when = snapshot.atoms, f"after {snapshot.picoseconds:.3g} ps"
+            first, second = (f"{atom} ({atoms.symbols[atom]})" for atom in self._bonds.broken(atoms)[0])
+            event = f"breaks the bond between atoms {first} and {second} {when}"
+            if is_uncertain[:, [*self._broken_atoms]].any():
+                self._reject(snapshot, event)
             else:
                 self._assessment.notes.append(f"{self._name} {event}, but the model is confident there.")
 
-    def _object(self, look: Snapshot, reason: str) -> None:
-        self._assessment.object_to(frame_of(look.atoms, self._name), f"{self._name} {reason}.")
+    def _reject(self, snapshot: Snapshot, reason: str) -> None:
+        self._assessment.reject(frame_of(snapshot.atoms, self._name), f"{self._name} {reason}.")

@@ -2,13 +2,12 @@
 
 import numpy as np
 from ase import Atoms
-from ase.data import atomic_numbers, covalent_radii
+from ase.data import covalent_radii
+from ase.symbols import symbols2numbers
 
 from forcefield.data.neighbors import find_neighbors
 
-_NON_METALS = [
-    atomic_numbers[each] for each in ("H", "B", "C", "N", "O", "F", "P", "S", "Cl", "Se", "Br", "I")
-]
+_NON_METALS = symbols2numbers(["H", "B", "C", "N", "O", "F", "P", "S", "Cl", "Se", "Br", "I"])
 _AT_START, _FORMED, _BROKEN = 1.2, 1.35, 1.65  # times the sum of the covalent radii
 
 Pair = tuple[int, int]

@@ -46,7 +46,7 @@ class Points:
     """Labels and predictions: a random sample, and those that differ most."""
 
     def __init__(self) -> None:
-        self._parts: list[tuple[np.ndarray, ...]] = []  # labels, predictions and lots
+        self._parts: list[tuple[np.ndarray, ...]] = []  # labels, predictions and random keys
         self._count, self._rng = 0, np.random.default_rng(0)
 
     def add(self, labels: np.ndarray, predictions: np.ndarray) -> None:
@@ -56,10 +56,10 @@ class Points:
             self.kept()
 
     def kept(self) -> tuple[np.ndarray, np.ndarray]:
-        labels, predictions, lots = map(np.concatenate, zip(*self._parts, strict=True))
+        labels, predictions, keys = map(np.concatenate, zip(*self._parts, strict=True))
         worst = np.argsort(-np.abs(predictions - labels))[:WORST_POINTS]
-        kept = np.union1d(np.argsort(lots)[:RANDOM_POINTS], worst)
-        self._parts, self._count = [(labels[kept], predictions[kept], lots[kept])], len(kept)
+        kept = np.union1d(np.argsort(keys)[:RANDOM_POINTS], worst)
+        self._parts, self._count = [(labels[kept], predictions[kept], keys[kept])], len(kept)
         return labels[kept], predictions[kept]
 
 
@@ -97,8 +97,8 @@ class Breakdown:
         own.add(frame, result)
         kind = frame.config_type or ""
         has_room = kind in self.by_type or len(self.by_type) < _MOST_TYPES
-        for tally in (self.total, self.by_type[kind if has_room else _OTHER_TYPES]):
-            tally.sums += own.sums
+        for total in (self.total, self.by_type[kind if has_room else _OTHER_TYPES]):
+            total.sums += own.sums
         self.atoms += np.bincount(frame.numbers, minlength=ELEMENTS)
         if frame.forces is not None:
             is_label = frame.component_weights > 0
@@ -107,11 +107,8 @@ class Breakdown:
             np.add.at(self._force_sums, frame.numbers, np.column_stack([is_label.any(axis=1), *sums]))
         for quantity, labels, predictions in pairs(frame, result):
             if quantity in PLOTTED and not frame.is_isolated_atom:
-                offset = (
-                    self._potential.offset(frame) / len(frame.numbers)
-                    if quantity == "energy_per_atom"
-                    else 0.0
-                )
+                offset = self._potential.offset(frame) if quantity == "energy_per_atom" else 0.0
+                offset /= len(frame.numbers)
                 self.points[quantity].add(labels - offset, predictions - offset)
             if quantity in ("energy_per_atom", "forces"):
                 heap, size = self._worst[quantity], float(np.square(predictions - labels).mean())

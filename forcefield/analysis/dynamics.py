@@ -1,4 +1,4 @@
-"""Short trajectories with ASE's integrators, looked at every few steps."""
+"""Short trajectories with ASE's integrators, with a snapshot every few steps."""
 
 import logging
 from typing import NamedTuple
@@ -14,12 +14,12 @@ from forcefield.integrations.ase import Calculator
 
 logger = logging.getLogger(__name__)
 
-STRIDE = 10  # steps between two looks
+STRIDE = 10  # steps between two snapshots
 TEMPERATURES = (1.0, 20_000.0)  # K
 
 _HYDROGEN_STEP, _LONGEST_STEP = 0.5, 2.0  # fs
 _FRICTION = 0.01 / units.fs
-_WILD_ENERGY, _WILD_KT = 10.0, 40.0  # eV plus kT: no atom of a sound trajectory moves that fast
+_MOST_ENERGY, _MOST_KT = 10.0, 40.0  # eV plus kT: no atom of a sound trajectory moves that fast
 
 
 def check_cell(frame: Frame, cutoff: float) -> None:
@@ -52,20 +52,15 @@ class Trajectory:
         masses, thermal = atoms.get_masses(), units.kB * temperature
         atoms.set_momenta(rng.normal(size=(len(atoms), 3)) * np.sqrt(masses * thermal)[:, None])
         self._femtoseconds = min(_HYDROGEN_STEP * masses.min() ** 0.5, _LONGEST_STEP)
-        self._wild = 2 * masses * (_WILD_ENERGY + _WILD_KT * thermal)  # squared momenta
-        self._integrator: Langevin | VelocityVerlet = Langevin(
-            atoms,
-            self._femtoseconds * units.fs,
-            temperature_K=temperature,
-            friction=_FRICTION,
-            fixcm=False,
-            rng=rng,
-        )
+        self._limits = 2 * masses * (_MOST_ENERGY + _MOST_KT * thermal)  # squared momenta
+        step = self._femtoseconds * units.fs
+        langevin = Langevin(atoms, step, temperature_K=temperature, friction=_FRICTION, fixcm=False, rng=rng)
+        self._integrator: Langevin | VelocityVerlet = langevin
 
     def drop_thermostat(self) -> None:
         self._integrator = VelocityVerlet(self._atoms, self._femtoseconds * units.fs)
 
-    def look(self) -> Snapshot:
+    def snapshot(self) -> Snapshot:
         atoms = self._atoms
         uncertainty = self._calculator.get_property("force_uncertainty", atoms)
         picoseconds = self.steps * self._femtoseconds / 1000
@@ -80,7 +75,7 @@ class Trajectory:
                 forces = self._integrator.step(forces)
             except InputError:  # atoms at one point, or nowhere
                 return None
-            if not (np.square(self._atoms.get_momenta()).sum(axis=1) < self._wild).all():
+            if not (np.square(self._atoms.get_momenta()).sum(axis=1) < self._limits).all():
                 return None
             self.steps += 1
-        return self.look()
+        return self.snapshot()

@@ -1,7 +1,7 @@
 """Looking for places where two atoms fall into each other."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from forcefield.data.frame import Frame
 from forcefield.model.dimers import scan_dimers
 from forcefield.model.potential import Potential
 
-_INSIDE = np.array([0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.45, 0.3])  # shares of the shortest training distance
+_INSIDE = np.array([0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.45, 0.3])  # times the shortest training distance
 _DEPTH = 0.5  # eV by which a hole lies below the way into it
 _MOST_BONDS = 6  # between two atoms, as in W₂
 
@@ -36,14 +36,13 @@ def _in_dimers(potential: Potential) -> Iterator[Hole]:
     shortest = statistics.shortest_distances[*pairs.T]
     outside = np.linspace(potential.cutoff, shortest, 32, axis=1)
     distances = np.concatenate([outside, shortest[:, None] * _INSIDE], axis=1)
-    for pair, lengths, energies in zip(
-        pairs, distances, scan_dimers(potential, pairs, distances)[0], strict=True
-    ):
+    curves, _ = scan_dimers(potential, pairs, distances)
+    for pair, lengths, energies in zip(pairs, distances, curves, strict=True):
         length, binding = lengths[energies.argmin()], -energies.min()
         if depth := _depth(energies) if binding < _deepest_bond(potential, pair, length) else binding:
             positions, name = np.array([[0, 0, 0], [length, 0, 0]]), _name(potential, pair)
             frame = Frame(statistics.numbers[pair], positions, np.zeros((3, 3)), np.zeros(3, bool))
-            yield Hole(name, length, depth, dataclasses.replace(frame, origin=f"a lone {name} pair"))
+            yield Hole(name, length, depth, replace(frame, origin=f"a lone {name} pair"))
 
 
 def _deepest_bond(potential: Potential, pair: np.ndarray, length: float) -> float:
@@ -51,9 +50,8 @@ def _deepest_bond(potential: Potential, pair: np.ndarray, length: float) -> floa
 
     The model also gives each atom the binding energy that it has in the data, as soon as it has a neighbour.
     """
-    valences = [
-        min(z - core for core in (0, *NOBLE_GASES) if core < z) for z in potential.statistics.numbers[pair]
-    ]
+    numbers = potential.statistics.numbers[pair]
+    valences = [min(z - core for core in (0, *NOBLE_GASES) if core < z) for z in numbers]
     bonds = min(*valences, _MOST_BONDS)
     return bonds * units.Hartree * units.Bohr / length - potential.binding_energies[pair].clip(max=0).sum()
 
@@ -74,20 +72,17 @@ def _in_structures(potential: Potential, structures: Sequence[Graph]) -> Iterato
             distances = np.concatenate([np.linspace(lengths[edge], shortest, 4), shortest * _INSIDE])
             shifts = (distances / lengths[edge] - 1)[:, None] * near.vectors[edge]
             path = [_with_moved_atom(frame, near.senders[edge], shift) for shift in shifts]
-            energies = np.array(
-                [result.energy for _, result in potential.predict(path, relative_energies=True)]
-            )
+            energies = np.array([each.energy for _, each in potential.predict(path, relative_energies=True)])
             if depth := _depth(energies):
-                yield Hole(
-                    _name(potential, pair), distances[energies.argmin()], depth, path[energies.argmin()]
-                )
+                lowest = energies.argmin()
+                yield Hole(_name(potential, pair), distances[lowest], depth, path[lowest])
 
 
 def _with_moved_atom(frame: Frame, atom: int, shift: np.ndarray) -> Frame:
     positions = frame.positions.copy()
     # Slightly aside, as the straight way may lead through a third atom.
     positions[atom] += shift + 1e-3 * np.array([1.0, 2.0, 4.0])
-    return dataclasses.replace(frame, positions=positions)
+    return replace(frame, positions=positions)
 
 
 def _depth(energies: np.ndarray) -> float:

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from tabulate import tabulate
 
 from forcefield.data.frame import Frame
 from forcefield.data.properties import LABELS, Prediction
 
-UNITS = {"energy": "meV", "energy_per_atom": "meV/atom"} | {
-    name: f"m{row.unit}" for name, row in LABELS.items()
-}
+UNITS = {"energy": "meV", "energy_per_atom": "meV/atom"}
+UNITS |= {name: f"m{row.unit}" for name, row in LABELS.items()}
 TITLES = {quantity: quantity.removesuffix("_per_atom") for quantity in UNITS}
 MILLI = 1000
 _DISTINCT = np.triu_indices(3)
@@ -21,12 +21,10 @@ Errors = dict[str, Any]
 
 def pairs(frame: Frame, result: Prediction) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each quantity that the frame has, with its labels and their predictions [components], in eV and Å."""
-    for name, row in LABELS.items():
+    for name in LABELS:
         if (predicted := getattr(result, name)) is None or (label := frame.label(name)) is None:
             continue
-        counted = (
-            frame.component_weights > 0 if name == "forces" else _DISTINCT if row.name == "stress" else ...
-        )
+        counted = frame.component_weights > 0 if name == "forces" else _DISTINCT if name == "stress" else ...
         label, predicted = np.asarray(label)[counted].ravel(), np.asarray(predicted)[counted].ravel()
         if len(label) and np.isfinite(label).all():
             yield name, label, predicted
@@ -37,7 +35,7 @@ def pairs(frame: Frame, result: Prediction) -> Iterator[tuple[str, np.ndarray, n
 class ErrorSums:
     """Unweighted errors over force components, the six stress components, and frames for energies.
 
-    The `sums` of several tallies add up to those of all their frames.
+    The `sums` of several add up to those of all their frames.
     """
 
     def __init__(self) -> None:
@@ -65,26 +63,19 @@ class ErrorSums:
 
 
 def measure_errors(predictions: Iterable[tuple[Frame, Prediction]]) -> Errors:
-    tally = ErrorSums()
+    total = ErrorSums()
     for frame, result in predictions:
-        tally.add(frame, result)
-    return tally.errors()
+        total.add(frame, result)
+    return total.errors()
 
 
 def format_table(errors_by_set: Mapping[str, Errors]) -> str:
     """One row per set, and an MAE and an RMSE column per quantity that any set has."""
     quantities = [name for name in UNITS if any(name in errors for errors in errors_by_set.values())]
-    width = max(map(len, errors_by_set))
-    lines = [
-        " " * (width + 8) + "".join(f"{f'{TITLES[name]}, {UNITS[name]}':>20}" for name in quantities),
-        " " * width + f"{'frames':>8}" + f"{'MAE':>11}{'RMSE':>9}" * len(quantities),
+    columns = [(name, measure) for name in quantities for measure in ("mae", "rmse")]
+    headers = [f"{TITLES[name]}\n{UNITS[name]}\n{measure.upper()}" for name, measure in columns]
+    rows = [
+        [label, errors["frames"], *(errors.get(name, {}).get(measure) for name, measure in columns)]
+        for label, errors in errors_by_set.items()
     ]
-    for label, errors in errors_by_set.items():
-        cells = [
-            f" {errors[name]['mae']:10.2f} {errors[name]['rmse']:8.2f}"
-            if name in errors
-            else f"{'-':>11}{'-':>9}"
-            for name in quantities
-        ]
-        lines.append(f"{label:<{width}}{errors['frames']:>8}" + "".join(cells))
-    return "\n".join(lines)
+    return tabulate(rows, ["", "\n\nframes", *headers], floatfmt=".2f", missingval="-", disable_numparse=[0])

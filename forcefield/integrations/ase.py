@@ -17,7 +17,7 @@ from forcefield.data.batch import Batch, split
 from forcefield.data.neighbors import Search
 from forcefield.data.properties import PROPERTIES
 from forcefield.data.structure import frame_of
-from forcefield.errors import InputError, UncertaintyError, located, suggest
+from forcefield.errors import InputError, UncertaintyError, located, refuse_unknown
 from forcefield.model.hessian import hessian
 from forcefield.model.loading import ModelLike, Precision, as_potential
 from forcefield.model.potential import Potential
@@ -68,27 +68,25 @@ class Calculator(calculator.Calculator):
         relative_energies: bool = False,
         **unknown: Any,
     ) -> None:
-        for name in unknown:
-            known = ["model", "dtype", "device", "max_uncertainty", "relative_energies"]
-            raise InputError(f"Unknown argument '{name}'. {suggest(name, known)}")
+        refuse_unknown(unknown, Calculator)
         super().__init__()
         self._lock = threading.RLock()  # a call spans several steps on `atoms` and `results`
         self._is_relative = convert(relative_energies, bool, "relative_energies")
-        self._potential = as_potential(model, dtype or "float32", device)
+        self.potential = as_potential(model, dtype or "float32", device)
         self._limit = convert(max_uncertainty, float | None, "max_uncertainty", (0, math.inf))
         if self._limit is not None:
-            self._potential.require_uncertainty()
-        self.implemented_properties = [*dict.fromkeys([*self._potential.properties, *_PROPERTIES])]
+            self.potential.require_uncertainty()
+        self.implemented_properties = [*dict.fromkeys([*self.potential.properties, *_PROPERTIES])]
         # Who asked for the last structure's uncertainty will ask again, and is spared a second pass.
         self._was_asked = False
 
     @functools.cached_property
     def _frozen(self) -> Potential:
-        return self._potential.frozen()
+        return self.potential.frozen()
 
     @functools.cached_property
     def _search(self) -> Search:
-        return Search(self._potential.cutoff, _SKIN)
+        return Search(self.potential.cutoff, _SKIN)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own frozen potential and search, which hold machine code and addresses."""
@@ -135,7 +133,7 @@ class Calculator(calculator.Calculator):
         """[3N, 3N] eV/Å², in the order x, y and z of each atom. Constraints are not applied."""
         with self._lock:
             frame = frame_of(self._own(atoms), _ORIGIN)
-            return hessian(self._frozen, self._potential.prepare(frame))
+            return hessian(self._frozen, self.potential.prepare(frame))
 
     def _own(self, atoms: Atoms | None) -> Atoms:
         if (own := self.atoms if atoms is None else atoms) is None:
@@ -159,7 +157,7 @@ class Calculator(calculator.Calculator):
         frame = frame_of(own, _ORIGIN)
         with located(_ORIGIN):
             neighbors = self._search(frame.positions, frame.cell, frame.pbc)
-        graph, wanted = self._potential.prepare(frame, neighbors), {*properties}
+        graph, wanted = self.potential.prepare(frame, neighbors), {*properties}
         if self._was_asked or self._limit is not None:
             wanted.add("force_uncertainty")
         self._was_asked = False
@@ -168,18 +166,15 @@ class Calculator(calculator.Calculator):
         results = vars(result) | {"free_energy": result.energy}
         for name in results.keys() & {"stress", "stresses"}:
             results[name] = full_3x3_to_voigt_6_stress(results[name])
-        refusal = None if self._is_relative else self._potential.energy_refusal(graph)
-        self.results = _Results(
-            {key: each for key, each in results.items() if not (refusal and key in _ENERGIES)}
-        )
+        refusal = None if self._is_relative else self.potential.energy_refusal(graph)
+        refused = _ENERGIES if refusal else ()
+        self.results = _Results({name: each for name, each in results.items() if name not in refused})
         if refusal and not wanted.isdisjoint(_ENERGIES):
             raise InputError(refusal)
         for name in wanted & PROPERTIES.keys():
-            if not PROPERTIES[name].exists_at(graph.volume):
+            if not (row := PROPERTIES[name]).exists_at(graph.volume):
                 needs = (
-                    "a periodic cell with a volume"
-                    if PROPERTIES[name].periodic
-                    else "a structure that is not periodic"
+                    "a periodic cell with a volume" if row.periodic else "a structure that is not periodic"
                 )
                 raise calculator.PropertyNotImplementedError(f"{name} needs {needs}")
 

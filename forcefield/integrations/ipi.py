@@ -1,5 +1,6 @@
 """A trained model as a client of i-PI."""
 
+import logging
 import time
 from contextlib import closing
 from typing import Any
@@ -9,16 +10,37 @@ from ase import Atoms
 from ase.calculators.socketio import SocketClient, actualunixsocketname
 
 from forcefield.data.neighbors import find_neighbors
+from forcefield.data.options import ReadOptions
+from forcefield.data.reading import Data, iter_frames, sources_of
 from forcefield.data.structure import frame_of
 from forcefield.errors import InputError, RunError, refuse_unknown
 from forcefield.integrations.ase import Calculator
-from forcefield.model.loading import ModelLike, Precision, as_potential
+from forcefield.model.loading import ModelLike, Precision
 
-__all__ = ["serve"]
+logger = logging.getLogger(__name__)
 
 _PATIENCE = 30.0  # seconds for i-PI to start
 _DENSEST = 0.3  # atoms per Å³, well above diamond; a smaller cell is a placeholder
 _LONGEST_ADDRESS = 90  # bytes, which a Unix socket's path leaves
+
+
+def ipi(
+    model: ModelLike,
+    data: Data,
+    address: str,
+    *,
+    dtype: Precision = "float32",
+    device: str = "auto",
+    **options: Any,
+) -> int:
+    """`serve` i-PI for the first structure in `data`. The `options` are those of `data.read`."""
+    refuse_unknown(options, ipi, ReadOptions)
+    frame = next(iter_frames(sources_of(data, options, "data")[0], labels_used=False))
+    if not frame.pbc.any():
+        logger.info("%s is not periodic, so i-PI's cell is ignored and it gets no stress.", frame.origin)
+    calls = serve(model, frame.to_atoms(), address, dtype=dtype, device=device)
+    logger.info("i-PI has ended, after %d calls.", calls)
+    return calls
 
 
 def serve(
@@ -43,9 +65,9 @@ def serve(
         raise InputError(
             f"address must be i-PI's <address>, of 1 to {_LONGEST_ADDRESS} bytes, not {address!r:.99}."
         )
-    potential, own = as_potential(model_path, dtype, "cpu"), atoms.copy()
-    potential.check_atoms(frame_of(own, "atoms"))
-    own.calc, own.constraints = Calculator(potential, dtype, device, relative_energies=True), []
+    calculator, own = Calculator(model_path, dtype, device, relative_energies=True), atoms.copy()
+    calculator.potential.check_atoms(frame_of(own, "atoms"))
+    own.calc, own.constraints = calculator, []
     client, calls = _connect(address), 0
     receive, may_fold = client.protocol.recvposdata, not own.pbc.all()
 
@@ -57,7 +79,7 @@ def serve(
                 f"i-PI has {len(positions)} atoms, but the structure {len(own)}. Give both the same."
             )
         if may_fold:
-            may_fold = _check_open_faces(positions, cell, own.pbc, potential.cutoff)
+            may_fold = _check_open_faces(positions, cell, own.pbc, calculator.potential.cutoff)
         return cell, inverse, positions
 
     client.protocol.recvposdata = checked_receive  # type: ignore[method-assign]

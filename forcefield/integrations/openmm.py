@@ -14,7 +14,7 @@ from ase.data import chemical_symbols
 from forcefield.data.structure import frame_of
 from forcefield.errors import InputError, refuse_unknown, require
 from forcefield.integrations.ase import Calculator
-from forcefield.model.loading import ModelLike, Precision, as_potential
+from forcefield.model.loading import ModelLike, Precision
 from forcefield.storage.schema import convert
 
 __all__ = ["create_force"]
@@ -51,9 +51,8 @@ def create_force(
         raise InputError("atomic_numbers must list one integer per atom, such as [8, 1, 1].")
     periodic = convert(bool(periodic) if periodic in (0, 1) else periodic, bool | None, "periodic")
     atoms = Atoms(numbers, info={"charge": charge} | ({} if spin is None else {"spin": spin}))
-    potential = as_potential(model_path, dtype, "cpu")
-    potential.check_atoms(frame_of(atoms, "create_force"))
-    atoms.calc = Calculator(potential, dtype, device, relative_energies=True)
+    atoms.calc = calculator = Calculator(model_path, dtype, device, relative_energies=True)
+    calculator.potential.check_atoms(frame_of(atoms, "create_force"))
     force = openmm.PythonForce(_Computation(atoms, must_check=periodic is None))
     if particles is not None:
         chosen = _integers(particles)

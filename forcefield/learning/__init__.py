@@ -1,1 +1,1 @@
-"""Judging a model by its own dynamics, and getting it the data that it lacks."""
+"""Getting a model the data that it lacks."""

@@ -1,8 +1,8 @@
-"""The folder of an active-learning loop, whose files are all that it needs to go on. See docs/learning.md."""
+"""The folder of an active-learning loop, whose files are all that it needs to go on."""
 
-import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +46,7 @@ class Round:
         write_frames(self._label(number), [frame])
 
     def add_failure(self, number: int, frame: Frame, reason: str) -> Path:
-        write_frames(
-            self._failure(number), [dataclasses.replace(frame, info=frame.info | {"reason": reason})]
-        )
+        write_frames(self._failure(number), [replace(frame, info=frame.info | {"reason": reason})])
         return self._failure(number)
 
     def labels(self) -> list[Frame]:
@@ -75,11 +73,10 @@ class LoopFolder:
     def open(self, identity: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         """Once there are labels, `identity` must stay, and so must the theory among the `settings`."""
         header = {"format_version": VERSIONS["learning folder"], **identity, "settings": dict(settings)}
-        if not self._header.exists():
-            if taken := [each.name for each in self.path.iterdir() if not each.name.startswith(".")]:
-                raise InputError(f"{self.path} already holds {taken[0]}, but no loop. Choose another output.")
-        else:
+        if self._header.exists():
             self._check(self._stored(header), header)
+        elif taken := [each.name for each in self.path.iterdir() if not each.name.startswith(".")]:
+            raise InputError(f"{self.path} already holds {taken[0]}, but no loop. Choose another output.")
         write_text(self._header, json.dumps(header, indent=2) + "\n")
 
     def _stored(self, header: Mapping[str, Any]) -> dict[str, Any]:
@@ -88,11 +85,8 @@ class LoopFolder:
             with located(self._header):
                 stored, _ = upgraded("learning folder", stored, {})
             if stored.pop("has_plain_settings_only", False):  # the others cannot be compared
-                nested = {
-                    key: each
-                    for key, each in header["settings"].items()
-                    if "." in key or isinstance(each, list)
-                }
+                given = header["settings"].items()
+                nested = {key: each for key, each in given if "." in key or isinstance(each, list)}
                 stored["settings"] = nested | stored["settings"]
             return {key: type(value)(stored[key]) for key, value in header.items()}
         except InputError:

@@ -51,10 +51,8 @@ def _write_state(frame: Frame, atoms: Atoms) -> None:
 
 def _check_results(frame: Frame, results: Mapping[str, Any]) -> None:
     """A molecule's state, as far as the reference reports it. Many codes let the spin relax."""
-    if (
-        results.get("charges") is not None
-        and abs((charge := np.sum(results["charges"])) - frame.charge) > 0.5
-    ):
+    charges = results.get("charges")
+    if charges is not None and abs((charge := np.sum(charges)) - frame.charge) > 0.5:
         raise ValueError(f"the result has charge {charge:.2f}, but the structure {frame.charge:g}")
     if results.get("magmom") is not None:
         found, spin = 1 + np.linalg.norm(results["magmom"]), frame.spin or frame.lowest_spin

@@ -41,7 +41,7 @@ logger = logging.getLogger(__name__)
 _ROUNDS = 10
 _FEWEST_LABELS, _MOST_LABELS = 8, 100_000
 _VALIDATING = 10  # one label in so many is never trained on
-_EXPLORING, _TRAINING, _LAST_TRAINING = 0.3, 0.4, 0.3  # shares of the minutes; the first two over all rounds
+_EXPLORING, _TRAINING, _LAST_TRAINING = 0.3, 0.4, 0.3  # of the minutes; the first two over all rounds
 _LEARNING_RATE = 0.05  # after the first round; the new frames are meant to change the model
 _FAILURES_IN_A_ROW = 5
 
@@ -103,21 +103,21 @@ def learn(
         convert(seed, int, "seed", (0, 2**63 - 1)),
         str(chosen_device(device)),
     )
-    ledger = LoopFolder(Path(output).absolute())
+    folder = LoopFolder(Path(output).absolute())
     try:
-        ledger.path.mkdir(parents=True, exist_ok=True)
+        folder.path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise unwritable(ledger.path, error) from error
+        raise unwritable(folder.path, error) from error
     with ExitStack() as stack:
-        stack.callback(lock(ledger.path).release)
+        stack.callback(lock(folder.path).release)
         identity = {
             "structures": _digest(starts),
             "reference": type(reference).__name__,
             "preset": chosen["preset"],
             "model": {key: value for key, value in chosen.items() if key not in ("preset", "backend")},
         }
-        ledger.open(identity, settings_of(reference))
-        return _Loop(starts, reference, settings, ledger).run()
+        folder.open(identity, settings_of(reference))
+        return _Loop(starts, reference, settings, folder).run()
 
 
 def _model_section(preset: Preset | None, model: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -134,11 +134,8 @@ def _checked(
     structures: Atoms | Iterable[Atoms], reference: BaseCalculator, architecture: Architecture
 ) -> list[Atoms]:
     """Whatever training would refuse is refused before the reference is called."""
-    given = (
-        [*structures]
-        if isinstance(structures, Iterable) and not isinstance(structures, Atoms)
-        else [structures]
-    )
+    is_one = isinstance(structures, Atoms) or not isinstance(structures, Iterable)
+    given: list[Any] = [structures] if is_one else [*structures]
     if not given or not all(isinstance(each, Atoms) for each in given):
         raise InputError("structures must be ASE Atoms, or a list of them. Read a file with ase.io.read.")
     given, cutoff = [atoms.copy() for atoms in given], architecture.cutoff
@@ -171,14 +168,10 @@ def _digest(structures: list[Atoms]) -> str:
 
 class _Loop:
     def __init__(
-        self, structures: list[Atoms], reference: BaseCalculator, settings: _Settings, ledger: LoopFolder
+        self, structures: list[Atoms], reference: BaseCalculator, settings: _Settings, folder: LoopFolder
     ) -> None:
-        self._structures, self._reference, self._settings, self._ledger = (
-            structures,
-            reference,
-            settings,
-            ledger,
-        )
+        self._structures, self._reference = structures, reference
+        self._settings, self._folder = settings, folder
         self._labels: list[Frame] = []
         self._failures = self._failures_in_a_row = self._models = 0
         self._trained: Round | None = None  # the latest round with a model
@@ -194,7 +187,7 @@ class _Loop:
 
     def run(self) -> Outcome:
         for number in itertools.count():
-            this = self._ledger.round(number)
+            this = self._folder.round(number)
             is_new, is_confident = not (this.has_chosen or this.is_labelled), False
             if is_new and self._calls_left <= 0:
                 break
@@ -223,9 +216,8 @@ class _Loop:
         explorer = Explorer(self._structures, self._labels, settings.temperature, rng, settings.device)
         # The first model's uncertainty rests on a frame or two, so it is not believed.
         tolerance = settings.tolerance if self._models > 1 else 0.0
-        return explorer.choose(
-            self._trained.model, count, tolerance, 60 * settings.minutes * _EXPLORING / _ROUNDS
-        )
+        seconds = 60 * settings.minutes * _EXPLORING / _ROUNDS
+        return explorer.choose(self._trained.model, count, tolerance, seconds)
 
     def _label(self, this: Round) -> None:
         waiting = [*this.waiting()][: max(self._calls_left, 0)]
@@ -248,13 +240,12 @@ class _Loop:
                 self._labels.append(label)
                 self._failures_in_a_row = 0
         if self._labels:
-            write_frames(self._ledger.labels, self._labels)
+            write_frames(self._folder.labels, self._labels)
 
     def _train(self, this: Round, is_last: bool) -> None:
         if not this.is_labelled:
-            self._write_config(
-                this, self._settings.minutes * (_LAST_TRAINING if is_last else _TRAINING / _ROUNDS)
-            )
+            fraction = _LAST_TRAINING if is_last else _TRAINING / _ROUNDS
+            self._write_config(this, self._settings.minutes * fraction)
         if not this.is_trained:
             with _only(logging.WARNING if is_last else logging.ERROR):
                 has_state = (this.run / "state.safetensors").exists()
@@ -263,7 +254,7 @@ class _Loop:
                 ).errors
             message = "%s: %d labels, and a validation force RMSE of %.3g meV/Å."
             logger.info(message, this.path.name, len(self._labels), errors["validation"]["forces"]["rmse"])
-        self._ledger.publish(this.model)
+        self._folder.publish(this.model)
         self._trained, self._models = this, self._models + 1
 
     def _write_config(self, this: Round, minutes: float) -> None:
@@ -277,16 +268,11 @@ class _Loop:
         write_frames(this.path / "train.xyz", train)
         training: dict[str, Any] = {"minutes": max(minutes, 0.001), "seed": self._settings.seed}
         if self._trained:
-            parent = Path("..", self._trained.model.relative_to(self._ledger.path))
+            parent = Path("..", self._trained.model.relative_to(self._folder.path))
             training |= {"start_from": parent.as_posix(), "learning_rate": _LEARNING_RATE}
         # The frames are outliers on purpose, and ASE has settled their units.
         data = {"train": "train.xyz", "validation": "validation.xyz", "on_error": "ignore"}
-        config = {
-            "data": data,
-            "model": self._settings.model,
-            "training": training,
-            "output": this.run.name,
-        }
+        config = {"data": data, "model": self._settings.model, "training": training, "output": this.run.name}
         write_text(this.config, format_yaml(config))
 
     def _outcome(self, is_confident: bool) -> Outcome:
@@ -298,8 +284,8 @@ class _Loop:
             )
         if self._failures:
             logger.warning("%d calls of the reference failed. See round-*/failed-*.xyz.", self._failures)
-        ledger = self._ledger
-        return Outcome(ledger.model, ledger.labels, len(self._labels), self._failures, is_confident)
+        paths = self._folder.model, self._folder.labels
+        return Outcome(*paths, len(self._labels), self._failures, is_confident)
 
 
 @contextmanager

@@ -43,24 +43,16 @@ def is_theory(key: str) -> bool:
 
 def check_state(frame: Frame, reference: Any) -> None:
     """Labels are stored with the frame's charge and spin, so the reference must compute no others."""
-    settings = {
-        key: value
-        for key, value in settings_of(reference).items()
-        if type(value) in (int, float)  # Turbomole's `uhf` is a switch
-    }
+    # Not `isinstance`, as Turbomole's `uhf` is a switch.
+    settings = {key: value for key, value in settings_of(reference).items() if type(value) in (int, float)}
     kinds = {kind.__name__ for _, each in _calculators(reference) for kind in type(each).__mro__}
     charges = {key: [value] for key, value in settings.items() if _CHARGE.fullmatch(key.lower())}
     spins = {key: each for key, value in settings.items() if (each := _multiplicities(key.lower(), value))}
     spin = frame.spin or frame.lowest_spin
-    for name, own, found, needs in [
-        (
-            "charge",
-            frame.charge,
-            charges,
-            frame.charge and "nelect" not in settings and kinds & _NEEDS_CHARGE,
-        ),
-        ("spin", spin, spins, frame.spin_excess and kinds & _NEEDS_SPIN),
-    ]:
+    needs_charge = frame.charge and "nelect" not in settings and kinds & _NEEDS_CHARGE
+    cases = [("charge", frame.charge, charges, needs_charge)]
+    cases += [("spin", spin, spins, frame.spin_excess and kinds & _NEEDS_SPIN)]
+    for name, own, found, needs in cases:
         for key, values in found.items():
             if not any(_is_same(frame, name, each) for each in values):
                 raise InputError(

@@ -8,7 +8,6 @@ from ase.build import bulk
 from ase.calculators.morse import MorsePotential
 
 import forcefield
-from forcefield.analysis.assess import assess
 from forcefield.analysis.bonds import Bonds
 from forcefield.analysis.holes import find_holes
 from forcefield.data import read
@@ -23,7 +22,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 def assessed(model, temperature=300):
-    return assess(model, read("one.xyz"), temperature, seconds=0, seed=0)
+    return forcefield.assess(model, read("one.xyz"), temperature, seconds=0, seed=0)
 
 
 def test_a_trained_model_passes(command, molecule_model, tmp_path):

@@ -17,12 +17,17 @@ def noting_the_gpu(name, usual_gpu=None):
     return "cpu"
 
 
+def example_network():
+    return forcefield.ExampleNetwork(cutoff=3.0, channels=6, layers=2)
+
+
 gpus, bridge.chosen_device = [], noting_the_gpu
 
 outcomes = {}
 for name, case in json.loads(Path("cases.json").read_text()).items():
     with lammps.lammps(cmdargs=["-log", "none", "-screen", "none"]) as lmp:
-        style = forcefield.integrations.lammps.attach(lmp, case["model"], dtype="float64", **case["state"])
+        model = forcefield.load(case["model"], example_network()) if name == "own_network" else case["model"]
+        style = forcefield.integrations.lammps.attach(lmp, model, dtype="float64", **case["state"])
         has_virials = name in ("atom_virials", "heat_flux")
         try:
             lmp.commands_string(case["input"])
@@ -55,5 +60,12 @@ with lammps.lammps(cmdargs=["-log", "none", "-screen", "none"]) as lmp:
             bridge.attach(**{"lmp": lmp, "model_path": case["model"]} | mistake)
         except Exception as error:
             outcomes["mistakes"].append([*mistake, isinstance(error, ValueError), str(error)])
+own = json.loads(Path("cases.json").read_text())["own_network"]
+Path(script := f"in.{MPI.COMM_WORLD.rank}").write_text(
+    own["input"].replace("own_network.data", "${name}.data") + 'run 0\nprint "$(pe:%.15g)" file energy.txt'
+)
+model = forcefield.load(own["model"], example_network())
+forcefield.lammps(model, script, log="none", var={"name": "own_network"}, dtype="float64")
 if is_first:
+    outcomes["function"] = float(Path("energy.txt").read_text())
     Path(sys.argv[1]).write_text(json.dumps(outcomes))

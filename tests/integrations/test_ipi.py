@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from ase import units
 
+import forcefield
 from forcefield.errors import InputError
 from forcefield.integrations import ipi
 from tests.support import ROOT, assert_relative, doc_blocks, sample, started
@@ -84,7 +85,9 @@ def test_a_structure_without_a_cell_is_refused_only_where_ipis_cell_matters(mole
     ):
         ipi.serve(molecule_model, atoms, address)
     with server(CONSTANT_ENERGY.replace("> 100 <", "> 2 <")) as (address, _):
-        assert ipi.serve(molecule_model, atoms, address) > 2
+        assert (calls := ipi.serve(molecule_model, atoms, address)) > 2
+    with server(CONSTANT_ENERGY.replace("> 100 <", "> 2 <")) as (address, _):
+        assert forcefield.ipi(forcefield.load(molecule_model), atoms, address) == calls
 
 
 def test_ipis_cell_matters_for_an_unwrapped_crystal_but_not_as_a_placeholder():

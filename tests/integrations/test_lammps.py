@@ -42,6 +42,7 @@ SOUND = {
         "elements": "mliap Si C\npair_coeff * * zero",
     },
     "lone": {"system": "lone", "order": "H C O"},
+    "own_network": {"system": "own_network"},
 }
 UNSOUND = {
     "units": ({"units": "lj"}, "Use `units metal` or `units real`"),
@@ -94,6 +95,10 @@ UNSOUND |= {name: (each, "LAMMPS hides neighbours") for name, each in HIDING.ite
 SHALLOW = {"cutoff": {"after": "comm_modify cutoff 7"}, "no_ghosts": {"style": "mliap unified EXISTS 0"}}
 
 
+def example_network():
+    return forcefield.ExampleNetwork(cutoff=3.0, channels=6, layers=2)
+
+
 @pytest.fixture(scope="module")
 def launch():
     """Runs LAMMPS's Python on that many ranks."""
@@ -135,6 +140,12 @@ def systems(launch, cases, tmp_path_factory):
     quartet.info["spin"] = frames[4].info["spin"] = frames[5].info["spin"] = 4
     config = tiny_config(tmp_path_factory.mktemp("model"), frames, model={"layers": 1})
     one_layer = forcefield.train(config).model_path
+    config = {
+        "data": {"train": frames[:3]},
+        "training": {"epochs": 2},
+        "output": tmp_path_factory.mktemp("own"),
+    }
+    own_network = forcefield.train(config, network=example_network()).model_path
     lopsided = Atoms(molecule.numbers, sample("ethanol_test").positions + 5, cell=[60, 10, 10])
     thin = Atoms(
         "SiC", [[0, 0, 0], [1.5, 0.9, 0.7]], cell=[[3.2, 0, 0], [1.5, 2.8, 0], [1.55, 0.9, 2.6]], pbc=True
@@ -144,6 +155,7 @@ def systems(launch, cases, tmp_path_factory):
         "lopsided": (lopsided, molecule_model),  # one of two ranks has no atoms
         "one_layer": (ion, one_layer),
         "quartet": (quartet, one_layer),
+        "own_network": (crystal, own_network),
         "lone": (Atoms("HCO", np.eye(3) * 9, cell=[20, 20, 20], pbc=True), molecule_model),
     }
 
@@ -189,6 +201,7 @@ def test_lammps_equals_the_calculator(outcomes, systems):
         (atoms, model), found = systems[case.get("system", "crystal")], outcomes[name]
         assert "error" not in found, (name, found)
         energy, pressure, _ = UNITS[case.get("units", "metal")]
+        model = forcefield.load(model, example_network()) if name == "own_network" else model
         calculator, columns = forcefield.Calculator(model, dtype="float64"), np.array(found["atoms"])
         assert_relative(found["thermo"][0] * energy, calculator.get_potential_energy(atoms), 1e-10)
         assert_relative(columns[:, 3] * energy, calculator.get_potential_energies(atoms), 1e-10)
@@ -196,6 +209,10 @@ def test_lammps_equals_the_calculator(outcomes, systems):
         if atoms.pbc.all():
             stress = calculator.get_stress(atoms)
             assert_relative(-np.array(found["thermo"][2:]) * pressure, stress)
+
+
+def test_the_function_runs_a_script_with_a_potential_and_variables(outcomes):
+    assert outcomes["function"] == pytest.approx(outcomes["own_network"]["thermo"][0], rel=1e-12)
 
 
 def test_lammps_has_virials_per_atom_on_one_rank_and_refuses_them_on_two(outcomes, systems):

@@ -7,7 +7,7 @@ import pytest
 import forcefield
 from forcefield.data import Frame, read
 from forcefield.learning import select as selecting
-from forcefield.learning.select import select
+from forcefield.learning.select import select_frames
 from tests.support import SAMPLES, sample
 
 
@@ -91,7 +91,7 @@ def test_a_stream_is_not_held_and_gives_the_same_odd_frames(molecule_model, pool
         [],
         sum(type(each) is Frame and "ethanol_test" in each.origin for each in gc.get_objects()),
     )
-    picks = select(forcefield.load(molecule_model), stream(), 2)
+    picks = select_frames(forcefield.load(molecule_model), stream(), 2)
     assert sorted(each.info["kind"] for each in picks) == ["atom 3", "atom 8"] and alive[0] < 400
 
 

@@ -116,9 +116,9 @@ def _set_logarithmic(axes: Axes, values: np.ndarray) -> None:
 
 
 def _figure(height: float, *rows: Sequence[float]) -> tuple[Figure, list[Axes]]:
-    """Each row is a bottom and a height, as shares. Fixed margins halve the time to draw."""
+    """Each row is a bottom and a height, as fractions. Fixed margins halve the time to draw."""
     figure = Figure(figsize=(_WIDTH, height), dpi=_DPI)
-    panels = [figure.add_axes((0.19, bottom, 0.77, share)) for bottom, share in rows]
+    panels = [figure.add_axes((0.19, bottom, 0.77, size)) for bottom, size in rows]
     for axes in panels:
         axes.locator_params(nbins=5)
     return figure, panels

@@ -4,7 +4,6 @@ import importlib.resources
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -17,14 +16,8 @@ from forcefield.analysis.report import figures
 from forcefield.analysis.report.names import FileNames
 from forcefield.data import audit
 from forcefield.model.potential import Potential
-from forcefield.storage.files import write_text
 from forcefield.storage.yamlfile import format_yaml
 from forcefield.version import __version__
-
-
-def write_report(path: Path, *contents: Any, **more: Any) -> None:
-    """The other arguments are those of `report_page`."""
-    write_text(path, report_page(*contents, **more))
 
 
 def report_page(
@@ -43,13 +36,12 @@ def report_page(
     findings = [*(finding for each in audits for finding in each.findings), *findings]
     files = [name for each in audits for name in each.files.names]
     names = FileNames([*files, title], settings)
+    atoms = np.sum([each.atoms for each in sets.values()], axis=0)
     with matplotlib.style.context(["default", figures.STYLE]):
         plots = {
             "learning": [*figures.learning_curves(curves or {})],
             "parity": [*figures.parity_plots([*sets.values()])],
-            "pairs": [
-                *figures.pair_curves(potential, np.sum([each.atoms for each in sets.values()], axis=0))
-            ],
+            "pairs": [*figures.pair_curves(potential, atoms)],
         }
     errors = {name: each.total.errors() for name, each in sets.items()}
     environment = jinja2.Environment(

@@ -1,14 +1,47 @@
 """A trained model as an ML-IAP pair style of LAMMPS."""
 
+import os
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 from forcefield.data.structure import electronic_state
-from forcefield.errors import InputError, refuse_unknown, require
+from forcefield.data.writing import refuse_overwriting
+from forcefield.errors import InputError, RunError, as_path, refuse_unknown, require
 from forcefield.integrations.lammps.style import INSTALL, PairStyle
 from forcefield.model.device import chosen_device
 from forcefield.model.loading import ModelLike, Precision, as_potential
 
-__all__ = ["attach"]
+
+def lammps(
+    model: ModelLike,
+    input: str | os.PathLike[str],
+    *,
+    log: str | os.PathLike[str] = "log.lammps",
+    var: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> None:
+    """Run the script `input` in a new LAMMPS, with the variables `var`. The `options` go to `attach`."""
+    refuse_unknown(options, lammps, attach)
+    if not (script := as_path(input, "input")).is_file():
+        raise InputError(f"{script}: no such file.")
+    if not isinstance(var, Mapping | None):
+        raise InputError(f"var must map names to values, not {var!r:.80}.")
+    inputs = [script, as_path(model, "model")] if isinstance(model, str | os.PathLike) else [script]
+    refuse_overwriting(as_path(log, "log"), inputs)
+    switches = ["-log", log, *(word for pair in (var or {}).items() for word in ("-var", *pair))]
+    with require("lammps", INSTALL).lammps(cmdargs=[*map(str, switches)]) as lmp:
+        style, usual = attach(lmp, model, **options), sys.excepthook
+        # LAMMPS prints a traceback through this hook, and raises an exception of its own.
+        sys.excepthook = lambda *given: None if isinstance(given[1], InputError | RunError) else usual(*given)
+        try:
+            lmp.file(str(script))
+        except Exception as error:  # it has no narrower class
+            raise style.error or InputError(f"LAMMPS has stopped. {error}") from None
+        finally:
+            sys.excepthook = usual
+    if not style.is_used:
+        raise InputError(f"{script} never ran the model. It needs `pair_style ${{forcefield}}` and a run.")
 
 
 def attach(

@@ -49,10 +49,9 @@ def check_pairs(lmp: Any, pairs: Pairs, cutoff: float) -> None:
     positions = lmp.numpy.extract_atom("x", nelem=len(pairs.ids))
     low, high = positions[own].min(axis=0) - cutoff, positions[own].max(axis=0) + cutoff
     near = positions[places]
+    near = near[~((near < low) | (near > high)).any(axis=1)]
     try:
-        found = find_neighbors(
-            near[~((near < low) | (near > high)).any(axis=1)], np.eye(3), np.zeros(3), cutoff
-        )
+        found = find_neighbors(near, np.eye(3), np.zeros(3), cutoff)
     except InputError as error:
         raise RunError(f"Atoms have met at one point, or left all bounds. {COLLAPSE}") from error
     terms = cutoff**2 - np.einsum("ij,ij->i", found.vectors, found.vectors)
@@ -65,7 +64,7 @@ def check_pairs(lmp: Any, pairs: Pairs, cutoff: float) -> None:
         )
 
 
-def watch_for_heat_flux(lmp: Any) -> Callable[[], bool]:
+def heat_flux_detector(lmp: Any) -> Callable[[], bool]:
     """The result says whether the input so far has such a compute. LAMMPS does not tell a compute's style."""
     found: list[str] = []
     files: set[Path] = set()
@@ -81,7 +80,7 @@ def watch_for_heat_flux(lmp: Any) -> Callable[[], bool]:
             files.add(path)
             scan(path.read_text(errors="replace"))
 
-    def validation_subset(name: str, method: Callable[..., Any], given: Any) -> Any:
+    def scanning(name: str, method: Callable[..., Any], given: Any) -> Any:
         if given and name == "file":
             files.clear()
             scan_file(Path(given))
@@ -90,5 +89,5 @@ def watch_for_heat_flux(lmp: Any) -> Callable[[], bool]:
         return method(given)
 
     for name in ("command", "commands_list", "commands_string", "file"):
-        setattr(lmp, name, functools.partial(validation_subset, name, getattr(lmp, name)))
+        setattr(lmp, name, functools.partial(scanning, name, getattr(lmp, name)))
     return lambda: bool(found)

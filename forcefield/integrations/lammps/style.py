@@ -21,7 +21,7 @@ INSTALL = "conda install -c conda-forge lammps, and install forcefield-kit into 
 
 _ENERGY_UNITS = {"metal": 1.0, "real": units.kcal / units.mol}  # in eV; both have lengths in Å
 _USUAL_SKIN = 2.0  # Å
-_VIRIAL_FROM_FORCES, _VIRIAL_PER_ATOM = 2, 4 | 8  # bits of LAMMPS's vflag; the first needs no tally per pair
+_VIRIAL_FROM_FORCES, _VIRIAL_PER_ATOM = 2, 4 | 8  # bits of LAMMPS's vflag; the first needs no sum per pair
 _CHECK_STRIDE = 20  # steps between two searches for hidden pairs
 
 
@@ -39,7 +39,7 @@ class PairStyle:
             )
         if ranks is not None and math.isinf(potential.receptive_field):
             raise InputError("On several ranks, a network must state its receptive_field.")
-        self._stated, self._has_heat_flux = stated, checks.watch_for_heat_flux(lmp)
+        self._stated, self._has_heat_flux = stated, checks.heat_flux_detector(lmp)
         self._contents: tuple[float, ...] = ()
         self._state, self._state_energy, self._calls = 0, 0.0, 0
         self.error: Exception | None = None
@@ -62,11 +62,8 @@ class PairStyle:
     def compute_forces(self, data: Any) -> None:
         with self._failing_together():
             unit = self._energy_unit()
-            ids = (
-                self._lmp.numpy.extract_atom("id", nelem=data.ntotal)
-                if data.ntotal
-                else np.zeros(0, np.int64)
-            )
+            count = data.ntotal
+            ids = self._lmp.numpy.extract_atom("id", nelem=count) if count else np.zeros(0, np.int64)
             pairs = Pairs.of(data, ids)
             if self._is_check_due():
                 checks.check_types(self._lmp, pairs, self._potential.statistics.numbers)
@@ -125,18 +122,11 @@ class PairStyle:
         if not pairs.owned:
             return np.zeros(0), gradients
         numbers, nowhere = self._potential.statistics.numbers[part.species], np.zeros((3, 3))
-        graph = Graph(
-            Frame(numbers, nowhere[:0], nowhere, np.zeros(3, bool)),
-            part.species,
-            part.neighbors,
-            0,
-            self._state,
-        )
+        frame = Frame(numbers, nowhere[:0], nowhere, np.zeros(3, bool))
+        graph = Graph(frame, part.species, part.neighbors, state=self._state)
         found = self._potential.gradient(dataclasses.replace(Batch.of([graph]), owned=pairs.owned))
-        energies, gradients[part.pairs] = (
-            found.outputs["energies"].cpu().numpy()[: pairs.owned],
-            found.by_vectors.cpu(),
-        )
+        energies = found.outputs["energies"].cpu().numpy()[: pairs.owned]
+        gradients[part.pairs] = found.by_vectors.cpu()
         if not np.isfinite(energies.sum() + gradients.sum()):
             raise RunError(f"The forces are not finite. {checks.COLLAPSE}")
         return energies + self._state_energy, gradients
@@ -186,8 +176,7 @@ def _add_forces(data: Any, pairs: Pairs, gradients: np.ndarray) -> None:
     if len(partners := pairs.partners[ghostly]):
         origins, forces = pairs.centers[pairs.receivers[ghostly]], data.f
         for axis, part in enumerate(gradients[ghostly].T):
-            forces[:, axis] += np.bincount(origins, part, len(forces)) - np.bincount(
-                partners, part, len(forces)
-            )
+            gained, lost = (np.bincount(atoms, part, len(forces)) for atoms in (origins, partners))
+            forces[:, axis] += gained - lost
         gradients[ghostly] = 0
     data.update_pair_forces(gradients)

@@ -1,0 +1,168 @@
+"""Each command's arguments, and what it prints of the result of its function in `forcefield`."""
+
+import itertools
+import textwrap
+from collections.abc import Callable
+from json import dumps
+from pathlib import Path
+from typing import Any
+
+import forcefield
+from forcefield.analysis.metrics import format_table
+from forcefield.cli.parsing import READER, Arguments, Command, argument, switch
+from forcefield.errors import RunError
+from forcefield.model.states import State
+from forcefield.storage.yamlfile import format_yaml
+from forcefield.training.config import parse_override
+from forcefield.training.runtime.launch import rank_and_size
+
+COMMANDS: dict[str, Command] = {}
+
+_MODEL = argument("--model", "FILE", "a trained model", required=True)
+_DEVICE = argument("--device", "NAME", "auto, cpu, cuda or cuda:N (default: auto)")
+_DTYPE = argument("--dtype", "{float32,float64}", "of the network", choices=["float32", "float64"])
+_JSON = switch("--json", "print JSON instead of a table")
+
+
+def _data(description: str, count: int | str = "+") -> Arguments:
+    return argument("data", "INPUT", description, nargs=count) | READER
+
+
+def _command(*arguments: Arguments) -> Callable[[Callable[..., None]], Command]:
+    joined = {name: keywords for each in arguments for name, keywords in each.items()}
+    return lambda run: COMMANDS.setdefault(run.__name__, Command(run, joined))
+
+
+@_command(
+    argument("--config", "FILE", "YAML with at least data.train and output", required=True),
+    argument("overrides", "KEY=VALUE", "replace a setting, such as training.minutes=2", nargs="*"),
+    switch("--resume", "continue the run that is in the output folder"),
+    switch("--overwrite", "replace that run"),
+    READER,
+)
+def train(
+    config: str, overrides: list[str], resume: bool = False, overwrite: bool = False, **options: Any
+) -> None:
+    """Train a model on labelled structures."""
+    changes = dict(map(parse_override, overrides)) | {f"data.{name}": each for name, each in options.items()}
+    outcome = forcefield.train(config, changes, resume=resume, overwrite=overwrite)
+    if rank_and_size()[0] == 0:
+        print(f"{format_table(outcome.errors)}\n\nModel: {outcome.model_path}\nReport: {outcome.report_path}")
+
+
+@_command(
+    _MODEL | _DEVICE | _data("files of structures"),
+    argument("--output", "FILE", "extended XYZ to write (default: standard output)", default="-"),
+    switch("--uncertainty", "add the column force_uncertainty, in eV/Å"),
+    switch("--relative-energies", "also give the energies that the training data fix only up to a constant"),
+)
+def predict(**arguments: Any) -> None:
+    """Predict energies, forces and, for periodic frames, stress."""
+    forcefield.predict(**arguments)
+
+
+@_command(
+    _MODEL | _DEVICE | _data("files of labelled structures; each gets a row") | _JSON,
+    argument("--report", "FILE", "an HTML page of plots and tables to write"),
+)
+def evaluate(json: bool = False, **arguments: Any) -> None:
+    """Measure a model's errors against labelled structures."""
+    errors = forcefield.evaluate(**arguments)
+    print(dumps(errors, indent=2) if json else format_table(errors))
+
+
+@_command(argument("model", "MODEL", "a model file"), _JSON)
+def info(model: str, json: bool = False) -> None:
+    """Describe a model file: its elements, cutoff, size, provenance and errors."""
+    facts = forcefield.info(model)
+    if json:
+        print(dumps(facts, indent=2))
+        return
+    print(f"Elements:   {', '.join(facts['elements'])}")
+    print(f"Cutoff:     {facts['cutoff']:g} Å")
+    print(f"Parameters: {facts['parameters']:,}")
+    print(f"States:     {'; '.join(str(State(each['charge'], each['excess'])) for each in facts['states'])}")
+    print(f"Format:     version {facts['format_version']}\n")
+    titles = {
+        "settings": "Settings",
+        "reference_energies": "Reference energies, eV",
+        "provenance": "Provenance",
+    }
+    for key, title in titles.items():
+        print(f"{title}\n{textwrap.indent(format_yaml(facts[key]), '  ')}")
+    errors = facts["errors"]
+    print(format_table(errors) if errors else "No errors are recorded: the run did not finish.")
+
+
+@_command(
+    _data("files of labelled structures; give training and test data together to find shared frames"), _JSON
+)
+def check(json: bool = False, **arguments: Any) -> None:
+    """Summarise labelled data, and look for mistakes in them."""
+    verdict = forcefield.check(by_file=json, **arguments)
+    print(dumps(verdict.as_mapping(), indent=2) if json else verdict)
+    if verdict.errors:
+        raise RunError("the data did not pass the check.")
+
+
+@_command(
+    _data("files of structures, which are joined in this order"),
+    argument("--output", "FILE", "ending in .xyz or .store", required=True),
+    switch("--drop", "leave out the frames in which `check` finds an error"),
+)
+def convert(**arguments: Any) -> None:
+    """Rewrite any readable data in eV and Å: as extended XYZ, or as a store that training streams from."""
+    forcefield.convert(**arguments)
+
+
+@_command(
+    _MODEL | _DEVICE | _data("files of starting structures") | _JSON,
+    argument("--temperature", "K", "default: 500", type=float),
+    argument("--seconds", "S", "to spend at most (default: 40)", type=float),
+    argument("--seed", "N", "default: 0", type=int),
+    argument("--output", "FILE", "for the offending frames (default: a new offending*.xyz)", type=Path),
+)
+def assess(output: Path | None = None, json: bool = False, **arguments: Any) -> None:
+    """Say whether a model is fit for dynamics from these structures."""
+    names = itertools.chain(["offending.xyz"], (f"offending-{number}.xyz" for number in itertools.count(2)))
+    output = output or next(path for path in map(Path, names) if not path.exists())
+    found = forcefield.assess(output=output, **arguments)
+    facts = found.as_mapping() | {"offending": None if found.fit else str(output)}
+    print(dumps(facts, indent=2) if json else found)
+    if not found.fit:
+        advice = "label some, and train on them"
+        raise RunError(f"the model is unfit. The offending frames are in {output}: {advice}.")
+
+
+@_command(
+    _MODEL | _DEVICE | _data("files of structures to pick from"),
+    argument("--count", "N", "how many to pick", required=True, type=int),
+    argument("--output", "FILE", "extended XYZ to write", required=True),
+    argument("--max-uncertainty", "X", "pass over frames with a more uncertain force, in eV/Å", type=float),
+)
+def select(**arguments: Any) -> None:
+    """Pick the frames that are most worth labelling."""
+    for atoms in forcefield.select(**arguments):
+        print(f"{atoms.arrays['force_uncertainty'].max():8.4f} eV/Å  {atoms.info['picked_from']}")
+
+
+@_command(
+    _MODEL | _DEVICE | _DTYPE | argument("input", "INPUT", "a LAMMPS input script"),
+    argument("--charge", "Q", "the total (default: that of the atoms)", type=float),
+    argument("--spin", "M", "the multiplicity (default: the lowest)", type=int),
+    argument("--log", "FILE", "default: log.lammps"),
+    argument("--var", ("NAME", "VALUE"), "as in LAMMPS", nargs=2, action="append", default=[]),
+)
+def lammps(var: list[tuple[str, str]], **arguments: Any) -> None:
+    """Run a LAMMPS input that says `pair_style ${forcefield}`. It also works under mpirun."""
+    forcefield.lammps(var=dict(reversed(var)), **arguments)  # as in LAMMPS, the first of a name counts
+
+
+@_command(
+    _MODEL | _DEVICE | _DTYPE,
+    _data("a file whose first frame gives the elements in i-PI's order, the periodicity and the charge", 1),
+    argument("--address", "NAME", "as in i-PI's <address>", required=True),
+)
+def ipi(**arguments: Any) -> None:
+    """Give a running i-PI its energies, forces and stress, through a Unix socket."""
+    forcefield.ipi(**arguments)
