@@ -13,7 +13,7 @@ from forcefield.cli.parsing import READER, Arguments, Command, argument, switch
 from forcefield.errors import RunError
 from forcefield.model.states import State
 from forcefield.storage.yamlfile import format_yaml
-from forcefield.training.config import parse_override
+from forcefield.training.overrides import parse_override
 from forcefield.training.runtime.launch import rank_and_size
 
 COMMANDS: dict[str, Command] = {}

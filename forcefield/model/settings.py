@@ -1,32 +1,30 @@
 """The `model` section of a config."""
 
-import dataclasses
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, field, replace
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import pydantic
 
 from forcefield.errors import InputError
-from forcefield.storage.schema import bounded, build, convert, field_names, section
+from forcefield.storage.schema import STRICT, Settings, between, build, convert, field_names, section
 
 Preset = Literal["fast", "default", "accurate"]
 Backend = Literal["auto", "reference"]
 
 
-@dataclass(frozen=True)
-class Architecture:
+@pydantic.dataclasses.dataclass(frozen=True, config=STRICT)
+class Architecture(Settings):
     """All that fixes the network's shape, apart from the number of elements."""
 
-    cutoff: float = bounded(5.0, 1, 20)  # Å
-    channels: int = bounded(24, 1, 512)
-    layers: int = bounded(2, 1, 6)
-    max_degree: int = bounded(3, 0, 4)  # of the spherical harmonics on the edges
-    message_degree: int = bounded(1, 0, 3)  # of the features passed between layers
+    cutoff: Annotated[float, between(1, 20)] = 5.0  # Å
+    channels: Annotated[int, between(1, 512)] = 24
+    layers: Annotated[int, between(1, 6)] = 2
+    max_degree: Annotated[int, between(0, 4)] = 3  # of the spherical harmonics on the edges
+    message_degree: Annotated[int, between(0, 3)] = 1  # of the features passed between layers
     electrostatics: bool = False
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What a preset stands for."""
-
+class Recipe(NamedTuple):
     shape: dict[str, Any]  # where it differs from the defaults of `Architecture`
     neighbors: int  # per atom, up to which the cutoff grows to suit the data
 
@@ -36,79 +34,65 @@ PRESETS: dict[Preset, Recipe] = {
     "default": Recipe({}, neighbors=36),
     "accurate": Recipe({"channels": 40, "layers": 3, "message_degree": 2}, neighbors=55),
 }
-PRESET_KEYS = (*dict.fromkeys(key for recipe in PRESETS.values() for key in recipe.shape), "cutoff")
 MODEL_KEYS = ("preset", *field_names(Architecture), "backend")
+_NOT_OF_PRESETS = {"cutoff": Architecture().cutoff, "electrostatics": False}
 
 
 @dataclass(frozen=True)
 class ModelSettings:
-    preset: Preset
-    architecture: Architecture | None  # None with a network of the user's own
-    backend: Backend
-    cutoff_is_open: bool  # left to the data, which may raise the architecture's
-    stated: frozenset[str] = dataclasses.field(compare=False)  # the architecture's keys that the config fixes
-    spelt_out: frozenset[str] = dataclasses.field(
-        default=frozenset(), compare=False
-    )  # other than by a preset
+    preset: Preset = "default"
+    architecture: Architecture | None = None  # None with a network of the user's own
+    backend: Backend = "auto"
+    cutoff_is_open: bool = False  # left to the data, which may raise the architecture's
+    given: frozenset[str] = field(default=frozenset(), compare=False)  # the keys that the config has
 
-    def with_cutoff(self, cutoff: float) -> "ModelSettings":
-        architecture = self.architecture and dataclasses.replace(self.architecture, cutoff=cutoff)
-        return dataclasses.replace(self, architecture=architecture, cutoff_is_open=False)
+    def asked(self, by_preset: bool = True) -> dict[str, Any]:
+        """That part of the architecture which the config fixes, key by key or `by_preset`."""
+        shape = asdict(self.architecture) if self.architecture else {}
+        implied = shape.keys() - _NOT_OF_PRESETS if by_preset and "preset" in self.given else set()
+        return {key: value for key, value in shape.items() if key in self.given | implied}
 
-    def adopting(self, architecture: Architecture | None) -> "ModelSettings":
+    def settled(self, architecture: Architecture, **changes: Any) -> Self:
+        return replace(self, architecture=replace(architecture, **changes), cutoff_is_open=False)
+
+    def adopting(self, architecture: Architecture) -> Self:
         """These settings for a network that exists, which they must not contradict."""
-        if architecture is None:
-            return self
-        for key in sorted(self.stated):
-            if (own := getattr(self.architecture, key)) != (found := getattr(architecture, key)):
+        for key, own in sorted(self.asked().items()):
+            if own != (found := getattr(architecture, key)):
+                found, own = (str(each).lower().removesuffix(".0") for each in (found, own))
                 raise InputError(
-                    f"the model has {key} {_shown(found)}, but the config asks for {_shown(own)}. "
+                    f"the model has {key} {found}, but the config asks for {own}. "
                     f"Fine-tuning keeps the network's shape, so leave out model.preset and model.{key}."
                 )
-        shape = dataclasses.replace(architecture, cutoff=Architecture.cutoff, electrostatics=False)
-        preset = next((name for name, each in PRESETS.items() if Architecture(**each.shape) == shape), None)
-        return ModelSettings(preset or self.preset, architecture, self.backend, False, self.stated)
+        shape = asdict(architecture) | _NOT_OF_PRESETS
+        fitting = (name for name, each in PRESETS.items() if asdict(Architecture(**each.shape)) == shape)
+        return replace(self.settled(architecture), preset=next(fitting, self.preset))
 
     def as_mapping(self) -> dict[str, Any]:
         if self.architecture is None:
             return {}
-        cutoff = {"cutoff": None} if self.cutoff_is_open else {}
-        return {
-            "preset": self.preset,
-            **dataclasses.asdict(self.architecture),
-            **cutoff,
-            "backend": self.backend,
-        }
-
-
-def _shown(value: float) -> str:
-    return str(value).lower().removesuffix(".0")
+        shape = asdict(self.architecture) | ({"cutoff": None} if self.cutoff_is_open else {})
+        return {"preset": self.preset, **shape, "backend": self.backend}
 
 
 def model_settings(value: Any, has_network: bool = False) -> ModelSettings:
     given = section(value, "model", MODEL_KEYS)
+    for key in given if has_network else ():
+        raise InputError(f"model.{key} is for the built-in network. Leave it out, or leave out `network`.")
     if has_network:
-        for key in given:
-            raise InputError(
-                f"model.{key} is for the built-in network. Leave it out, or leave out `network`."
-            )
-        return ModelSettings("default", None, "auto", False, frozenset())
-    shaped = set(field_names(Architecture)) - {"cutoff", "electrostatics"} if "preset" in given else set()
-    preset = convert(given.pop("preset", "default"), Preset, "model.preset")
-    backend = convert(given.pop("backend", "auto"), Backend, "model.backend")
+        return ModelSettings()
     if given.get("cutoff") is None:
         given.pop("cutoff", None)
+    keys = frozenset(given)
+    preset = convert(given.pop("preset", "default"), Preset, "model.preset")
+    backend = convert(given.pop("backend", "auto"), Backend, "model.backend")
     architecture = checked_architecture(PRESETS[preset].shape | given)
-    return ModelSettings(
-        preset, architecture, backend, "cutoff" not in given, frozenset({*given, *shaped}), frozenset(given)
-    )
+    return ModelSettings(preset, architecture, backend, "cutoff" not in keys, keys)
 
 
 def checked_architecture(value: Any) -> Architecture:
     architecture = build(Architecture, value, "model")
-    if architecture.message_degree > architecture.max_degree:
-        raise InputError(
-            f"model.message_degree ({architecture.message_degree}) cannot exceed "
-            f"model.max_degree ({architecture.max_degree})."
-        )
+    passed, highest = architecture.message_degree, architecture.max_degree
+    if passed > highest:
+        raise InputError(f"model.message_degree ({passed}) cannot exceed model.max_degree ({highest}).")
     return architecture

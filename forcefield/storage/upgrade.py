@@ -23,9 +23,14 @@ def _model_1(header: dict[str, Any], arrays: dict[str, Any]) -> Stored:
 
 
 def _run_state_1(header: dict[str, Any], arrays: dict[str, Any]) -> Stored:
-    """Its digests leave out weights and fixed atoms. The model within has a version of its own."""
+    """Its digests leave out weights and fixed atoms, and its log is in log.csv alone.
+
+    The largest float stands for a loss that is not finite. The model within has a version of its own.
+    """
     files = {key: [{"covers_weights": False, **one} for one in each] for key, each in header["files"].items()}
-    return header | {"files": files}, arrays
+    best = header["progress"]["best_loss"]
+    progress = header["progress"] | {"best_loss": best and min(best, 1e299)}
+    return header | {"files": files, "progress": progress}, {"log": b"", **arrays}
 
 
 def _learning_folder_1(header: dict[str, Any], arrays: dict[str, Any]) -> Stored:

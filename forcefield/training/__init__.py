@@ -4,19 +4,16 @@ import os
 import reprlib
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from forcefield.errors import InputError, suggest
+from forcefield.errors import InputError, refuse_unknown
 from forcefield.storage.files import cleaning_up_on_sigterm
-from forcefield.training.config import load_config, parse_override
+from forcefield.training.config import load_config
 from forcefield.training.runtime.folder import Outcome, RunFolder
 from forcefield.training.runtime.launch import rank_and_size
 
 if TYPE_CHECKING:
     from forcefield.model.base import Model
-
-__all__ = ["train"]
 
 
 def train(
@@ -35,36 +32,16 @@ def train(
     same call. A `network` of your own takes the place of the built-in one; a copy of it is trained.
     """
     started = time.monotonic()
-    for name in unknown:
-        known = ["config", "overrides", "resume", "overwrite", "network"]
-        raise InputError(f"Unknown argument '{name}'. {suggest(name, known)}")
+    refuse_unknown(unknown, train)
     for name, flag in {"resume": resume, "overwrite": overwrite}.items():
         if flag not in (True, False, None):
             raise InputError(f"{name} must be True or False, not {reprlib.repr(flag)}.")
     if resume and overwrite:
         raise InputError("A run is either resumed or overwritten. Choose one.")
-    if not isinstance(config, str | os.PathLike | Mapping):
-        raise InputError(f"config must be the path of a YAML file or a mapping, not {reprlib.repr(config)}.")
-    files = [] if isinstance(config, Mapping) else [Path(config)]
-    settings = load_config(
-        config if isinstance(config, Mapping) else files[0], _as_mapping(overrides), network
-    )
-    folder = RunFolder(settings.output, resume, overwrite, [*files, *settings.inputs()])
-    with cleaning_up_on_sigterm(), folder:
+    settings = load_config(config, overrides, network)
+    with cleaning_up_on_sigterm(), RunFolder(settings.output, resume, overwrite, settings.inputs()) as folder:
         if rank_and_size()[0] == 0:
             folder.claim()
-        # This imports torch, which a mistake in the config should not wait for.
-        from forcefield.training.run import run
+        from forcefield.training.run import run  # with torch, which a config's mistake should not wait for
 
         return run(settings, folder, started)
-
-
-def _as_mapping(overrides: Any) -> Mapping[str, Any]:
-    if overrides is None:
-        return {}
-    if not (isinstance(overrides, Mapping | list | tuple) and all(isinstance(key, str) for key in overrides)):
-        raise InputError(
-            "overrides must be like {'training.minutes': 2} or ['training.minutes=2'], "
-            f"not {reprlib.repr(overrides)}."
-        )
-    return overrides if isinstance(overrides, Mapping) else dict(map(parse_override, overrides))

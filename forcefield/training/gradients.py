@@ -33,11 +33,7 @@ class Gradients:
         cuda_graphs: CudaGraphs | None,
         extras: int,
     ) -> None:
-        self._parameters, self._device, self._cutoff = (
-            parameters,
-            potential.device,
-            potential.cutoff,
-        )
+        self._parameters, self._device = parameters, potential.device
         self._potential, self._objective, self._cuda_graphs = potential, objective, cuda_graphs
         count = sum(each.numel() for each in self._parameters)
         self.sums = self._parameters[0].new_zeros(count + 1 + extras)
@@ -48,7 +44,7 @@ class Gradients:
     def batches(self, targets: Sequence[Target], totals: np.ndarray) -> Iterator[LabelledBatch]:
         """On the device. `totals` are those of the whole step."""
         for part in bounded_batches(targets, batch_limit(_PART_COST, self._device)):
-            batch = self._objective.batch([*part, self._filler(part)] if self._cuda_graphs else part, totals)
+            batch = self._objective.batch([*part, self._padding(part)] if self._cuda_graphs else part, totals)
             yield batch if self.sums.is_cpu else moved(batch, self._device)
 
     def add(self, batch: LabelledBatch) -> None:
@@ -58,13 +54,13 @@ class Gradients:
             return self._replay(batch, self._cuda_graphs) if self._cuda_graphs else self._add(batch)
 
     def _add(self, batch: LabelledBatch) -> None:
-        loss = batch.loss(self._potential.without_offsets(batch.batch))
+        loss = batch.loss(self._potential.without_offsets(batch.inputs))
         parts = (*torch.autograd.grad(loss, self._parameters, materialize_grads=True), loss.detach())
         self._own += torch.cat([each.reshape(-1) for each in parts])
 
     def _replay(self, batch: LabelledBatch, cuda_graphs: CudaGraphs) -> None:
         tensors: list[Tensor] = tensors_in(batch)
-        key = (batch.batch.has_volume, *batch.labels, *(each.shape for each in tensors))
+        key = (batch.inputs.has_volume, *batch.labels, *(each.shape for each in tensors))
         if key not in self._captured:
             if len(self._captured) == _MOST_SHAPES:
                 return self._add(batch)
@@ -74,16 +70,16 @@ class Gradients:
             target.copy_(source)
         return replay()
 
-    def _filler(self, part: Sequence[Target]) -> Target:
+    def _padding(self, part: Sequence[Target]) -> Target:
         """A frame without weight that brings the atoms and the edges up to one of a few counts."""
-        atoms = 1 + _lack(1 + sum(len(each.graph.species) for each in part))
-        edges = _lack(sum(len(each.graph.neighbors.senders) for each in part))
+        atoms = 1 + _missing(1 + sum(len(each.graph.species) for each in part))
+        edges = _missing(sum(len(each.graph.neighbors.senders) for each in part))
         ends = np.arange(edges) * atoms // max(edges, 1)
-        near = Neighbors(ends, ends, np.tile([self._cutoff, 0.0, 0.0], (edges, 1)))
+        near = Neighbors(ends, ends, np.tile([self._potential.cutoff, 0.0, 0.0], (edges, 1)))
         numbers = np.full(atoms, self._potential.statistics.numbers[0])
         frame = Frame(numbers, np.zeros((atoms, 3)), np.zeros((3, 3)), np.zeros(3, bool))
         return self._objective.target(Graph(frame, np.zeros(atoms, np.int64), near))
 
 
-def _lack(count: int) -> int:
+def _missing(count: int) -> int:
     return max(math.ceil(_GROWTH ** math.ceil(math.log(max(count, 32), _GROWTH))) - count, 0)

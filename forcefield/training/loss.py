@@ -41,7 +41,7 @@ class Target:
 class LabelledBatch:
     """Targets, joined."""
 
-    batch: Batch
+    inputs: Batch
     labels: dict[str, Tensor]  # [frames or atoms, ...]
     factors: dict[str, Tensor]  # [frames or atoms]
     component_weights: Tensor  # [atoms, 3]
@@ -76,11 +76,8 @@ class Objective:
         self._potential, self._dtype = potential, dtype
         self.terms = [row for name, row in LABELS.items() if name in FIELDS or weights[name]]
         for name in (row.name for row in self.terms if row.name not in potential.properties):
-            needs = (
-                "model.electrostatics: true"
-                if potential.architecture
-                else f"a network with the head '{name}'"
-            )
+            head = f"a network with the head '{name}'"
+            needs = "model.electrostatics: true" if potential.architecture else head
             raise InputError(f"training.{name}_weight would need {needs}.")
         # Errors of energies and their derivatives are measured in the data's typical force.
         scale = potential.statistics.force_scale
@@ -89,21 +86,17 @@ class Objective:
         self._weights = np.array([weights[row.name] for row in self.terms]) / self._typical / usual
 
         used = np.count_nonzero([self.target(each).factors for each in training], axis=0)
-        for name, found in zip((row.name for row in self.terms), used, strict=True):
-            if name not in FIELDS and not found:
+        by_name = {row.name: found for row, found in zip(self.terms, used, strict=True)}
+        for name in (name for name in by_name if name not in FIELDS):
+            if not (percent := 100 * by_name[name] / len(training)):
                 raise InputError(
                     f"training.{name}_weight is set, but no training frame has a usable '{name}'."
                 )
-            if name not in FIELDS and found < len(training):
-                logger.warning(
-                    "Only %.0f%% of the training frames have a usable '%s'.",
-                    100 * found / len(training),
-                    name,
-                )
+            if percent < 100:
+                logger.warning("Only %.0f%% of the training frames have a usable '%s'.", percent, name)
         if not used.any():
-            raise InputError(
-                "Every label in the data has a weight of zero. Raise training.energy_weight or its like."
-            )
+            remedy = "Raise training.energy_weight or its like."
+            raise InputError(f"Every label in the data has a weight of zero. {remedy}")
 
     def target(self, graph: Graph) -> Target:
         frame, atoms, labels = graph.frame, len(graph.species), {}
@@ -137,10 +130,8 @@ class Objective:
         def tensor(array: np.ndarray) -> Tensor:
             return torch.from_numpy(array.astype(self._dtype))
 
-        by_frame, atoms = (
-            np.array([each.factors for each in part]) / totals,
-            [len(e.graph.species) for e in part],
-        )
+        by_frame = np.array([each.factors for each in part]) / totals
+        atoms = [len(each.graph.species) for each in part]
         labels, factors = {}, {}
         for row, column in zip(self.terms, by_frame.T, strict=True):
             if row.name in ("energy", "forces") or column.any():
@@ -148,5 +139,5 @@ class Objective:
                 factors[row.name] = tensor(column.repeat(atoms) if row.per_atom else column)
         components = tensor(np.concatenate([each.component_weights for each in part]))
         sizes = (by_frame * [each.sizes for each in part]).sum(axis=0)
-        batch = Batch.of([each.graph for each in part])
-        return LabelledBatch(batch, labels, factors, components, float(sizes.sum()), float(sizes[0]))
+        inputs = Batch.of([each.graph for each in part])
+        return LabelledBatch(inputs, labels, factors, components, float(sizes.sum()), float(sizes[0]))

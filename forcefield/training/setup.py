@@ -1,26 +1,29 @@
-"""What a new run settles once: the settings that are left to a rule, and its first potential."""
+"""What a new run settles before its first step: the settings that are left to a rule, and its potential."""
 
-import dataclasses
 import itertools
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from forcefield.data.batch import Batch, bounded_batches
 from forcefield.data.frame import Frame
+from forcefield.errors import located
 from forcefield.model.base import copy_of
 from forcefield.model.fitting.cutoff import suitable_cutoff
 from forcefield.model.fitting.extension import extended
 from forcefield.model.fitting.references import ReferenceFit
 from forcefield.model.fitting.statistics import measure_statistics
+from forcefield.model.loading import load
 from forcefield.model.potential import Potential
 from forcefield.model.settings import PRESETS
-from forcefield.training.config import Config
-from forcefield.training.datasets import Datasets
-from forcefield.training.fine_tuning import Parent, newcomers
+from forcefield.training.config import IN_MEMORY, Config
+from forcefield.training.datasets import Datasets, load_datasets
 from forcefield.training.runtime.checkpoint import Checkpoint
-from forcefield.training.splits import Splits
+from forcefield.training.splits import Splits, bounded_sample, prepare
 
 logger = logging.getLogger(__name__)
 
@@ -29,57 +32,74 @@ _DECAY_PER_EPOCH = 0.004  # of the weights at the peak rate, so it acts only on 
 _SHORTEST_EPOCH = 50  # steps, for that rule
 
 
-def resolved(config: Config, datasets: Datasets, sample: Sequence[Frame], ranks: int) -> Config:
+@dataclass(frozen=True)
+class Setup:
+    config: Config  # with no value left to a rule
+    datasets: Datasets
+    splits: Splits
+    references: ReferenceFit
+    checkpoint: Checkpoint
+
+
+def new_setup(config: Config, ranks: int) -> Setup:
+    parent, record = load_parent(config) if config.parent else (None, None)
+    if parent and parent.architecture:
+        with located(f"training.start_from: {config.training.start_from}"):
+            config = replace(config, model=config.model.adopting(parent.architecture))
+    datasets = load_datasets(config.data, config.training.seed)
+    sample = bounded_sample(datasets.train)
+    config = _resolved(config, datasets, sample, ranks)
+
+    network = config.model.architecture or copy_of(config.network)
+    frames = itertools.chain(datasets.train, datasets.held_out, datasets.replay)
+    statistics = measure_statistics(frames, sample, network.cutoff, parent.statistics if parent else None)
+    seed = config.training.seed
+    potential = extended(parent, statistics) if parent else Potential.untrained(network, statistics, seed)
+    potential.use_backend(config.model.backend)
+    splits = prepare(potential, datasets, sample)
+    if parent:
+        _note_elements(potential, parent, datasets)
+    else:
+        potential.initialize(Batch.of(next(bounded_batches(splits.sample))))
+
+    checkpoint = Checkpoint(potential, config.as_mapping(), datasets.record, record)
+    references = ReferenceFit(potential, datasets.isolated_atoms, config.data.reference_energies)
+    references.start(splits.sample, config.data.on_error, checkpoint.is_new)
+    checkpoint.replay_shifts = references.shifts_for(splits.replay_sample)
+    return Setup(config, datasets, splits.with_shifts(checkpoint.replay_shifts), references, checkpoint)
+
+
+def load_parent(config: Config) -> tuple[Potential, dict[str, Any]]:
+    """A copy of the model to fine-tune, and what its child's provenance says of it."""
+    with located("training.start_from"):
+        given = load(config.parent, config.network) if isinstance(config.parent, Path) else config.parent
+        parent = Potential.of(given.contents(), config.network) if given is config.parent else given
+    return parent, {
+        "name": config.parent.name if isinstance(config.parent, Path) else IN_MEMORY,
+        "sha256": parent.digest(),
+        "files": given.provenance.get("files"),
+        "elements": parent.elements,
+        "states": len(parent.statistics.states),
+    }
+
+
+def _resolved(config: Config, datasets: Datasets, sample: Sequence[Frame], ranks: int) -> Config:
     model, training, frames = config.model, config.training, len(datasets.train)
     if model.cutoff_is_open and model.architecture:
-        neighbors = PRESETS[model.preset].neighbors
-        model = model.with_cutoff(suitable_cutoff(datasets.train, model.architecture.cutoff, neighbors))
+        cutoff = suitable_cutoff(datasets.train, model.architecture.cutoff, PRESETS[model.preset].neighbors)
+        model = model.settled(model.architecture, cutoff=cutoff)
     atoms = np.mean([len(frame.numbers) for frame in sample])
     batch_size = training.batch_size or min(max(round(_ATOMS_PER_BATCH / atoms), ranks), frames)
     decay = training.weight_decay
     if decay is None:
         per_step = _DECAY_PER_EPOCH * min(batch_size / frames, 1 / _SHORTEST_EPOCH)
         decay = 0.0 if training.start_from else min(float(f"{per_step / training.peak_rate:.2g}"), 1.0)
-    training = dataclasses.replace(training, batch_size=batch_size, weight_decay=decay)
-    return dataclasses.replace(config, model=model, training=training)
+    return replace(config, model=model, training=replace(training, batch_size=batch_size, weight_decay=decay))
 
 
-def first_potential(
-    config: Config, datasets: Datasets, sample: Sequence[Frame], parent: Parent | None
-) -> Potential:
-    network = config.model.architecture or copy_of(config.network)
-    frames = itertools.chain(datasets.train, datasets.held_out, datasets.replay)
-    statistics = measure_statistics(
-        frames, sample, network.cutoff, parent.potential.statistics if parent else None
-    )
-    if parent:
-        return extended(parent.potential, statistics)
-    return Potential.untrained(network, statistics, config.training.seed)
-
-
-def first_state(
-    config: Config, datasets: Datasets, splits: Splits, references: ReferenceFit, parent: Parent | None
-) -> Checkpoint:
-    """Fits the scales and the energies of the potential that `references` serves."""
-    potential = references.potential
-    record = parent.record if parent else None
-    is_new = newcomers(potential, record)
-    if parent:
-        _note_elements(potential, is_new[: len(potential.elements)], datasets)
-    else:
-        potential.initialize(Batch.of(next(bounded_batches(splits.sample))))
-    references.start(splits.sample, config.data.on_error, is_new)
-    shifts = references.shifts_for(splits.replay_sample)
-    return Checkpoint(potential, config.as_mapping(), datasets.record, record, shifts)
-
-
-def _note_elements(potential: Potential, is_new: np.ndarray, datasets: Datasets) -> None:
-    symbols = np.array(potential.elements)
-    if is_new.any():
-        logger.info("The model gains %s.", ", ".join(symbols[is_new]))
-    if absent := [symbol for symbol in symbols[~is_new] if symbol not in datasets.elements]:
-        logger.warning(
-            "data.train has no %s. The model keeps those elements%s.",
-            ", ".join(absent),
-            "" if datasets.replay else ", but may forget them without data.replay",
-        )
+def _note_elements(potential: Potential, parent: Potential, datasets: Datasets) -> None:
+    if new := [symbol for symbol in potential.elements if symbol not in parent.elements]:
+        logger.info("The model gains %s.", ", ".join(new))
+    if absent := [symbol for symbol in parent.elements if symbol not in datasets.elements]:
+        risk = "" if datasets.replay else ", but may forget them without data.replay"
+        logger.warning("data.train has no %s. The model keeps those elements%s.", ", ".join(absent), risk)

@@ -1,10 +1,8 @@
 """From the sets of frames to the graphs that a potential trains on."""
 
-import dataclasses
-import functools
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,23 +28,17 @@ class Splits:
     replay: Dataset[Graph]  # may be empty
     replay_sample: Sequence[Graph]
 
-    def with_replay_shifted(self, shifts: np.ndarray) -> "Splits":
-        """`shifts` [elements] are in eV per atom."""
-        shifted = functools.partial(_shifted, shifts)
+    def with_shifts(self, shifts: np.ndarray) -> "Splits":
+        """Adds `shifts` [elements], in eV per atom, to the energies for replay."""
+
+        def shifted(graph: Graph) -> Graph:
+            if (energy := graph.frame.energy) is None:
+                return graph
+            return replace(graph, frame=replace(graph.frame, energy=energy + shifts[graph.species].sum()))
+
         sample = [*map(shifted, self.replay_sample)]
         reported = {**self.reported, **({"replay": Dataset.of(sample)} if sample else {})}
-        return dataclasses.replace(
-            self, replay=self.replay.map(shifted), replay_sample=sample, reported=reported
-        )
-
-
-def _shifted(shifts: np.ndarray, graph: Graph) -> Graph:
-    frame = graph.frame
-    if frame.energy is None:
-        return graph
-    return dataclasses.replace(
-        graph, frame=dataclasses.replace(frame, energy=frame.energy + shifts[graph.species].sum())
-    )
+        return replace(self, replay=self.replay.map(shifted), replay_sample=sample, reported=reported)
 
 
 def bounded_sample(frames: Dataset[Frame]) -> list[Frame]:
@@ -74,12 +66,10 @@ def prepare(potential: Potential, datasets: Datasets, sample: Sequence[Frame]) -
             for frame in frames:  # which would otherwise be refused only after training
                 potential.check_atoms(frame)
         reported |= {name: frames.map(potential.prepare)} if frames else {}
+    extra = [*_supplement(sample, datasets.spanning), *_other_states(potential, typical, datasets.train)]
     return Splits(
         train=datasets.train.map(potential.prepare),
-        sample=typical
-        + graphs(
-            [*_supplement(sample, datasets.spanning), *_other_states(potential, typical, datasets.train)]
-        ),
+        sample=typical + graphs(extra),
         validation_subset=graphs(bounded_sample(datasets.validation)) or typical,
         reported=reported,
         replay=datasets.replay.map(potential.prepare),
@@ -110,8 +100,5 @@ def _warn_of_lone_atoms(graphs: Sequence[Graph], cutoff: float) -> None:
     accompanied = sum(len(np.unique(each.neighbors.receivers)) for each in graphs)
     alone = 1 - accompanied / sum(len(each.species) for each in graphs)
     if alone > 0.25:
-        logger.warning(
-            "%.0f%% of the training atoms have no neighbour within %g Å. Raise model.cutoff.",
-            100 * alone,
-            cutoff,
-        )
+        message = "%.0f%% of the training atoms have no neighbour within %g Å. Raise model.cutoff."
+        logger.warning(message, 100 * alone, cutoff)

@@ -1,6 +1,6 @@
-"""The heavy work of a run, gradients and validation, shared among its ranks.
+"""The heavy work of a run, gradients and validation, divided among its ranks.
 
-The leader alone decides and holds the optimiser. Each order that it gives carries the weights, so ranks on
+Rank 0 alone decides and holds the optimiser. Each order that it gives carries the weights, so ranks on
 different hardware cannot drift apart.
 """
 
@@ -15,16 +15,14 @@ from torch import Tensor
 from forcefield.analysis.metrics import Errors
 from forcefield.data.dataset import Dataset
 from forcefield.errors import InputError, RunError
-from forcefield.model.potential import Potential
-from forcefield.training.config import Config
 from forcefield.training.gradients import Gradients
 from forcefield.training.loss import LabelledBatch, Objective
 from forcefield.training.runtime.cuda_graphs import CudaGraphs
 from forcefield.training.runtime.gpu import check_capture
-from forcefield.training.runtime.ranks import ProcessGroup, balanced_partition
+from forcefield.training.runtime.ranks import ProcessGroup
 from forcefield.training.runtime.signals import StopRequest
 from forcefield.training.runtime.threads import ThreadLimiter
-from forcefield.training.splits import Splits
+from forcefield.training.setup import Setup
 from forcefield.training.validation import Validator
 
 
@@ -43,41 +41,31 @@ class _Order(enum.IntEnum):
 class TrainStep:
     """Frames are numbered through `splits.train`, then `splits.replay`. All ranks must build it together."""
 
-    def __init__(
-        self,
-        potential: Potential,
-        splits: Splits,
-        config: Config,
-        process_group: ProcessGroup,
-        cores: ThreadLimiter,
-    ) -> None:
-        settings, self.stop = config.training, StopRequest()
+    def __init__(self, setup: Setup, ranks: ProcessGroup, limiter: ThreadLimiter) -> None:
+        potential, splits, settings = setup.checkpoint.potential, setup.splits, setup.config.training
+        self._ranks, self._limiter, self.stop = ranks, limiter, StopRequest()
         self.is_stopping = False  # some rank has been asked to
         self.batch_size = min(
             settings.batch_size or len(splits.train), len(splits.train) + len(splits.replay)
         )
-        self._process_group, self._cores, self._parameters = (
-            process_group,
-            cores,
-            [each for each in potential.train().parameters() if each.requires_grad and each.numel()],
-        )
-        if not self._parameters:
+        parameters = [each for each in potential.train().parameters() if each.requires_grad and each.numel()]
+        if not parameters:
             raise InputError("The network has no weights to train.")
-        self.shapes = [each.shape for each in self._parameters]
-        self.weights = torch.nn.utils.parameters_to_vector(self._parameters).detach()
-        torch.nn.utils.vector_to_parameters(self.weights, self._parameters)  # makes them views of it
+        self.shapes = [each.shape for each in parameters]
+        self.weights = torch.nn.utils.parameters_to_vector(parameters).detach()
+        torch.nn.utils.vector_to_parameters(self.weights, parameters)  # makes them views of it
         self._objective = Objective(potential, settings.loss_weights, splits.sample)
         parts = [each.map(self._objective.target) for each in (splits.train, splits.replay) if each]
         self._targets = Dataset.join(parts)
         if settings.cuda_graphs:
-            check_capture(potential, config.model.backend)
+            check_capture(potential, setup.config.model.backend)
         self.cuda_graphs = CudaGraphs(potential.device) if settings.cuda_graphs else None
         # The loss's size, the requests to stop and any bad index travel with the gradient.
-        self._gradients = Gradients(potential, self._parameters, self._objective, self.cuda_graphs, extras=3)
+        self._gradients = Gradients(potential, parameters, self._objective, self.cuda_graphs, extras=3)
         self._prefetched: dict[tuple[int, ...], list[LabelledBatch]] = {}
-        self._validator = Validator(potential, splits.validation_subset, self._objective, process_group)
-        if process_group.size > 1:
-            self._ledger = self._tabulate()
+        self._validator = Validator(potential, splits.validation_subset, self._objective, ranks)
+        if ranks.size > 1:
+            self._counts = self._gather_counts()
             # The order, the energy's factor, two counts of frames and their numbers; then the weights.
             fields = 8 * (4 + 2 * self.batch_size)
             self._message = self.weights.new_zeros(fields + self.weights.nbytes, dtype=torch.uint8)
@@ -93,14 +81,14 @@ class TrainStep:
         self._send(_Order.VALIDATE)
         return self._validator()
 
-    def dismiss(self) -> None:
+    def finish(self) -> None:
         self._send(_Order.FINISH)
 
     def serve(self) -> None:
-        """For every rank but the leader: follow its orders until it dismisses them."""
+        """For every rank but rank 0: follow its orders until it has finished."""
         with self.stop:
             while True:
-                self._process_group.broadcast(self._message)
+                self._ranks.broadcast(self._message)
                 self.weights.copy_(self._sent_weights)
                 order, factor, *rest = self._fields.tolist()
                 count, ahead, *frames = map(int, rest)
@@ -112,42 +100,35 @@ class TrainStep:
                     return
 
     def _send(self, *fields: float) -> None:
-        if self._process_group.size > 1:
+        if self._ranks.size > 1:
             self._fields[: len(fields)] = torch.tensor(fields, dtype=torch.float64)
             self._sent_weights.copy_(self.weights)
-            self._process_group.broadcast(self._message)
+            self._ranks.broadcast(self._message)
 
-    def _tabulate(self) -> np.ndarray:
+    def _gather_counts(self) -> np.ndarray:
         """[frames, 1 + terms]: costs and `Target.counts`, so that no rank need read another's frames."""
-        process_group, ledger = (
-            self._process_group,
-            np.zeros((len(self._targets), 1 + len(self._objective.terms)), np.int32),
-        )
-        with process_group.adding_up(torch.from_numpy(ledger)):
-            for number in range(process_group.rank, len(ledger), process_group.size):
+        ranks, counts = self._ranks, np.zeros((len(self._targets), 1 + len(self._objective.terms)), np.int32)
+        with ranks.reducing(torch.from_numpy(counts)):
+            for number in range(ranks.rank, len(counts), ranks.size):
                 target = self._targets[number]
-                ledger[number] = target.cost, *target.counts
-            process_group.meet()
-        process_group.broadcast(torch.from_numpy(ledger))
-        return ledger
+                counts[number] = target.cost, *target.counts
+            ranks.barrier()
+        ranks.broadcast(torch.from_numpy(counts))
+        return counts
 
     def _batches(self, frames: list[int]) -> Iterable[LabelledBatch]:
-        """This rank's share."""
-        process_group = self._process_group
-        if process_group.size == 1:
+        """This rank's partition of `frames`."""
+        if self._ranks.size == 1:
             targets = [self._targets[number] for number in frames]
             return self._gradients.batches(targets, self._objective.totals(targets))
-        rows = self._ledger[frames]
-        targets = [
-            self._targets[frames[at]]
-            for at in balanced_partition(rows[:, 0], process_group.rank, process_group.size)
-        ]
+        rows = self._counts[frames]
+        targets = [self._targets[frames[at]] for at in self._ranks.partition(rows[:, 0])]
         return self._gradients.batches(targets, np.maximum(rows[:, 1:].sum(axis=0), 1))
 
     def _gradient(self, frames: list[int], upcoming: list[int], factor: float) -> Gradient:
         gradients, size = self._gradients, 0.0
         sums = gradients.sums.zero_()
-        with self._process_group.adding_up(sums):
+        with self._ranks.reducing(sums):
             for batch in self._prefetched.pop(tuple(frames), None) or self._batches(frames):
                 gradients.add(batch := batch.with_energy_factor(factor))
                 size += batch.size
@@ -159,5 +140,5 @@ class TrainStep:
         if bad_indices:
             raise RunError("A kernel met an index out of bounds. To find it, use --resume with device=cpu.")
         self.is_stopping = bool(stops)
-        self._cores.adapt()
+        self._limiter.adapt()
         return Gradient(sums[:-4], loss, size)

@@ -15,17 +15,16 @@ from tqdm import tqdm
 from forcefield.errors import InputError, RunError
 from forcefield.training.optim.optimizer import Optimizer
 from forcefield.training.optim.schedule import Schedule, energy_factor
-from forcefield.training.runtime.checkpoint import NO_LOSS, Checkpoint
+from forcefield.training.runtime.checkpoint import NO_LOSS
 from forcefield.training.runtime.log import Log
-from forcefield.training.settings import TrainingSettings
-from forcefield.training.splits import Splits
+from forcefield.training.setup import Setup
 from forcefield.training.step import TrainStep
 from ops.kernels.compiling import clock
 
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_SAVES = 5.0
-_SAVING_SHARE = 0.01  # of the time; slow saves are spaced out to keep to it
+_SAVING_FRACTION = 0.01  # of the time; slow saves are spaced out to keep to it
 _STEPS_PER_ROUND = 5000  # a longer epoch is validated several times
 _EXPLOSION = 5.0  # times a loss's `LabelledBatch.size`
 _SKIPS_BEFORE_ROLLBACK = 3
@@ -34,35 +33,31 @@ _RATE_CUT = 3.0  # at each rollback
 _SKIPS_ANNOUNCED = 3
 _HARM = 1.1  # times the first validation loss
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+_progress_bar = functools.partial(tqdm, total=1.0, bar_format=_BAR, miniters=0, smoothing=0)
 
 
 class Trainer:
-    """The leader's part. At each save, `state` is all there is to know of the run."""
+    """Runs on rank 0. At each save, the checkpoint is all there is to know of the run."""
 
-    def __init__(
-        self,
-        train_step: TrainStep,
-        splits: Splits,
-        settings: TrainingSettings,
-        state: Checkpoint,
-        started: float,
-    ) -> None:
-        self._train_step, self._weights, self._progress = train_step, train_step.weights, state.progress
+    def __init__(self, setup: Setup, train_step: TrainStep, started: float) -> None:
+        settings, splits, checkpoint = setup.config.training, setup.splits, setup.checkpoint
+        self._train_step, self._weights = train_step, train_step.weights
+        self._checkpoint, self._progress = checkpoint, checkpoint.progress
         self._seed, self._counts = settings.seed, (len(splits.train), len(splits.replay))
         self._order = self._epoch_order()
         self._epoch_length = len(splits.train) + min(self._counts)
         steps_per_epoch = math.ceil(self._epoch_length / train_step.batch_size)
-        self.schedule = Schedule(settings, steps_per_epoch, started, state.progress)
+        self.schedule = Schedule(settings, steps_per_epoch, started, self._progress)
 
-        architecture = state.potential.architecture
+        architecture = checkpoint.potential.architecture
         width = architecture.channels if architecture else None
         self._new_optimizer = functools.partial(
             Optimizer, settings, self._weights, train_step.shapes, width, train_step.cuda_graphs
         )
         self._optimizer, self._best_weights = self._new_optimizer(), self._weights.clone()
-        self._state, self._tensors = state, {"best_weights": self._best_weights, **self._optimizer.state()}
-        if state.trainer:
-            _overwrite(self._tensors, {name: torch.tensor(each) for name, each in state.trainer.items()})
+        self._tensors = {"best_weights": self._best_weights, **self._optimizer.state()}
+        if checkpoint.trainer:
+            _overwrite(self._tensors, {name: torch.tensor(each) for name, each in checkpoint.trainer.items()})
 
     def fit(self, log: Log, save: Callable[[], None]) -> None:
         """Train until the budget is spent. `save` is called first, last, and every few seconds between."""
@@ -78,7 +73,7 @@ class Trainer:
                 self._save_if_finite(save)
                 raise
             self._save_if_finite(save)
-            train_step.dismiss()
+            train_step.finish()
             if not self._is_done():
                 logger.warning("The run is saved at step %d. Continue it with --resume.", progress.steps)
         if not self._is_done():  # the signal went to another rank, or its handler has returned
@@ -107,30 +102,28 @@ class Trainer:
         train_step, progress, next_save = self._train_step, self._progress, -math.inf
         self.schedule.update()
         interval = 0.5 if sys.stderr.isatty() else 10.0  # a log file keeps every redraw
-        with tqdm(
-            total=1.0, initial=progress.share, bar_format=_BAR, mininterval=interval, miniters=0, smoothing=0
-        ) as bar:
+        with _progress_bar(initial=progress.fraction, mininterval=interval) as bar:
             while not (self._is_done() or train_step.is_stopping or train_step.stop.is_made):
                 if (now := clock()) > next_save and self._save_if_finite(save):
-                    next_save = now + max(_SECONDS_BETWEEN_SAVES, (clock() - now) / _SAVING_SHARE)
+                    next_save = now + max(_SECONDS_BETWEEN_SAVES, (clock() - now) / _SAVING_FRACTION)
                 if self._is_round_over():
                     bar.set_postfix_str(self._validate(log), refresh=False)
                 else:
                     self._step()
                 self.schedule.update()
-                bar.update(max(progress.share - bar.n, 0))
+                bar.update(max(progress.fraction - bar.n, 0))
 
     def _is_done(self) -> bool:
-        return self._progress.share >= 1 and not self._progress.round_steps
+        return self._progress.fraction >= 1 and not self._progress.round_steps
 
     def _is_round_over(self) -> bool:
         at = self._progress
-        ends = at.share >= 1 or at.position >= self._epoch_length or at.round_steps >= _STEPS_PER_ROUND
+        ends = at.fraction >= 1 or at.position >= self._epoch_length or at.round_steps >= _STEPS_PER_ROUND
         return ends and at.round_steps > 0
 
     def _save_if_finite(self, save: Callable[[], None]) -> bool:
-        """Otherwise the last state stays, and a rollback follows within a few steps."""
-        self._state.trainer = arrays = {name: each.cpu().numpy() for name, each in self._tensors.items()}
+        """Otherwise the last checkpoint stays, and a rollback follows within a few steps."""
+        self._checkpoint.trainer = arrays = {name: each.cpu().numpy() for name, each in self._tensors.items()}
         is_finite = all(np.isfinite(each).all() for each in (self._weights.cpu().numpy(), *arrays.values()))
         if is_finite:
             save()
@@ -148,10 +141,9 @@ class Trainer:
             at.epoch, at.position = at.epoch + 1, 0
             self._order = self._epoch_order()
         count = self._train_step.batch_size
-        frames, upcoming = (
-            self._order[start : start + count].tolist() for start in (at.position, at.position + count)
-        )
-        gradient, loss, size = self._train_step.gradient(frames, upcoming, energy_factor(at.share))
+        ahead = self._order[at.position : at.position + 2 * count].tolist()
+        frames, upcoming = ahead[:count], ahead[count:]
+        gradient, loss, size = self._train_step.gradient(frames, upcoming, energy_factor(at.fraction))
         is_taken = loss <= _EXPLOSION * size and self._optimizer.step(gradient, self.schedule.rate())
         at.steps, at.round_steps, at.position = at.steps + 1, at.round_steps + 1, at.position + len(frames)
         if is_taken:
@@ -178,10 +170,9 @@ class Trainer:
                 "labels, and continue with --resume and a lower training.learning_rate."
             )
         at.rate_factor /= _RATE_CUT
-        logger.warning(
-            "Training has diverged at step %d. It returns to the weights of %s, at %.2g of the rate.",
-            *(at.steps, f"epoch {at.best_epoch}" if at.best_epoch else "the start", at.rate_factor),
-        )
+        origin = f"epoch {at.best_epoch}" if at.best_epoch else "the start"
+        message = "Training has diverged at step %d. It returns to the weights of %s, at %.2g of the rate."
+        logger.warning(message, at.steps, origin, at.rate_factor)
 
     def _validate(self, log: Log) -> str:
         """Returns a few words on the result."""
@@ -193,25 +184,16 @@ class Trainer:
             self._best_weights.copy_(self._weights)
         rmse = {name: errors.get(name, {}).get("rmse") for name in ("energy_per_atom", "forces", "stress")}
         taken = at.round_steps - at.round_skips
-        log.add(
-            {
-                "epoch": at.epoch,
-                "steps": at.steps,
-                "seconds": at.seconds,
-                "train_loss": at.round_loss / taken if taken else None,
-                "validation_loss": loss,
-                **{f"validation_{name}_rmse": value for name, value in rmse.items()},
-            }
-        )
+        row: dict[str, float | None] = {"epoch": at.epoch, "steps": at.steps, "seconds": at.seconds}
+        row |= {"train_loss": at.round_loss / taken if taken else None, "validation_loss": loss}
+        log.add(row | {f"validation_{name}_rmse": value for name, value in rmse.items()})
         at.round_steps, at.round_skips, at.round_loss = 0, 0, 0.0
         shown = [f"{value:.3g} {errors[name]['unit']}" for name, value in rmse.items() if value is not None]
         return f"epoch {at.epoch}, validation RMSE {', '.join(shown)}"
 
 
 def _overwrite(views: dict[str, Tensor], values: dict[str, Tensor]) -> None:
-    if {name: each.shape for name, each in views.items()} != {
-        name: each.shape for name, each in values.items()
-    }:
+    if views.keys() != values.keys() or any(views[name].shape != values[name].shape for name in views):
         raise InputError("The optimiser's arrays in the run state do not fit its model.")
     for name, view in views.items():
         view.copy_(values[name])

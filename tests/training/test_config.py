@@ -7,7 +7,7 @@ import yaml
 import forcefield
 from forcefield.errors import InputError
 from forcefield.storage.yamlfile import format_yaml, read_yaml
-from forcefield.training.config import SECTIONS, load_config, parse_override
+from forcefield.training.config import SECTIONS, load_config
 from tests.support import ROOT
 
 MINIMAL = "data:\n  train: a.xyz\noutput: run\n"
@@ -22,7 +22,7 @@ def load(tmp_path):
 
     def load(text, *overrides, encoding="utf-8"):
         (folder / "c.yaml").write_bytes(text.encode(encoding))
-        return load_config(folder / "c.yaml", dict(map(parse_override, overrides)))
+        return load_config(folder / "c.yaml", overrides)
 
     load.folder = folder
     return load

@@ -7,17 +7,17 @@ import torch
 import forcefield
 from forcefield import info
 from forcefield.errors import RunError
-from forcefield.training import trainer as loop
+from forcefield.training import trainer
 from forcefield.training.optim.schedule import Schedule
-from forcefield.training.runtime import checkpoint as state
+from forcefield.training.runtime import checkpoint
 from forcefield.training.step import TrainStep
 from tests.support import log_of, progress_in, relabelled, tiny_config
 
 
 @pytest.fixture(autouse=True)
 def saving_at_every_step(monkeypatch):
-    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(loop, "_SAVING_SHARE", math.inf)
+    monkeypatch.setattr(trainer, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(trainer, "_SAVING_FRACTION", math.inf)
 
 
 def spoil_rate(monkeypatch, is_spoilt, rate):
@@ -41,7 +41,7 @@ def test_a_run_that_never_settles_writes_no_model_and_goes_on_at_a_lower_rate(tm
     assert not (tmp_path / "run" / "model.safetensors").exists()
     assert all(
         np.isfinite(each).all()
-        for each in state.FORMAT.read(tmp_path / "run" / "state.safetensors").arrays.values()
+        for each in checkpoint.FORMAT.read(tmp_path / "run" / "state.safetensors").arrays.values()
     )
     outcome = forcefield.train(config, {"training.learning_rate": 0.1, "training.epochs": 25}, resume=True)
     assert outcome.errors["train"]["forces"]["rmse"] < 600

@@ -9,7 +9,7 @@ from ase import Atoms
 import forcefield
 from forcefield import info
 from forcefield.errors import InputError
-from forcefield.training import trainer as loop
+from forcefield.training import trainer
 from tests.support import SAMPLES, relabelled, sample, weights_of, write_config
 
 STANDING_STILL = {"training.learning_rate": 1e-12, "training.epochs": 1}
@@ -124,7 +124,7 @@ def test_it_resumes_without_the_model_that_it_started_from(
     settings = {"training.start_from": parent, "training.epochs": 2}
     alone = forcefield.train(config, settings | {"output": tmp_path / "alone"})
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(loop.Trainer, "_validate", lambda *_: 1 / 0)
+        patch.setattr(trainer.Trainer, "_validate", lambda *_: 1 / 0)
         forcefield.train(config, settings)
     with pytest.raises(InputError, match="start_from was"):
         forcefield.train(config, settings | {"training.start_from": alone.model_path}, resume=True)

@@ -14,7 +14,7 @@ def remaining_loss(name):
     turn = torch.linalg.qr(torch.randn(8, 8, generator=generator)).Q
     mixing, goal = torch.logspace(0, -2, 8)[:, None] * turn, torch.randn(COUNT, generator=generator)
     weights = torch.zeros(COUNT)
-    optimizer = Optimizer(TrainingSettings(optimizer=name), weights, SHAPES, channels=8)
+    optimizer = Optimizer(TrainingSettings(optimizer=name), weights, SHAPES, width=8)
     for step in range(1000):  # ten times the memory of the momentum
         error = (weights - goal).requires_grad_()
         loss = (mixing @ error[:384].view(2, 8, 24)).square().sum() + error[384:].square().sum()

@@ -15,7 +15,18 @@ from forcefield.data import read
 from forcefield.data.writing import write_frames
 from forcefield.training.runtime.ranks import balanced_partition
 from forcefield.training.step import TrainStep
-from tests.support import log_of, progress_in, python, relabelled, sample, started, tiny_config, wait_for
+from tests.model.test_own_network import Awkward, seeded
+from tests.support import (
+    log_of,
+    progress_in,
+    python,
+    relabelled,
+    sample,
+    started,
+    tiny_config,
+    wait_for,
+    write_config,
+)
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "OMP_NUM_THREADS": "1"}
 RECORDING = """
@@ -102,11 +113,11 @@ def test_a_rank_that_dies_or_is_stopped_ends_the_run_which_goes_on_with_other_ra
     command, steps = ["-m", "forcefield", "train", "--config", config], 0
     for count, victim, number in [(2, 1, signal.SIGKILL), (3, 2, signal.SIGTERM), (2, 0, signal.SIGKILL)]:
         goal = len(log_of(run)) + 2
-        with ranks(*[command + ["--resume"] * (steps > 0)] * count) as process_group:
-            wait_for(lambda goal=goal: len(log_of(run)) > goal, process_group[0])
-            process_group[victim].send_signal(number)
-            messages = [each.communicate(timeout=60)[1] for each in process_group]
-        assert [each.returncode for each in process_group] == [
+        with ranks(*[command + ["--resume"] * (steps > 0)] * count) as processes:
+            wait_for(lambda goal=goal: len(log_of(run)) > goal, processes[0])
+            processes[victim].send_signal(number)
+            messages = [each.communicate(timeout=60)[1] for each in processes]
+        assert [each.returncode for each in processes] == [
             -number if at == victim else 1 for at in range(count)
         ]
         assert "Traceback" not in "".join(messages)
@@ -121,9 +132,9 @@ def test_a_rank_that_dies_or_is_stopped_ends_the_run_which_goes_on_with_other_ra
 def test_ranks_that_read_different_data_are_refused(tmp_path, frames):
     command = ["-m", "forcefield", "train", "--config", tiny_config(tmp_path, frames)]
     ase.io.write(tmp_path / "other.xyz", frames[::-1])
-    with ranks(command, [*command, f"data.train={tmp_path / 'other.xyz'}"]) as process_group:
-        messages = [each.communicate(timeout=100)[1] for each in process_group]
-    assert [each.returncode for each in process_group] == [
+    with ranks(command, [*command, f"data.train={tmp_path / 'other.xyz'}"]) as processes:
+        messages = [each.communicate(timeout=100)[1] for each in processes]
+    assert [each.returncode for each in processes] == [
         1,
         2,
     ] and "Ranks 1 and 0 differ in data" in messages[1]
@@ -131,9 +142,34 @@ def test_ranks_that_read_different_data_are_refused(tmp_path, frames):
 
 
 @pytest.mark.parametrize("size", [1, 2, 5, 40])
-def test_shares_cover_a_batch_once_and_differ_by_less_than_a_frame(size):
+def test_partitions_cover_a_batch_once_and_differ_by_less_than_a_frame(size):
     costs = np.random.default_rng(size).lognormal(6, 1, 32).astype(int)
-    shares = [balanced_partition(costs, rank, size) for rank in range(size)]
-    assert sorted(at for share in shares for at in share) == list(range(32))
-    loads = [costs[share].sum() for share in shares]
-    assert max(loads) - min(loads) <= costs[shares[np.argmax(loads)]].min()
+    parts = [balanced_partition(costs, rank, size) for rank in range(size)]
+    assert sorted(at for part in parts for at in part) == list(range(32))
+    loads = [costs[part].sum() for part in parts]
+    assert max(loads) - min(loads) <= costs[parts[np.argmax(loads)]].min()
+
+
+OWN_NETWORK = """
+import sys, torch, forcefield
+from tests.model.test_own_network import Awkward
+torch.manual_seed(int(sys.argv[2]))  # only the weights of rank 0 may count
+forcefield.train(sys.argv[1], network=Awkward())
+"""
+
+
+def test_a_users_network_trains_on_two_ranks_as_on_one(tmp_path, frames):
+    ase.io.write(tmp_path / "frames.xyz", frames)
+    training = {"epochs": 2, "batch_size": 6, "optimizer": "adamw"}
+    config = write_config(tmp_path, data={"train": "frames.xyz"}, training=training)
+    with ranks(*(["-c", OWN_NETWORK, config, seed] for seed in (0, 1))) as processes:
+        alone = forcefield.train(config, {"output": tmp_path / "alone"}, network=seeded(Awkward))
+        messages = [each.communicate(timeout=200)[1] for each in processes]
+    assert [each.returncode for each in processes] == [0, 0], messages
+    errors = json.loads((tmp_path / "run" / "metrics.json").read_text())
+    assert errors["train"]["forces"]["rmse"] == pytest.approx(
+        alone.errors["train"]["forces"]["rmse"], rel=1e-5
+    )
+    assert float(log_of(tmp_path / "run")[-1]["validation_loss"]) == pytest.approx(
+        float(log_of(tmp_path / "alone")[-1]["validation_loss"]), rel=1e-4
+    )

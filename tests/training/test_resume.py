@@ -21,9 +21,10 @@ import torch
 import forcefield
 from forcefield import info
 from forcefield.errors import InputError, RunError
-from forcefield.training import trainer as loop
+from forcefield.model.settings import PRESETS
+from forcefield.training import trainer
 from forcefield.training.optim.optimizer import Optimizer
-from forcefield.training.runtime import checkpoint as state
+from forcefield.training.runtime import checkpoint
 from forcefield.training.step import TrainStep
 from tests.support import (
     ROOT,
@@ -41,8 +42,8 @@ FILES = ROOT / "tests" / "files"
 SAVING_OFTEN = """
 import sys
 from forcefield.cli import main
-from forcefield.training import trainer as loop
-loop._SECONDS_BETWEEN_SAVES, loop._SAVING_SHARE = 0.02, 0.5
+from forcefield.training import trainer
+trainer._SECONDS_BETWEEN_SAVES, trainer._SAVING_FRACTION = 0.02, 0.5
 sys.exit(main(["train", *sys.argv[1:]]))
 """
 
@@ -153,14 +154,17 @@ def test_resuming_needs_a_whole_state(tmp_path, frames):
         forcefield.train(config, resume=True)
     assert not path.parent.exists()
     model = forcefield.train(config).model_path.read_bytes()
-    whole, contents = path.read_bytes(), state.FORMAT.read(path)
+    whole, contents = path.read_bytes(), checkpoint.FORMAT.read(path)
     for spoil, message in [
         (lambda: path.write_bytes(whole[:-9]), "cut off"),
         (lambda: path.write_bytes(whole[:-9] + b"123456789"), "damaged"),
         (lambda: path.write_bytes(model), "no run state"),
         (lambda: torch.save({}, path), "pickle"),
-        (lambda: contents.header.update(progress=1) or state.FORMAT.write(path, contents), "not valid"),
-        (lambda: contents.header.update(format_version=2) or state.FORMAT.write(path, contents), "Upgrade"),
+        (lambda: contents.header.update(progress=1) or checkpoint.FORMAT.write(path, contents), "not valid"),
+        (
+            lambda: contents.header.update(format_version=99) or checkpoint.FORMAT.write(path, contents),
+            "Upgrade",
+        ),
     ]:
         spoil()
         with pytest.raises(InputError, match=f"state.safetensors: .*{message}"):
@@ -217,8 +221,10 @@ def test_a_budget_in_minutes_goes_on_where_it_was(tmp_path, frames, interrupt):
 
 
 def test_a_handler_of_the_callers_own_is_called_after_the_save(tmp_path, frames, monkeypatch):
-    seen, step = [], loop.Trainer._step
-    monkeypatch.setattr(loop.Trainer, "_step", lambda self: (step(self), signal.raise_signal(signal.SIGTERM)))
+    seen, step = [], trainer.Trainer._step
+    monkeypatch.setattr(
+        trainer.Trainer, "_step", lambda self: (step(self), signal.raise_signal(signal.SIGTERM))
+    )
     before = signal.signal(signal.SIGTERM, lambda *_: seen.append(progress_in(tmp_path / "run")["steps"]))
     try:
         with pytest.raises(RunError, match="asked to stop"):
@@ -243,7 +249,7 @@ def test_tensorboard_shows_each_validation_once(tmp_path, frames, interrupt):
     )
 
 
-@pytest.mark.parametrize("version", range(1, state.FORMAT.version + 1))
+@pytest.mark.parametrize("version", range(1, checkpoint.FORMAT.version + 1))
 def test_a_state_of_each_format_version_goes_on_as_recorded(tmp_path, version):
     run = shutil.copytree(FILES / f"run_v{version}", tmp_path / "run")
     forcefield.train(run / "config.yaml", resume=True)
@@ -332,9 +338,10 @@ def test_a_state_opens_after_a_first_loss_that_is_not_finite(tmp_path, frames, i
         patch.setattr(TrainStep, "validate", lambda _: (math.nan, 1.0, {}))
         interrupt(config, 1)
     interrupt(config, 1, resume=True)
-    contents = state.FORMAT.read(path)
+    contents = checkpoint.FORMAT.read(path)
     contents.header["progress"]["best_loss"] = sys.float_info.max  # as version 0.1 wrote it
-    state.FORMAT.write(path, contents)
+    contents.header["format_version"] = 1
+    checkpoint.FORMAT.write(path, contents)
     interrupt(config, 4, resume=True)
     assert progress_in(path.parent)["best_epoch"] == 1
 
@@ -377,3 +384,43 @@ def test_training_runs_from_a_mapping_and_without_flock(finished, monkeypatch):
     outcome = forcefield.train(config, ["training.epochs=2"])
     assert outcome.errors == json.loads((finished[1] / "metrics.json").read_text())
     assert "training" not in config and not [*Path("other").glob("*.marker")]
+
+
+def test_a_run_resumes_although_it_lacks_newer_settings(finished):
+    config, run = finished
+    contents = checkpoint.FORMAT.read(run / "state.safetensors")
+    stored = contents.header["config"]
+    del stored["training"]["dipole_weight"], stored["model"]["electrostatics"], stored["data"]["on_error"]
+    del contents.header["progress"]["rollbacks"]
+    assert {"share", "warm_share"} < contents.header["progress"].keys()
+    checkpoint.FORMAT.write(run / "state.safetensors", contents)
+    for key, value, was in [("training.dipole_weight", 1, 0.0), ("model.electrostatics", True, False)]:
+        with pytest.raises(InputError, match=f"{key} was {was}"):
+            forcefield.train(config, {key: value}, resume=True)
+    before = json.loads((run / "metrics.json").read_text())
+    assert forcefield.train(config, resume=True).errors == before
+
+
+def test_the_stored_network_decides_its_shape_although_its_preset_has_changed(finished, monkeypatch):
+    config, run = finished
+    before = json.loads((run / "metrics.json").read_text())
+    monkeypatch.setitem(PRESETS, "default", PRESETS["default"]._replace(shape={"layers": 3}))
+    for overrides in ({}, {"model.preset": "default"}):
+        assert forcefield.train(config, overrides, resume=True).errors == before
+    with pytest.raises(InputError, match=r"model\.layers was 2, and is now 1"):
+        forcefield.train(config, {"model.preset": "fast"}, resume=True)
+
+
+def test_a_potential_in_memory_is_fine_tuned_and_resumed_like_its_file(finished):
+    config, run = finished
+    path, other = run / "model.safetensors", run.with_name("other")
+    parent = forcefield.load(path).double().requires_grad_(False)
+    by_file = forcefield.train(config, {"training.start_from": path, "output": run.with_name("by_file")})
+    in_memory = {"training.start_from": parent, "output": other}
+    assert forcefield.train(config, in_memory).errors == by_file.errors
+    assert parent.digest() == forcefield.load(path).digest()
+    assert forcefield.train(config, in_memory, resume=True).errors == by_file.errors
+    assert forcefield.train(other / "config.yaml", resume=True).errors == by_file.errors
+    with pytest.raises(InputError, match=r"training\.start_from was"):
+        changed = in_memory | {"training.start_from": forcefield.load(by_file.model_path)}
+        forcefield.train(config, changed, resume=True)

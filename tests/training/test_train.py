@@ -15,7 +15,7 @@ from ase.calculators.emt import EMT
 import forcefield
 from forcefield import info
 from forcefield.errors import InputError
-from forcefield.training.runtime import threads as cores
+from forcefield.training.runtime import threads as limiter
 from tests.support import log_of, relabelled, sample, tiny_config, weights_of
 
 
@@ -78,11 +78,11 @@ def test_both_optimisers_lower_the_loss(tmp_path, frames, optimizer):
 @pytest.mark.parametrize("threads", [2], indirect=True)
 def test_giving_way_to_other_programs_changes_no_bit(tmp_path, frames, threads, monkeypatch, caplog):
     config = tiny_config(tmp_path, frames, training={"epochs": 8, "threads": 2})
-    monkeypatch.setattr(cores, "_MOST_WAITING", math.inf)
+    monkeypatch.setattr(limiter, "_MOST_WAITING", math.inf)
     alone = forcefield.train(config)
     for name, value in {"_WINDOW": 0, "_MOST_WAITING": 0, "_FIRST_PAUSE": 1e-4}.items():
-        monkeypatch.setattr(cores, name, value)
-    monkeypatch.setattr(cores, "_waiting_seconds", time.monotonic)
+        monkeypatch.setattr(limiter, name, value)
+    monkeypatch.setattr(limiter, "_waiting_seconds", time.monotonic)
     crowded = forcefield.train(config, {"output": tmp_path / "crowded"})
     assert caplog.text.count("Other programs") == 1
     assert torch.equal(weights_of(alone), weights_of(crowded)) and torch.get_num_threads() == 2

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from forcefield.training.settings import TrainingSettings
 
 _CLIP_AT = 3.0  # times the recent mean of the gradient's norm
 _NORM_MEMORY = 20  # steps
+_ADAMW: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": True, "fused": True, "maximize": False}
 
 
 class _AdamW:
@@ -26,18 +28,8 @@ class _AdamW:
         return {name: each.view(-1) for name, each in self._state.items()}
 
     def step(self, gradient: Tensor, rate: float) -> None:
-        momentum, variance, top_variance, steps = ([each] for each in self._state.values())
-        adamw(
-            *([self._weights], [gradient], momentum, variance, top_variance, steps),
-            fused=True,
-            amsgrad=True,
-            beta1=0.9,
-            beta2=0.999,
-            lr=rate,
-            weight_decay=self._weight_decay,
-            eps=1e-8,
-            maximize=False,
-        )
+        tensors = ([each] for each in (self._weights, gradient, *self._state.values()))
+        adamw(*tensors, lr=rate, weight_decay=self._weight_decay, **_ADAMW)
 
 
 def _norm(vector: Tensor) -> float:
@@ -47,21 +39,18 @@ def _norm(vector: Tensor) -> float:
 
 
 class Optimizer:
-    """Updates the flat `weights`, which hold tensors of `shapes` one after another."""
+    """Updates the flat `weights`, which hold tensors of `shapes`. `width` is that of SOAP's blocks."""
 
     def __init__(
         self,
         settings: TrainingSettings,
         weights: Tensor,
         shapes: Sequence[torch.Size],
-        block_width: int | None,
+        width: int | None,
         cuda_graphs: CudaGraphs | None = None,
     ) -> None:
-        self._method: Soap | _AdamW
-        if settings.optimizer == "soap":
-            self._method = Soap(weights, shapes, block_width, settings.weight_decay or 0.0, cuda_graphs)
-        else:
-            self._method = _AdamW(weights, settings.weight_decay or 0.0)
+        is_soap, decay = settings.optimizer == "soap", settings.weight_decay or 0.0
+        self._method = Soap(weights, shapes, width, decay, cuda_graphs) if is_soap else _AdamW(weights, decay)
         self._usual_norm = np.zeros(1)
 
     def state(self) -> dict[str, Tensor]:

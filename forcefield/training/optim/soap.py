@@ -17,7 +17,7 @@ from forcefield.training.runtime.threads import one_thread
 
 # By step, the momentum's memory in steps. The longer one does harm in short runs.
 _MEMORY = {1000: 100, 5000: 200}
-# The newest gradient's own share in a step, as in Nesterov's method. It damps the swings of a momentum this
+# The newest gradient's own weight in a step, as in Nesterov's method. It damps the swings of a momentum this
 # long, which then speeds up the slow directions: the same error takes about a third of the steps.
 _LOOK_AHEAD = 0.012
 _VARIANCE_DECAY = 0.97
@@ -44,7 +44,7 @@ class Soap:
         cuda_graphs: CudaGraphs | None = None,
     ) -> None:
         self._weights, self._weight_decay = weights, weight_decay
-        # The steps taken, and the share of the momentum that no longer stems from its start at zero.
+        # The steps taken, and the fraction of the momentum that no longer stems from its start at zero.
         self._counters = np.zeros(2)
         stacks = _stacked_places(shapes, block_width or _LARGEST_SIDE)
         places = torch.cat([stack.flatten() for stack in stacks])
@@ -96,19 +96,19 @@ class Soap:
 
     def _update_all(self) -> None:
         work = self._gradient
-        novelty, kept, pace = (
-            self._factors.tolist() if work.is_cpu else self._factors
-        )  # numbers are faster there
+        # Numbers are faster on the CPU.
+        blend, kept, step_size = self._factors.tolist() if work.is_cpu else self._factors
         for stack in self._stacks:
             stack.into_bases()
-        self._momentum.lerp_(work, novelty)
+        self._momentum.lerp_(work, blend)
         self._variance.mul_(_VARIANCE_DECAY).addcmul_(work, work, value=1 - _VARIANCE_DECAY)
         work.lerp_(self._momentum, 1 - _LOOK_AHEAD).div_(self._variance.sqrt().add_(_EPSILON))
         for stack in self._stacks:
             stack.out_of_bases()
         if self._weight_decay:
             self._weights.mul_(kept)
-        self._weights.add_(work.view(-1, self._run).index_select(0, self._to_weights).view(-1).mul_(pace))
+        direction = work.view(-1, self._run).index_select(0, self._to_weights).view(-1)
+        self._weights.add_(direction.mul_(step_size))
 
 
 def _stacked_places(shapes: Sequence[torch.Size], block_width: int) -> list[Tensor]:
@@ -123,10 +123,9 @@ def _stacked_places(shapes: Sequence[torch.Size], block_width: int) -> list[Tens
         if height < min(block_width, _USUAL_HEIGHT):
             height = min(block_width, _USUAL_HEIGHT)
             places = pad(places, (0, -len(places) % (height * width)), value=-1)
+        columns = min(width if width % block_width else block_width, _LARGEST_SIDE)
         for rows in places.view(-1, height, width).split(_LARGEST_SIDE, dim=1):
-            for blocks in rows.split(
-                min(width if width % block_width else block_width, _LARGEST_SIDE), dim=2
-            ):
+            for blocks in rows.split(columns, dim=2):
                 by_shape[blocks.shape[1:]].append(blocks)
     return [torch.cat(blocks) for blocks in by_shape.values()]
 
@@ -138,10 +137,7 @@ class _Stack:
         self.work, self.momentum, self.variance = work, momentum, variance
         blocks, *sides = work.shape
         self.left, self.right = (torch.eye(side).to(work).repeat(blocks, 1, 1) for side in sides)
-        self.left_covariance, self.right_covariance = (
-            torch.zeros_like(self.left),
-            torch.zeros_like(self.right),
-        )
+        self.left_covariance, self.right_covariance = map(torch.zeros_like, (self.left, self.right))
 
     def observe(self) -> None:
         self.left_covariance.baddbmm_(self.work, self.work.mT, beta=_COVARIANCE_DECAY)

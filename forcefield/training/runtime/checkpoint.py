@@ -1,15 +1,15 @@
 """All that a run needs to go on after a stop, and the file that holds it. See docs/file-formats.md."""
 
-import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pydantic
 
 from forcefield.model.base import Model
 from forcefield.model.potential import Potential
-from forcefield.storage.schema import build
+from forcefield.storage.schema import STRICT, build
 from forcefield.storage.tensorfile import Contents, Format, prefixed
 from forcefield.training.runtime.fingerprints import DataRecord, Fingerprint
 
@@ -17,14 +17,14 @@ FORMAT = Format("run state", key="forcefield_state")
 NO_LOSS = 1e299  # stands for one that is not finite, which JSON cannot hold
 
 
-@dataclass
+@pydantic.dataclasses.dataclass(config=STRICT | {"allow_inf_nan": False})
 class Progress:
     """How far a run has come. The seed and the epoch fix the order of the frames."""
 
     steps: int = 0
     epoch: int = 0  # the one under way, from 1
     position: int = 0  # how many of its frames have been used
-    share: float = 0.0  # of the budget
+    fraction: float = 0.0  # of the budget
     seconds: float = 0.0  # of all commands so far
 
     # Since the last validation.
@@ -39,7 +39,7 @@ class Progress:
 
     # Where the present warm-up began.
     warm_steps: int = 0
-    warm_share: float = 0.0
+    warm_fraction: float = 0.0
 
     rate_factor: float = 1.0
     skips: int = 0
@@ -47,7 +47,7 @@ class Progress:
     rollbacks: int = 0  # since the best epoch
 
     def warm_up_again(self) -> None:
-        self.warm_steps, self.warm_share = self.steps, self.share
+        self.warm_steps, self.warm_fraction = self.steps, self.fraction
 
 
 @dataclass(eq=False)
@@ -56,21 +56,28 @@ class Checkpoint:
     config: dict[str, Any]  # resolved
     data: DataRecord
     parent: dict[str, Any] | None  # of the model that is being fine-tuned
-    replay_shifts: np.ndarray  # [elements] eV per atom, added to the energies of data.replay
+    replay_shifts: Any = None  # [elements] eV per atom, added to the energies of data.replay
     progress: Progress = field(default_factory=Progress)
-    trainer: dict[str, np.ndarray] = field(
-        default_factory=dict
-    )  # the best weights and the optimiser's arrays
+    trainer: dict[str, np.ndarray] = field(default_factory=dict)  # the best weights, the optimiser's arrays
     log: bytearray = field(default_factory=bytearray)  # the text of log.csv
+
+    @property
+    def is_new(self) -> np.ndarray:
+        """[elements + states] bool: those that the parent, if any, lacks."""
+        parent = self.parent or {"elements": [], "states": 0}
+        is_new_state = np.arange(len(self.potential.statistics.states)) >= parent["states"]
+        return np.concatenate([~np.isin(self.potential.elements, parent["elements"]), is_new_state])
 
     def contents(self) -> Contents:
         model = self.potential.contents()
         header = {
             "model": model.header,
             "config": self.config,
-            "files": {key: [*map(dataclasses.asdict, each)] for key, each in self.data.files.items()},
+            "files": {key: [*map(asdict, each)] for key, each in self.data.files.items()},
             "parent": self.parent,
-            "progress": dataclasses.asdict(self.progress),
+            "progress": {
+                key.replace("fraction", "share"): each for key, each in asdict(self.progress).items()
+            },
         }
         arrays = {"held_out": self.data.held_out, "replay_shifts": self.replay_shifts}
         arrays["log"] = np.array(self.log, np.uint8)
@@ -81,9 +88,7 @@ class Checkpoint:
         with FORMAT.interpreting(path):
             header, arrays = contents = FORMAT.upgraded(contents)
             files = {key: [Fingerprint(**one) for one in each] for key, each in header["files"].items()}
-            progress = dict(header["progress"])
-            if progress["best_loss"] is not None:
-                progress["best_loss"] = min(progress["best_loss"], NO_LOSS)
+            progress = {key.replace("share", "fraction"): each for key, each in header["progress"].items()}
             return cls(
                 potential=Potential.of(Contents(header["model"], contents.part("model")), network),
                 config={name: dict(header["config"][name]) for name in ("data", "model", "training")},
@@ -92,5 +97,5 @@ class Checkpoint:
                 replay_shifts=arrays["replay_shifts"],
                 progress=build(Progress, progress, "progress"),
                 trainer=contents.part("trainer"),
-                log=bytearray(arrays.get("log", b"")),
+                log=bytearray(arrays["log"]),
             )

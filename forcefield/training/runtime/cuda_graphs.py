@@ -1,35 +1,20 @@
 """Capturing many small GPU launches in a CUDA graph, which starts them all at once."""
 
 import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 
 import torch
 
 _WARM_UP_CALLS = 2  # in which kernels are compiled and checked, and libraries set up
 
 
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """Freeing an earlier run's graph would spoil a capture."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class CudaGraphs:
     """Graphs that share their working memory, so one must not keep a tensor that it makes."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._stream, self._pool = (
-            device,
-            torch.cuda.Stream(device),
-            torch.cuda.graph_pool_handle(),
-        )
+        self._device, self._stream = device, torch.cuda.Stream(device)
+        self._pool = torch.cuda.graph_pool_handle()
 
     def of(self, function: Callable[[], None]) -> Callable[[], None]:
         """`function` must always do the same to the same tensors, and never wait for the GPU."""
@@ -42,15 +27,19 @@ class CudaGraphs:
                 if calls <= _WARM_UP_CALLS:
                     return self._on_own_stream(function)
                 if calls == _WARM_UP_CALLS + 1:
-                    # Other threads, such as NCCL's, may go on using the GPU meanwhile.
-                    with (
-                        _no_collection(),
-                        torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"),
-                    ):
-                        function()
+                    self._capture(function, graph)
                 return graph.replay()
 
         return run
+
+    def _capture(self, function: Callable[[], None], graph: torch.cuda.CUDAGraph) -> None:
+        with ExitStack() as stack:
+            if gc.isenabled():  # freeing an earlier run's graph would spoil the capture
+                gc.disable()
+                stack.callback(gc.enable)
+            # Other threads, such as NCCL's, may go on using the GPU meanwhile.
+            with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                function()
 
     def _on_own_stream(self, function: Callable[[], None]) -> None:
         usual = torch.cuda.current_stream()

@@ -36,13 +36,13 @@ class RunFolder:
 
     def __init__(self, path: Path, resume: bool, overwrite: bool, inputs: Sequence[Path]) -> None:
         self.path, self.resume, self._overwrite, self._inputs = path, resume, overwrite, inputs
-        self.model, self.state = path / "model.safetensors", path / "state.safetensors"
+        self.model, self.checkpoint = path / "model.safetensors", path / "state.safetensors"
         self.log, self.events, self.report = path / "log.csv", path / "tensorboard", path / "report.html"
         self._config, self._metrics = path / "config.yaml", path / "metrics.json"
         self._unfinished = path / "model.unfinished.safetensors"
         self._results = (self.model, self.report, self._metrics)  # in the order of writing
         self._previous = {each: each.with_stem(f"{each.stem}.previous") for each in self._results}
-        self._files = (*self._results, self.state, self.log, self._unfinished, *self._previous.values())
+        self._files = (*self._results, self.checkpoint, self.log, self._unfinished, *self._previous.values())
         self._modes: dict[Path, int] = {}  # of files that were removed to be written anew
         self._lock: filelock.BaseFileLock | None = None
 
@@ -60,10 +60,10 @@ class RunFolder:
                 raise InputError(f"output: {place} is a file. Name a folder.")
         if self.path.exists() and not self._lock:
             self._lock = lock(self.path)
-        if self.resume and not self.state.exists():
+        if self.resume and not self.checkpoint.exists():
             raise InputError(
-                f"{self.path} holds no {self.state.name}, so there is nothing to resume. Check output, or "
-                "leave out --resume."
+                f"{self.path} holds no {self.checkpoint.name}, so there is nothing to resume. Check output, "
+                "or leave out --resume."
             )
         taken = [each.name for each in self._files if each.exists()]
         for name in taken:
@@ -87,13 +87,15 @@ class RunFolder:
             self.claim()  # another run may have made the folder while this one read its data
             for each in (*self._files, self._config):
                 remove_scratch_of(each)
-            for each in (*self._results, self.state):
+            for each in (*self._results, self.checkpoint):
                 source = each if each.exists() else self._previous.get(each, each)
                 if source.exists() and not (self.resume and each.exists()):
                     self._modes[each] = source.stat().st_mode
             if not self.resume:
                 self._set_results_aside()
-                _remove(*map(real_path, (self.model, self.report, self.state)))  # links are written through
+                _remove(
+                    *map(real_path, (self.model, self.report, self.checkpoint))
+                )  # links are written through
                 _remove(self._unfinished, *self.events.glob("events.out.tfevents.*"))
         except OSError as error:
             raise unwritable(self.path, error) from error

@@ -14,7 +14,7 @@ from forcefield.training.config import Config
 from forcefield.training.runtime.launch import local_rank
 
 _ADVICE = (
-    "What was saved is whole. End the GPU's other programs, share each batch among more GPUs, or set "
+    "What was saved is whole. End the GPU's other programs, divide each batch among more GPUs, or set "
     "device=cpu; then use --resume."
 )
 
@@ -22,24 +22,19 @@ _ADVICE = (
 @contextmanager
 def run_device(config: Config) -> Iterator[torch.device]:
     if ":" in config.device and local_rank():
-        raise InputError(
-            f"Several ranks cannot share {config.device}. Set device=cuda, which gives each its own."
-        )
+        remedy = "Set device=cuda, which gives each its own."
+        raise InputError(f"Several ranks cannot share {config.device}. {remedy}")
     device = chosen_device(config.device, local_rank())
     if device.type == "cuda" and (local_rank() or 0) >= torch.cuda.device_count():  # NCCL cannot share one
         raise InputError(
             f"GPU {local_rank()} is needed, but torch sees {torch.cuda.device_count()}, counted from 0. "
             "Start at most one process per GPU, or set device=cpu."
         )
-    with ExitStack() as stack:
-        stack.enter_context(memory_advice(_ADVICE))
+    needs_switch = config.training.deterministic and not torch.are_deterministic_algorithms_enabled()
+    with memory_advice(_ADVICE), ExitStack() as stack:
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-        if (
-            device.type != "cpu"
-            and config.training.deterministic
-            and not torch.are_deterministic_algorithms_enabled()
-        ):
+        if device.type != "cpu" and needs_switch:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # which cuBLAS needs for that
             torch.use_deterministic_algorithms(True)
             stack.callback(torch.use_deterministic_algorithms, False)

@@ -11,9 +11,8 @@ def rank_and_size() -> tuple[int, int]:
     if rank is None or size is None:
         return 0, 1
     if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
-        raise InputError(
-            f"The environment has RANK={rank} and WORLD_SIZE={size}. Unset them, or use torchrun."
-        )
+        remedy = "Unset them, or use torchrun."
+        raise InputError(f"The environment has RANK={rank} and WORLD_SIZE={size}. {remedy}")
     return int(rank), int(size)
 
 

@@ -20,17 +20,17 @@ _MOST_POINTS = 1000  # of a curve
 
 
 class Log:
-    """The rows live in the `state`. log.csv is a copy, which is written anew when a run starts or resumes."""
+    """The rows live in the `checkpoint`. log.csv is a copy, written anew when a run starts or resumes."""
 
-    def __init__(self, folder: RunFolder, state: Checkpoint, tensorboard: bool) -> None:
-        self._path, self._state, self._board = folder.log, state, None
-        progress = state.progress
-        if progress.log_bytes and not state.log and self._path.exists():
-            state.log += b"".join(map(_line, _stored_rows(self._path, progress)))
-        progress.log_bytes = len(state.log)
-        if state.log or self._path.exists():
+    def __init__(self, folder: RunFolder, checkpoint: Checkpoint, tensorboard: bool) -> None:
+        self._path, self._checkpoint, self._board = folder.log, checkpoint, None
+        progress = checkpoint.progress
+        if progress.log_bytes and not checkpoint.log and self._path.exists():
+            checkpoint.log += b"".join(map(_line, _stored_rows(self._path, progress)))
+        progress.log_bytes = len(checkpoint.log)
+        if checkpoint.log or self._path.exists():
             with replacing(self._path) as scratch:
-                scratch.write_bytes(state.log)
+                scratch.write_bytes(checkpoint.log)
         if tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
@@ -44,9 +44,9 @@ class Log:
             self._board.close()
 
     def add(self, row: Mapping[str, float | None]) -> None:
-        text = (b"" if self._state.log else _line(row)) + _line(row.values())
-        self._state.log += text
-        self._state.progress.log_bytes = len(self._state.log)
+        text = (b"" if self._checkpoint.log else _line(row)) + _line(row.values())
+        self._checkpoint.log += text
+        self._checkpoint.progress.log_bytes = len(self._checkpoint.log)
         with self._path.open("ab") as file:
             file.write(text)
         for name, value in row.items():
@@ -59,7 +59,7 @@ class Log:
 
     def curves(self) -> dict[str, np.ndarray]:
         """Each column [rows], with NaN for a gap. A long log is thinned out, and keeps its last row."""
-        lines = self._state.log.decode().splitlines()
+        lines = self._checkpoint.log.decode().splitlines()
         if (rows := len(lines) - 1) < 1:
             return {}
         stride = -(-rows // _MOST_POINTS)
@@ -68,14 +68,12 @@ class Log:
 
 
 def _line(values: Iterable[object]) -> bytes:
-    cells = (
-        "" if each is None else f"{each:.6g}" if isinstance(each, float) else str(each) for each in values
-    )
+    cells = ("" if one is None else f"{one:.6g}" if isinstance(one, float) else str(one) for one in values)
     return f"{','.join(cells)}\n".encode()
 
 
 def _stored_rows(path: Path, progress: Progress) -> Iterator[list[str]]:
-    """The header and the rows up to `progress`, for a state without them. A spreadsheet may have saved it."""
+    """The header and rows up to `progress`, which run state 1 lacks. A spreadsheet may have saved them."""
     with open_text(path) as file:
         text = file.read()
     if header := re.search(r'"?epoch"?([,;\t])"?steps', text):

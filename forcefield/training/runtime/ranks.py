@@ -36,13 +36,13 @@ def balanced_partition(costs: np.ndarray, rank: int, size: int) -> list[int]:
     return sorted(own)
 
 
-def _disband() -> None:
+def _destroy_default_group() -> None:
     if dist.is_initialized():
         dist.destroy_process_group()
 
 
 class ProcessGroup:
-    """Rank 0 leads. For a process on its own, every exchange does nothing.
+    """For a process on its own, every exchange does nothing.
 
     A step's numbers travel along a binary tree of single messages. gloo's collectives hand each exchange
     from thread to thread, which costs milliseconds while all cores are busy. A GPU's numbers go by NCCL.
@@ -50,7 +50,6 @@ class ProcessGroup:
 
     def __init__(self) -> None:
         self.rank, self.size = rank_and_size()
-        self.is_rank_zero = self.rank == 0
         self._parent = (self.rank - 1) // 2
         self._children = range(2 * self.rank + 1, min(2 * self.rank + 3, self.size))
 
@@ -60,14 +59,12 @@ class ProcessGroup:
                 with self._in_contact():
                     if not dist.is_initialized():  # kept, as torchrun lets its processes meet only once
                         dist.init_process_group("gloo", timeout=_SET_UP_TIMEOUT)
-                        atexit.register(_disband)
-                    self._patient, self._prompt = groups = [
-                        dist.new_group(backend="gloo", timeout=each)
-                        for each in (_SET_UP_TIMEOUT, _STEP_TIMEOUT)
-                    ]
-                for group in groups:
-                    stack.callback(dist.destroy_process_group, group)
-            if not self.is_rank_zero:
+                        atexit.register(_destroy_default_group)
+                    self._patient = dist.new_group(backend="gloo", timeout=_SET_UP_TIMEOUT)
+                    self._prompt = dist.new_group(backend="gloo", timeout=_STEP_TIMEOUT)
+                stack.callback(dist.destroy_process_group, self._patient)
+                stack.callback(dist.destroy_process_group, self._prompt)
+            if self.rank > 0:
                 logger = logging.getLogger("forcefield")
                 stack.callback(logger.setLevel, logger.level)
                 logger.setLevel(logging.ERROR)
@@ -77,35 +74,44 @@ class ProcessGroup:
     def __exit__(self, *fault: Any) -> None:
         self._stack.__exit__(*fault)
 
-    def share(self, contents: Contents) -> Contents:
-        """The leader's `contents`. It waits for ranks that are still setting up."""
+    def partition(self, costs: np.ndarray) -> list[int]:
+        return balanced_partition(costs, self.rank, self.size)
+
+    def broadcast_contents(self, contents: Contents) -> Contents:
+        """Those of rank 0. It waits for ranks that are still setting up."""
         if self.size == 1:
             return contents
-        header, arrays = json.dumps(contents.header).encode(), safetensors.numpy.save(contents.arrays)
-        return Contents(
-            json.loads(self._share_bytes(header)), safetensors.numpy.load(self._share_bytes(arrays))
-        )
+        header = self._broadcast_bytes(json.dumps(contents.header).encode())
+        arrays = self._broadcast_bytes(safetensors.numpy.save(contents.arrays))
+        return Contents(json.loads(header), safetensors.numpy.load(arrays))
 
-    def meet(self) -> None:
+    def synchronize(self, module: torch.nn.Module) -> None:
+        """Give it the frozen weights and buffers of rank 0, as a user's network may draw them at random."""
+        for tensor in (*module.parameters(), *module.buffers()) if self.size > 1 else ():
+            if tensor.numel() and not tensor.requires_grad:
+                self.broadcast(values := tensor.cpu().contiguous())
+                tensor.copy_(values)
+
+    def barrier(self) -> None:
         """Wait for ranks that are still setting up."""
         if self.size > 1:
             with self._in_contact():
                 dist.barrier(self._patient)
 
     def broadcast(self, tensor: Tensor) -> None:
-        """Overwrite it with the leader's."""
+        """Overwrite it with that of rank 0."""
         with self._in_contact():
             if tensor.is_cuda and self.size > 1:
                 dist.broadcast(tensor, 0, self._nccl)
                 return
-            if not self.is_rank_zero:
+            if self.rank > 0:
                 dist.recv(tensor, self._parent, self._prompt)
             for child in self._children:
                 dist.send(tensor, child, self._prompt)
 
     @contextmanager
-    def adding_up(self, tensor: Tensor) -> Iterator[None]:
-        """Fill it within the block. After that, the leader's holds the sum over the ranks."""
+    def reducing(self, tensor: Tensor) -> Iterator[None]:
+        """Fill it within the block. After that, that of rank 0 holds the sum over the ranks."""
         if tensor.is_cuda and self.size > 1:
             yield
             with self._in_contact():
@@ -120,7 +126,7 @@ class ProcessGroup:
                 assert arrival is not None
                 arrival.wait()
                 tensor += part
-            if not self.is_rank_zero:
+            if self.rank > 0:
                 dist.send(tensor, self._parent, self._prompt)
 
     @functools.cached_property
@@ -132,16 +138,16 @@ class ProcessGroup:
             if fault is None:
                 dist.destroy_process_group(group)
             else:  # that would wait for ranks that are waiting for this one; torchrun ends them
-                atexit.unregister(_disband)
+                atexit.unregister(_destroy_default_group)
 
         self._stack.push(leave)
         return group
 
-    def _share_bytes(self, content: bytes) -> bytes:
+    def _broadcast_bytes(self, content: bytes) -> bytes:
         length = torch.tensor(len(content))
         with self._in_contact():
             dist.broadcast(length, 0, self._patient)
-            buffer = bytearray(content if self.is_rank_zero else int(length))
+            buffer = bytearray(content if self.rank == 0 else int(length))
             dist.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), 0, self._patient)
         return bytes(buffer)
 
@@ -151,6 +157,5 @@ class ProcessGroup:
             yield
         except (RuntimeError, ValueError) as error:
             reason = str(error).partition("\n")[0].rpartition("] ")[2].partition(". ")[0]
-            raise RunError(
-                f"Rank {self.rank} has no contact with another rank ({reason}). See that one's messages."
-            ) from error
+            message = f"Rank {self.rank} has no contact with another rank ({reason})."
+            raise RunError(f"{message} See that one's messages.") from error

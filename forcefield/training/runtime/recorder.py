@@ -1,12 +1,10 @@
-"""What a run leaves in its folder: its state and its best model on the way, and the results at the end."""
+"""What a run leaves in its folder: its checkpoint and best model on the way, and the results at the end."""
 
 import dataclasses
 import datetime
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,15 +14,12 @@ from forcefield.analysis.metrics import Errors
 from forcefield.data.batch import Graph, bounded_batches
 from forcefield.data.dataset import Dataset
 from forcefield.model.fitting.calibration import calibrate
-from forcefield.model.fitting.references import ReferenceFit
 from forcefield.model.fitting.wall import calibrated_repulsion, calibration_cost
 from forcefield.model.potential import Potential
-from forcefield.training.config import Config
-from forcefield.training.datasets import Datasets
-from forcefield.training.fine_tuning import newcomers
-from forcefield.training.runtime import checkpoint
+from forcefield.training.runtime.checkpoint import FORMAT
 from forcefield.training.runtime.folder import RunFolder
 from forcefield.training.runtime.log import Log
+from forcefield.training.setup import Setup
 from forcefield.training.splits import Splits
 from forcefield.training.trainer import Trainer
 from forcefield.version import __version__
@@ -34,70 +29,60 @@ _READING_COST = 300  # of a frame and its neighbours
 _FIXED_SECONDS = 3.0  # for drawing the report, and for the command to exit
 
 
-@dataclass
 class Recorder:
-    config: Config
-    datasets: Datasets
-    state: checkpoint.Checkpoint
-    trainer: Trainer
-    folder: RunFolder
-    log: Log
-    _has_config: bool = False
-    _saved_loss: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.folder.is_finished:  # it has the best model so far
-            self._saved_loss = self.state.progress.best_loss
+    def __init__(self, setup: Setup, trainer: Trainer, folder: RunFolder, log: Log) -> None:
+        self._setup, self._trainer, self._folder, self._log = setup, trainer, folder, log
+        self._potential, self._progress = setup.checkpoint.potential, setup.checkpoint.progress
+        self._saved_loss = self._progress.best_loss if folder.is_finished else None  # of the folder's model
+        self._has_config = False
 
     def save(self) -> None:
-        """The state goes first, so that a folder with any other file can be resumed."""
-        progress = self.state.progress
-        self.log.flush()
-        checkpoint.FORMAT.write(self.folder.state, self.state.contents())
+        """The checkpoint goes first, so that a folder with any other file can be resumed."""
+        self._log.flush()
+        FORMAT.write(self._folder.checkpoint, self._setup.checkpoint.contents())
         if not self._has_config:
-            self.folder.write_config(self.config.as_mapping())
+            self._folder.write_config(self._setup.config.as_mapping())
             self._has_config = True
-        if progress.best_epoch and progress.best_loss != self._saved_loss:
-            with self.trainer.at_best_weights(), calibrated_repulsion(self.state.potential):
-                self._save_model({}, self.folder.best_model)
-            self._saved_loss = progress.best_loss
-        self.folder.restore_modes()
+        if self._progress.best_epoch and self._progress.best_loss != self._saved_loss:
+            with self._trainer.at_best_weights(), calibrated_repulsion(self._potential):
+                self._save_model({}, self._folder.best_model)
+            self._saved_loss = self._progress.best_loss
+        self._folder.restore_modes()
 
-    def finish(self, splits: Splits, references: ReferenceFit) -> dict[str, Errors]:
+    def finish(self) -> dict[str, Errors]:
         from forcefield.analysis.report import report_page  # matplotlib takes a while to import
 
-        potential, folder, datasets = self.state.potential, self.folder, self.datasets
-        with self.trainer.at_best_weights(), calibrated_repulsion(potential):
-            references.refit([*splits.sample, *splits.replay_sample], newcomers(potential, self.state.parent))
-            calibrate(potential, [*splits.sample, *splits.replay_sample], splits.validation_subset)
-            sets = {
-                name: Breakdown(potential, potential.predict_prepared(graphs))
-                for name, graphs in splits.reported.items()
-            }
+        potential, setup, splits = self._potential, self._setup, self._setup.splits
+        sample = [*splits.sample, *splits.replay_sample]
+        with self._trainer.at_best_weights(), calibrated_repulsion(potential):
+            setup.references.refit(sample, setup.checkpoint.is_new)
+            calibrate(potential, sample, splits.validation_subset)
+            results = {name: potential.predict_prepared(graphs) for name, graphs in splits.reported.items()}
+            sets = {name: Breakdown(potential, each) for name, each in results.items()}
             errors = {name: each.total.errors() for name, each in sets.items()}
             page = report_page(
-                *(str(folder.path), potential, sets, datasets.reports, self.config.as_mapping()),
-                findings=datasets.findings,
-                curves=self.log.curves(),
+                *(str(self._folder.path), potential, sets, setup.datasets.reports, setup.config.as_mapping()),
+                findings=setup.datasets.findings,
+                curves=self._log.curves(),
             )
-            folder.finish(functools.partial(self._save_model, errors), page, errors)
+            self._folder.finish(functools.partial(self._save_model, errors), page, errors)
         return errors
 
     def _save_model(self, errors: Mapping[str, Errors], path: Path) -> None:
-        progress, training = self.state.progress, dataclasses.asdict(self.config.training)
-        provenance: dict[str, Any] = {
+        setup, progress = self._setup, self._progress
+        self._potential.errors = dict(errors)
+        self._potential.provenance = {
             "software": {"forcefield-kit": __version__, "torch": str(torch.__version__)},
             "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-            "files": [source.short_name for source in self.config.data.train],
-            "frames": len(self.datasets.train),
-            "training": training | {"start_from": self.state.parent},
+            "files": [source.short_name for source in setup.config.data.train],
+            "frames": len(setup.datasets.train),
+            "training": dataclasses.asdict(setup.config.training) | {"start_from": setup.checkpoint.parent},
             "epochs": progress.epoch,
             "best_epoch": progress.best_epoch,
             "steps": progress.steps,
             "seconds": round(progress.seconds, 1),
         }
-        self.state.potential.provenance, self.state.potential.errors = provenance, dict(errors)
-        self.state.potential.save(path)
+        self._potential.save(path)
 
 
 def closing_seconds(potential: Potential, splits: Splits) -> float:

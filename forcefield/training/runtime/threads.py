@@ -25,15 +25,6 @@ _MOST_WAITING = 0.3  # threads that may, on average, be without a core
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0  # seconds before all threads are tried again
 
 
-def default_threads() -> int:
-    """torch's count obeys OMP_NUM_THREADS."""
-    return min(torch.get_num_threads(), _allotted_cores(), _MOST_THREADS)
-
-
-def _allotted_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @contextmanager
 def one_thread() -> Iterator[None]:
     before = torch.get_num_threads()
@@ -47,8 +38,10 @@ def one_thread() -> Iterator[None]:
 class ThreadLimiter:
     """Within its block, work is divided as for `count` threads, however many of them are running."""
 
-    def __init__(self, count: int) -> None:
-        self._count, self.most_running = count, min(count, _allotted_cores())
+    def __init__(self, count: int | None) -> None:
+        allotted = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._count = count or min(torch.get_num_threads(), allotted, _MOST_THREADS)  # obeys OMP_NUM_THREADS
+        self.most_running = min(self._count, allotted)
         self._pause, self._retry_at, self._has_warned = _FIRST_PAUSE, math.inf, False
 
     def __enter__(self) -> Self:

@@ -1,7 +1,7 @@
 import time
 
 import forcefield
-from forcefield.training.step import Workload
+from forcefield.training.step import TrainStep
 from ops.forms import step as form
 from ops.kernels import cache, compiler
 from tests.support import progress_in, sample, tiny_config
@@ -23,7 +23,7 @@ def test_compiling_is_not_charged_to_a_runs_minutes(tmp_path, monkeypatch, caplo
     monkeypatch.setattr(form, "_kernel", form._kernel.__wrapped__)
     monkeypatch.setattr(time, "monotonic", lambda: seconds[0])
     monkeypatch.setattr(compiler, "object_code", taking(60, compiler.object_code, compiled))
-    monkeypatch.setattr(Workload, "gradient", taking(1, Workload.gradient, []))
+    monkeypatch.setattr(TrainStep, "gradient", taking(1, TrainStep.gradient, []))
     model = {"channels": 2, "layers": 1, "cutoff": 3.3}  # no other test's, whose plans would be reused
     budget = {"epochs": None, "minutes": 0.25}
     outcome = forcefield.train(
