@@ -6,7 +6,7 @@ data:
   train: ../data/ethanol_train.xyz
   validation: 0.05        # a share of train, or sources as above
   test: {}                # sources, or named sets such as {hot: test_600K.xyz}; only for the closing table
-  replay: null            # sources of earlier data to mix into fine-tuning; see docs/fine-tuning.md
+  replay: null            # sources of earlier data to mix into fine-tuning; see docs/training.md
   reference_energies: {}  # of free atoms in eV, such as {H: -13.6}; else from isolated atoms, else fitted
   on_error: stop          # what an error in the checks before training does: stop | drop | ignore
 
@@ -31,7 +31,7 @@ model:
   layers: 2
   max_degree: 3           # of the spherical harmonics on the edges
   message_degree: 1       # of the features passed between layers
-  electrostatics: false   # learned charges with their long-range energy; see docs/electrostatics.md
+  electrostatics: false   # learned charges with their long-range energy; see docs/model.md
   backend: auto           # auto: generated kernels | reference: plain torch operations, for checking
 
 training:
@@ -49,7 +49,7 @@ training:
   charges_weight: 0.0
   threads: null           # null: one per core, up to 8
   deterministic: false    # on a GPU, the same weights in every run, more slowly; the CPU always is
-  cuda_graphs: false      # on a GPU, replay each step as a CUDA graph; see docs/gpu.md
+  cuda_graphs: false      # on a GPU, replay each step as a CUDA graph; see docs/runs.md
   start_from: null        # a model file to fine-tune; then leave out the keys of the model's shape
   tensorboard: false      # also log to tensorboard/ in the run's folder
 

@@ -135,9 +135,16 @@ def random_potential(frames, backend="auto", **architecture):
     return potential
 
 
+def doc_text(page):
+    """A page of the manual, or one of its sections, as in "engines.md#LAMMPS"."""
+    name, _, section = page.partition("#")
+    text = (ROOT / "docs" / name).read_text()
+    return text.split(f"\n## {section}\n")[1].split("\n## ")[0] if section else text
+
+
 def doc_blocks(page, language, **models):
     """The code of a manual page, with the paths of these models put in for those under runs/."""
-    text = (ROOT / "docs" / page).read_text()
+    text = doc_text(page)
     for name, path in models.items():
         text = text.replace(f"runs/{name}/model.safetensors", path.as_posix())
     blocks = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)

@@ -1,43 +1,60 @@
+import operator
 import re
-import shlex
+import shutil
 
+import ase.io
 import numpy as np
 import pytest
 from ase import units
 from ase.optimize import BFGS
 from ase.vibrations import VibrationsData
 
+import forcefield
 from forcefield.learning import loop
-from tests.support import ROOT, doc_blocks
+from tests import manual
+from tests.support import ROOT, doc_text
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def run_examples(page, **models):
-    namespace = {}
-    for example in doc_blocks(page, "python", **models):
-        exec(example, namespace)
-    return namespace
+@pytest.fixture
+def run(tmp_path, monkeypatch, molecule_model):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*pages, count=None, **models):
+        manual.furnish(demo=molecule_model, **models)
+        found = [each for page in pages for each in manual.examples(doc_text(page))]
+        assert found
+        return manual.run(found[:count])
+
+    return run
 
 
-@pytest.mark.parametrize("page", ["ops.md", "kernels.md", "prediction.md", "trust.md"])
-def test_the_examples_run(page, molecule_model, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    assert run_examples(page, demo=molecule_model)
+@pytest.mark.parametrize(
+    "pages",
+    [
+        "../README.md",
+        "data.md, checks.md",
+        "training.md, runs.md#Stopping and resuming",
+        "prediction.md#ASE, python.md",
+        "active-learning.md#Uncertainty, active-learning.md#`select`",
+        "ops.md",
+        "development.md",
+    ],
+)
+def test_the_examples_run(pages, run):
+    assert not any(run(*pages.split(", "))["statuses"])
 
 
-def test_the_electrostatics_examples_run(polar_molecule_model, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    found = run_examples("electrostatics.md", ions=polar_molecule_model)
-    assert found["ionisation_energy"] == pytest.approx(10, abs=0.2) and found[
-        "charges"
-    ].sum() == pytest.approx(1)
+def test_the_electrostatics_examples_run(run, polar_molecule_model):
+    found = run("model.md", ions=polar_molecule_model)
+    assert found["ionisation_energy"] == pytest.approx(10, abs=0.2)
+    assert found["charges"].sum() == pytest.approx(1)
 
 
-def test_the_vibration_examples_agree_with_each_other(molecule_model, crystal_model, monkeypatch):
+def test_the_vibration_examples_agree_with_each_other(run, crystal_model):
     pytest.importorskip("phonopy")
-    monkeypatch.chdir(ROOT)
-    found = run_examples("vibrations.md", demo=molecule_model, crystal=crystal_model)
+    found = run("prediction.md#Vibrations", crystal=crystal_model)
     wavenumbers, crystal = np.sort(np.abs(found["modes"].get_frequencies())), found["crystal"]
     assert wavenumbers[5] < 20 < 100 < wavenumbers[6] and 3000 < wavenumbers[-1] < 4000
     at_gamma = VibrationsData.from_2d(crystal, crystal.calc.get_hessian(crystal)).get_frequencies()
@@ -51,37 +68,57 @@ def test_the_vibration_examples_agree_with_each_other(molecule_model, crystal_mo
     )
 
 
-def test_the_tutorial_runs_in_short_form(tmp_path, monkeypatch, command):
+def test_the_tutorials_guard_stops_an_unfit_model_and_lets_a_fit_one_run(run, monkeypatch, capsys):
     pytest.importorskip("tblite")
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(loop, "_ROUNDS", 2)
-    (tmp_path / "data").symlink_to(ROOT / "data")
-    text, namespace, statuses = (ROOT / "docs" / "learning.md").read_text(), {}, []
-    shorter = {
-        "max_labels=200": "max_labels=16",
-        "minutes=10": "minutes=0.01",
-        "seconds 40": "seconds 0",
-        "20_000": "60",
-        "uncertainty=0.5": "uncertainty=1e9",
+    found = run("active-learning.md#Tutorial", count=3)
+    assert found["outcome"].labels == 16 and found["statuses"] == [
+        1
+    ]  # so brief a training must be found unfit
+    assert found["dynamics"].nsteps < 60 and "above max_uncertainty=0.5" in capsys.readouterr().out
+    unguarded = forcefield.Calculator(found["outcome"].model_path)
+    assert unguarded.get_property("force_uncertainty", found["aspirin"]).max() > 0.5
+
+    shutil.copy("model.safetensors", found["outcome"].model_path)
+    rest = [
+        *manual.examples(doc_text("active-learning.md#Tutorial"))[2:],
+        *manual.examples(doc_text("active-learning.md#`assess`")),
+    ]
+    found = manual.run(rest, **found | {"aspirin": ase.io.read("start.xyz")})
+    assert found["dynamics"].nsteps == 60 and "max_uncertainty" not in capsys.readouterr().out
+    assert (
+        found["statuses"] == [0, 0] and ase.io.read("runs/next.xyz").arrays["force_uncertainty"].max() < 0.5
+    )
+
+
+def test_the_manual_shows_the_example_network_as_it_is():
+    source = (ROOT / "forcefield/model/networks/example.py").read_text()
+    assert source[source.index("class ") :] in doc_text("development.md#The idea")
+
+
+def test_one_page_lists_the_public_names():
+    rows = re.findall(r"^\| (`.*?) \|", doc_text("python.md#Public names"), re.MULTILINE)
+    names = [name for row in rows for name in re.findall(r"`([\w.]+)[^`]*`", row)]
+    assert {name.split(".")[0] for name in names} == {*forcefield.__all__}
+    assert {name.removeprefix("data.") for name in names if name.startswith("data.")} == {
+        *forcefield.data.__all__
     }
-    for long, short in shorter.items():
-        assert long in text
-        text = text.replace(long, short)
-    for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
-        if language == "python":
-            exec(code, namespace)
-        else:
-            statuses.append(command(*shlex.split(code)[1:])[0])
-    assert namespace["outcome"].labels == 16 and statuses == [1, 0]  # so brief a training must be found unfit
-    assert (tmp_path / "runs" / "next.xyz").exists()
+    assert all(operator.attrgetter(*names)(forcefield))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_readme_lists_every_page_and_there_are_at_most_14():
+    listed = re.findall(r"^\| \[.*\]\(docs/(.*)\) \|", PAGES[0].read_text(), re.MULTILINE)
+    assert sorted(listed) == [page.name for page in PAGES[1:]] and len(listed) <= 14
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "data/README.md"], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / (name or page.name)).read_text(errors="replace")  # it may be an image
         headings = [
-            re.sub("[`,]", "", each).lower().replace(" ", "-")
+            re.sub("[`,']", "", each).lower().replace(" ", "-")
             for each in re.findall(r"^#+ (.*)", text, re.MULTILINE)
         ]
-        assert not anchor or anchor in headings
+        assert not anchor or headings.count(anchor) == 1, f"{name}#{anchor}"

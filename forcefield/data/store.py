@@ -1,4 +1,4 @@
-"""The store: one file from which any frame can be read at once. docs/store.md gives its layout."""
+"""The store: one file from which any frame can be read at once. docs/file-formats.md gives its layout."""
 
 import json
 import math

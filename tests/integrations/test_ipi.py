@@ -114,7 +114,9 @@ def test_serve_names_a_wrong_argument(molecule_model, mistake, message):
 
 def test_the_ipi_page_runs_and_another_structure_is_refused(command, crystal_model, tmp_path):
     (tmp_path / "data").symlink_to(ROOT / "data")
-    (text,), (commands,) = (doc_blocks("ipi.md", each, crystal=crystal_model) for each in ("xml", "sh"))
+    (text,), (commands,) = (
+        doc_blocks("engines.md#i-PI", each, crystal=crystal_model) for each in ("xml", "sh")
+    )
     arguments = shlex.split(commands.splitlines()[1])[1:-1]
     with server(text) as (address, process):
         assert command(*arguments, address)[0] == 0

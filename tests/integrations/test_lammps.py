@@ -255,7 +255,7 @@ def test_the_log_does_not_replace_the_input(command, crystal_model, tmp_path):
 
 def test_the_lammps_page_runs(launch, crystal_model, tmp_path):
     (text,), (commands,), (script,) = (
-        doc_blocks("lammps.md", each, crystal=crystal_model) for each in ("lammps", "sh", "python")
+        doc_blocks("engines.md#LAMMPS", each, crystal=crystal_model) for each in ("lammps", "sh", "python")
     )
     (tmp_path / "in.lmp").write_text(text)
     words = [shlex.split(line) for line in commands.splitlines()]

@@ -142,7 +142,7 @@ def test_an_openmm_system_of_another_size_is_refused(molecule_model):
 
 def test_the_openmm_page_runs(molecule_model, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    exec(*doc_blocks("openmm.md", "python", demo=molecule_model), {})
+    exec(*doc_blocks("engines.md#OpenMM", "python", demo=molecule_model), {})
     assert float(capsys.readouterr().out.split()[0]) * ENERGY == pytest.approx(
         sample("ethanol_test").get_potential_energy(), abs=1
     )
