@@ -36,12 +36,12 @@ def replacing(path: Path) -> Iterator[Path]:
             with acquired_lock(folder):
                 scratch.parent.mkdir()
                 yield scratch
-                with scratch.open("rb+") as written:
-                    os.fsync(written.fileno())
+                _sync(scratch, os.O_RDWR)
                 with suppress(OSError):  # there may be no earlier file, or no modes on this file system
                     shutil.copymode(target, scratch)
                 scratch.replace(target)
-                _sync_folder(target.parent)
+                with suppress(OSError):  # makes the renaming outlast a power cut, where the system can
+                    _sync(target.parent, os.O_RDONLY)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -103,11 +103,9 @@ def cleaning_up_on_sigterm() -> Iterator[None]:
             signal.raise_signal(signal.SIGTERM)
 
 
-def _sync_folder(folder: Path) -> None:
-    """Makes a renaming outlast a power cut, where the system can."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _sync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -80,20 +80,16 @@ class Format:
             metadata = stored.metadata() or {}
             if self.key not in metadata:
                 raise InputError(f"this safetensors file is no {self.noun} written by `forcefield train`.")
-            header = self._parsed(metadata[self.key])
+            try:
+                header = json.loads(metadata[self.key])
+                version = header["format_version"]
+            except (KeyError, TypeError, ValueError, RecursionError):
+                raise InputError("the file is damaged: its header states no format version.") from None
+            check_version(self.noun, version)
             arrays = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118 - not a mapping
         if metadata.get(_CHECKSUM_KEY) != checksum(metadata[self.key], arrays):
             raise InputError("the file is damaged: its checksum does not match. Copy it again.")
         return Contents(header, arrays)
-
-    def _parsed(self, text: str) -> dict[str, Any]:
-        try:
-            header = json.loads(text)
-            version = header["format_version"]
-        except (KeyError, TypeError, ValueError, RecursionError):
-            raise InputError("the file is damaged: its header states no format version.") from None
-        check_version(self.noun, version)
-        return header
 
 
 def checksum(header: str, arrays: Mapping[str, np.ndarray]) -> str:

@@ -24,11 +24,7 @@ _TAG = "tag:yaml.org,2002:"
 _WITH_EXPONENT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+\.?[0-9]*)[eEdD][-+]?[0-9]+")  # also Fortran's
 
 
-def _only_keys(keys: tuple[str, ...], spelling: str) -> bool:
-    return False
-
-
-def read_yaml(path: Path, is_text: IsText = _only_keys) -> Any:
+def read_yaml(path: Path, is_text: IsText | None = None) -> Any:
     try:
         with open_text(path, errors="replace") as file:
             text = file.read(MAX_CHARACTERS + 1)
@@ -48,7 +44,7 @@ def _without_tabs(text: str, path: Path) -> str:
     return text.expandtabs()
 
 
-def parse_yaml(content: str, name: str, is_text: IsText = _only_keys) -> Any:
+def parse_yaml(content: str, name: str, is_text: IsText | None = None) -> Any:
     """The value that `content` spells. `name` says where it came from, for messages."""
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = _MAX_DEPTH
@@ -77,7 +73,7 @@ def format_yaml(value: Any) -> str:
     return stream.getvalue().removeprefix("%YAML 1.1\n---").lstrip()
 
 
-def _settle_types(root: Node, is_text: IsText) -> None:
+def _settle_types(root: Node, is_text: IsText | None) -> None:
     """Visits each value as often as aliases repeat it, which bounds the work that follows."""
     waiting: list[tuple[tuple[str, ...], Node]] = [((), root)]
     for keys, node in waiting:
@@ -91,7 +87,7 @@ def _settle_types(root: Node, is_text: IsText) -> None:
             waiting += [((*keys[:_MAX_DEPTH], ""), child) for child in node.value]
         elif isinstance(node, ScalarNode):
             _check_decoded(node)
-            if str(node.tag).startswith(_TAG) and is_text(keys, node.value):
+            if str(node.tag).startswith(_TAG) and is_text and is_text(keys, node.value):
                 node.tag = f"{_TAG}str"
             elif not node.style and _WITH_EXPONENT.fullmatch(node.value):
                 node.tag, node.value = f"{_TAG}float", node.value.lower().replace("d", "e")

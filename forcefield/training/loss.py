@@ -31,10 +31,7 @@ class Target:
     counts: np.ndarray  # [terms]: how many labels of each kind it brings to the loss
     factors: np.ndarray  # [terms] on their errors
     sizes: np.ndarray  # [terms]: those errors for a prediction of zero, plus a typical value per atom
-
-    @property
-    def cost(self) -> int:
-        return self.graph.cost
+    cost: int  # the graph's
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +114,7 @@ class Objective:
             counts[at], factors[at] = rows, bool(rows) * weight * self._weights[at] * factor * volume
             sizes[at] = np.linalg.norm(errors.reshape(len(label), -1), axis=1).sum()
             sizes[at] += self._typical[at] * typical / volume
-        return Target(graph, labels, components, counts, factors, sizes)
+        return Target(graph, labels, components, counts, factors, sizes, graph.cost)
 
     @staticmethod
     def totals(whole: Sequence[Target]) -> np.ndarray:

@@ -53,11 +53,7 @@ def bounded_sample(frames: Dataset[Frame]) -> list[Frame]:
 
 def prepare(potential: Potential, datasets: Datasets, sample: Sequence[Frame]) -> Splits:
     """`sample` is the `bounded_sample` of the training frames."""
-
-    def graphs(frames: Iterable[Frame]) -> list[Graph]:
-        return [*map(potential.prepare, frames)]
-
-    typical, replayed = graphs(sample), bounded_sample(datasets.replay)
+    typical, replayed = [*map(potential.prepare, sample)], bounded_sample(datasets.replay)
     if potential.is_local:
         _warn_of_lone_atoms(typical, potential.cutoff)
     reported = dict.fromkeys(("train", "validation"), Dataset.of(typical))
@@ -69,11 +65,13 @@ def prepare(potential: Potential, datasets: Datasets, sample: Sequence[Frame]) -
     extra = [*_supplement(sample, datasets.spanning), *_other_states(potential, typical, datasets.train)]
     return Splits(
         train=datasets.train.map(potential.prepare),
-        sample=typical + graphs(extra),
-        validation_subset=graphs(bounded_sample(datasets.validation)) or typical,
+        sample=[*typical, *map(potential.prepare, extra)],
+        validation_subset=[*map(potential.prepare, bounded_sample(datasets.validation))] or typical,
         reported=reported,
         replay=datasets.replay.map(potential.prepare),
-        replay_sample=graphs([*replayed, *_supplement(replayed, datasets.replay_spanning)]),
+        replay_sample=[
+            *map(potential.prepare, [*replayed, *_supplement(replayed, datasets.replay_spanning)])
+        ],
     )
 
 

@@ -4,7 +4,6 @@ Rank 0 alone decides and holds the optimiser. Each order that it gives carries t
 different hardware cannot drift apart.
 """
 
-import enum
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -25,17 +24,13 @@ from forcefield.training.runtime.threads import ThreadLimiter
 from forcefield.training.setup import Setup
 from forcefield.training.validation import Validator
 
+_GRADIENT, _VALIDATE, _FINISH = range(3)  # the orders
+
 
 class Gradient(NamedTuple):
     values: Tensor  # [weights], until the next is asked for
     loss: float
     size: float  # see `LabelledBatch.size`
-
-
-class _Order(enum.IntEnum):
-    GRADIENT = 0
-    VALIDATE = 1
-    FINISH = 2
 
 
 class TrainStep:
@@ -45,9 +40,8 @@ class TrainStep:
         potential, splits, settings = setup.checkpoint.potential, setup.splits, setup.config.training
         self._ranks, self._limiter, self.stop = ranks, limiter, StopRequest()
         self.is_stopping = False  # some rank has been asked to
-        self.batch_size = min(
-            settings.batch_size or len(splits.train), len(splits.train) + len(splits.replay)
-        )
+        own = len(splits.train)
+        self.batch_size = min(settings.batch_size or own, own + len(splits.replay))
         parameters = [each for each in potential.train().parameters() if each.requires_grad and each.numel()]
         if not parameters:
             raise InputError("The network has no weights to train.")
@@ -74,15 +68,15 @@ class TrainStep:
 
     def gradient(self, frames: list[int], upcoming: list[int], energy_factor: float) -> Gradient:
         """While a GPU works on `frames`, the host prepares the `upcoming` ones."""
-        self._send(_Order.GRADIENT, energy_factor, len(frames), len(upcoming), *frames, *upcoming)
+        self._send(_GRADIENT, energy_factor, len(frames), len(upcoming), *frames, *upcoming)
         return self._gradient(frames, upcoming, energy_factor)
 
     def validate(self) -> tuple[float, float, Errors]:
-        self._send(_Order.VALIDATE)
+        self._send(_VALIDATE)
         return self._validator()
 
     def finish(self) -> None:
-        self._send(_Order.FINISH)
+        self._send(_FINISH)
 
     def serve(self) -> None:
         """For every rank but rank 0: follow its orders until it has finished."""
@@ -92,9 +86,9 @@ class TrainStep:
                 self.weights.copy_(self._sent_weights)
                 order, factor, *rest = self._fields.tolist()
                 count, ahead, *frames = map(int, rest)
-                if order == _Order.GRADIENT:
+                if order == _GRADIENT:
                     self._gradient(frames[:count], frames[count : count + ahead], factor)
-                elif order == _Order.VALIDATE:
+                elif order == _VALIDATE:
                     self._validator()
                 else:
                     return

@@ -49,8 +49,7 @@ class Trainer:
         steps_per_epoch = math.ceil(self._epoch_length / train_step.batch_size)
         self.schedule = Schedule(settings, steps_per_epoch, started, self._progress)
 
-        architecture = checkpoint.potential.architecture
-        width = architecture.channels if architecture else None
+        width = architecture.channels if (architecture := checkpoint.potential.architecture) else None
         self._new_optimizer = functools.partial(
             Optimizer, settings, self._weights, train_step.shapes, width, train_step.cuda_graphs
         )

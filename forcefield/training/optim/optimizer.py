@@ -28,7 +28,7 @@ class _AdamW:
         return {name: each.view(-1) for name, each in self._state.items()}
 
     def step(self, gradient: Tensor, rate: float) -> None:
-        tensors = ([each] for each in (self._weights, gradient, *self._state.values()))
+        tensors: Any = ([each] for each in (self._weights, gradient, *self._state.values()))
         adamw(*tensors, lr=rate, weight_decay=self._weight_decay, **_ADAMW)
 
 

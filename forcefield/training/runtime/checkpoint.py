@@ -70,14 +70,13 @@ class Checkpoint:
 
     def contents(self) -> Contents:
         model = self.potential.contents()
+        progress = {key.replace("fraction", "share"): each for key, each in asdict(self.progress).items()}
         header = {
             "model": model.header,
             "config": self.config,
             "files": {key: [*map(asdict, each)] for key, each in self.data.files.items()},
             "parent": self.parent,
-            "progress": {
-                key.replace("fraction", "share"): each for key, each in asdict(self.progress).items()
-            },
+            "progress": progress,
         }
         arrays = {"held_out": self.data.held_out, "replay_shifts": self.replay_shifts}
         arrays["log"] = np.array(self.log, np.uint8)

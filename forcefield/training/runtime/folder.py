@@ -3,12 +3,10 @@
 import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
-
-import filelock
+from typing import Any
 
 from forcefield.analysis.metrics import Errors
 from forcefield.data.writing import refuse_overwriting
@@ -27,7 +25,7 @@ class Outcome:
     errors: dict[str, Errors]  # by set: "train", "validation" and each test set
 
 
-class RunFolder:
+class RunFolder(ExitStack):
     """Changes no file until `start`, so a run that fails on its input leaves an earlier one whole.
 
     At any moment the last finished run's model and report lie beside metrics.json, or else their copies lie
@@ -35,6 +33,7 @@ class RunFolder:
     """
 
     def __init__(self, path: Path, resume: bool, overwrite: bool, inputs: Sequence[Path]) -> None:
+        super().__init__()
         self.path, self.resume, self._overwrite, self._inputs = path, resume, overwrite, inputs
         self.model, self.checkpoint = path / "model.safetensors", path / "state.safetensors"
         self.log, self.events, self.report = path / "log.csv", path / "tensorboard", path / "report.html"
@@ -44,22 +43,16 @@ class RunFolder:
         self._previous = {each: each.with_stem(f"{each.stem}.previous") for each in self._results}
         self._files = (*self._results, self.checkpoint, self.log, self._unfinished, *self._previous.values())
         self._modes: dict[Path, int] = {}  # of files that were removed to be written anew
-        self._lock: filelock.BaseFileLock | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._lock:
-            self._lock.release()
+        self._is_locked = False
 
     def claim(self) -> None:
-        """Lock the folder if it exists, and check that this run may use it."""
+        """Lock the folder, if it exists, until the `with` block ends, and check that this run may use it."""
         for place in (self.path, *self.path.parents):
             if place.exists() and not place.is_dir():
                 raise InputError(f"output: {place} is a file. Name a folder.")
-        if self.path.exists() and not self._lock:
-            self._lock = lock(self.path)
+        if self.path.exists() and not self._is_locked:
+            self.callback(lock(self.path).release)
+            self._is_locked = True
         if self.resume and not self.checkpoint.exists():
             raise InputError(
                 f"{self.path} holds no {self.checkpoint.name}, so there is nothing to resume. Check output, "

@@ -4,9 +4,8 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -19,10 +18,11 @@ from forcefield.training.runtime.folder import RunFolder
 _MOST_POINTS = 1000  # of a curve
 
 
-class Log:
+class Log(ExitStack):
     """The rows live in the `checkpoint`. log.csv is a copy, written anew when a run starts or resumes."""
 
     def __init__(self, folder: RunFolder, checkpoint: Checkpoint, tensorboard: bool) -> None:
+        super().__init__()
         self._path, self._checkpoint, self._board = folder.log, checkpoint, None
         progress = checkpoint.progress
         if progress.log_bytes and not checkpoint.log and self._path.exists():
@@ -35,13 +35,7 @@ class Log:
             from torch.utils.tensorboard import SummaryWriter
 
             self._board = SummaryWriter(folder.events, purge_step=progress.steps + 1, flush_secs=10)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._board:
-            self._board.close()
+            self.callback(self._board.close)
 
     def add(self, row: Mapping[str, float | None]) -> None:
         text = (b"" if self._checkpoint.log else _line(row)) + _line(row.values())

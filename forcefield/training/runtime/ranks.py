@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import safetensors.numpy
@@ -41,7 +41,7 @@ def _destroy_default_group() -> None:
         dist.destroy_process_group()
 
 
-class ProcessGroup:
+class ProcessGroup(ExitStack):
     """For a process on its own, every exchange does nothing.
 
     A step's numbers travel along a binary tree of single messages. gloo's collectives hand each exchange
@@ -49,30 +49,26 @@ class ProcessGroup:
     """
 
     def __init__(self) -> None:
+        super().__init__()
         self.rank, self.size = rank_and_size()
         self._parent = (self.rank - 1) // 2
         self._children = range(2 * self.rank + 1, min(2 * self.rank + 3, self.size))
 
     def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            if self.size > 1:
-                with self._in_contact():
-                    if not dist.is_initialized():  # kept, as torchrun lets its processes meet only once
-                        dist.init_process_group("gloo", timeout=_SET_UP_TIMEOUT)
-                        atexit.register(_destroy_default_group)
-                    self._patient = dist.new_group(backend="gloo", timeout=_SET_UP_TIMEOUT)
-                    self._prompt = dist.new_group(backend="gloo", timeout=_STEP_TIMEOUT)
-                stack.callback(dist.destroy_process_group, self._patient)
-                stack.callback(dist.destroy_process_group, self._prompt)
-            if self.rank > 0:
-                logger = logging.getLogger("forcefield")
-                stack.callback(logger.setLevel, logger.level)
-                logger.setLevel(logging.ERROR)
-            self._stack = stack.pop_all()
+        if self.size > 1:
+            with self._in_contact():
+                if not dist.is_initialized():  # kept, as torchrun lets its processes meet only once
+                    dist.init_process_group("gloo", timeout=_SET_UP_TIMEOUT)
+                    atexit.register(_destroy_default_group)
+                self._patient = dist.new_group(backend="gloo", timeout=_SET_UP_TIMEOUT)
+                self._prompt = dist.new_group(backend="gloo", timeout=_STEP_TIMEOUT)
+            self.callback(dist.destroy_process_group, self._patient)
+            self.callback(dist.destroy_process_group, self._prompt)
+        if self.rank > 0:
+            logger = logging.getLogger("forcefield")
+            self.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
         return self
-
-    def __exit__(self, *fault: Any) -> None:
-        self._stack.__exit__(*fault)
 
     def partition(self, costs: np.ndarray) -> list[int]:
         return balanced_partition(costs, self.rank, self.size)
@@ -140,7 +136,7 @@ class ProcessGroup:
             else:  # that would wait for ranks that are waiting for this one; torchrun ends them
                 atexit.unregister(_destroy_default_group)
 
-        self._stack.push(leave)
+        self.push(leave)
         return group
 
     def _broadcast_bytes(self, content: bytes) -> bytes:

@@ -35,24 +35,21 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-class ThreadLimiter:
+class ThreadLimiter(ExitStack):
     """Within its block, work is divided as for `count` threads, however many of them are running."""
 
     def __init__(self, count: int | None) -> None:
+        super().__init__()
         allotted = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._count = count or min(torch.get_num_threads(), allotted, _MOST_THREADS)  # obeys OMP_NUM_THREADS
         self.most_running = min(self._count, allotted)
         self._pause, self._retry_at, self._has_warned = _FIRST_PAUSE, math.inf, False
 
     def __enter__(self) -> Self:
-        self._stack = ExitStack()
-        self._stack.callback(torch.set_num_threads, torch.get_num_threads())
-        self._stack.enter_context(fixed_shares(self._count))
+        self.callback(torch.set_num_threads, torch.get_num_threads())
+        self.enter_context(fixed_shares(self._count))
         self._begin_window(self.most_running)
         return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
 
     def adapt(self) -> None:
         """Call this between steps. It uses fewer threads while other programs compete for the cores."""
