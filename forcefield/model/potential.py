@@ -26,7 +26,7 @@ from forcefield.model.references import References
 from forcefield.model.settings import Architecture, Backend
 from forcefield.model.states import formula
 from forcefield.model.statistics import Statistics
-from forcefield.model.tensors import differentiable_batch
+from forcefield.model.tensors import Outputs, differentiable_batch
 from forcefield.model.uncertainty import Uncertainty
 from forcefield.storage.tensorfile import Contents, checksum
 
@@ -175,7 +175,7 @@ class Potential(nn.Module):
         spin: Any = None,
         *,
         relative_energies: bool = False,
-    ) -> Prediction:
+    ) -> Any:
         """A batch of structures, in float64, differentiable to any order by `positions`, `cells` and weights.
 
         The atoms of all frames follow each other in `numbers` [atoms] and `positions` [atoms, 3], in Å, and
@@ -192,7 +192,7 @@ class Potential(nn.Module):
         prediction = self.evaluate(moved(batch, self.device))
         if prediction.stress is None:
             prediction.stress = prediction.energy.new_zeros(len(prediction.energy), 3, 3)
-        return prediction
+        return Outputs._make(getattr(prediction, name) for name in Outputs._fields)
 
     # From a batch to predictions, which lie on the batch's device
 

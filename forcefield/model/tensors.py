@@ -1,6 +1,7 @@
-"""Batches of structures that users give as torch tensors."""
+"""Batches of structures that users give as torch tensors, and what they get back."""
 
 import dataclasses
+from collections import namedtuple
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +13,12 @@ from torch import Tensor
 import ops
 from forcefield.data.batch import Batch, Graph
 from forcefield.data.frame import Frame
+from forcefield.data.properties import OTHER_LABELS
 from forcefield.errors import InputError
+
+# A tuple, as torch's transforms and checks take those. Its first fields keep their places.
+_HEADS = [row.name for row in sorted(OTHER_LABELS, key=lambda row: not row.per_atom)]
+Outputs = namedtuple("Outputs", ["energy", "energies", "forces", "stress", *_HEADS])  # type: ignore[misc]
 
 
 def differentiable_batch(

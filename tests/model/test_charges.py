@@ -211,7 +211,7 @@ def test_labels_that_cannot_be_used_are_refused(tmp_path, model, labels, message
 
 def test_a_dipole_must_be_a_vector(tmp_path):
     frames = [ion_pair(each, info={"Dipole": 1.85}) for each in np.linspace(2, 3, 10)]
-    with pytest.raises(ValueError, match="dipole must be three finite numbers"):
+    with pytest.raises(ValueError, match=r"dipole must be finite numbers of shape \[3\]"):
         forcefield.train(tiny_config(tmp_path, frames, model=POLAR, training={"dipole_weight": 1}))
 
 

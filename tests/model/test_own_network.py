@@ -117,6 +117,7 @@ def test_it_trains_resumes_saves_and_runs_in_ase(tmp_path, monkeypatch, optimize
     assert torch.equal(network.pair.weight, seeded(Awkward).pair.weight)
 
     steps, real = iter(range(100)), Optimizer.step
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
             Optimizer, "step", lambda *given: (next(steps) == 8 and signal.raise_signal(2)) or real(*given)

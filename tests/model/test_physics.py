@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 import forcefield
 from forcefield.data.neighbors import find_neighbors
-from tests.support import SAMPLES, TINY_MODEL, as_frame, random_potential, sample
+from tests.support import SAMPLES, as_frame, sample, tiny_config
 
 ROTATION = Rotation.from_rotvec([0.3, -1.1, 0.7]).as_matrix()
 
@@ -292,7 +292,9 @@ def test_the_energy_rises_from_the_shortest_seen_distance(request, model, name):
             shortest[pair] = min(distance, shortest.get(pair, np.inf))
     for pair in itertools.combinations_with_replacement(potential.statistics.numbers, 2):
         frames = [as_frame(dimer(pair, each)) for each in np.linspace(shortest.get(pair, 1.3), 0.1, 300)]
-        energies = np.array([result.energy for _, result in potential.predict(frames)])
+        energies = np.array(
+            [result.energy for _, result in potential.predict(frames, relative_energies=True)]
+        )
         assert (np.diff(energies) > 0).all(), pair
         assert energies[-1] - energies[0] > 50
 
@@ -308,21 +310,14 @@ def test_the_energy_rises_as_a_bond_in_a_molecule_is_crushed(molecular):
         assert (np.diff(energies) > 0).all()
 
 
-def test_pulling_a_hydrogen_atom_off_costs_energy(molecular):
+def test_pulling_a_hydrogen_atom_off_costs_about_a_bond_also_without_isolated_atoms(molecular, tmp_path):
+    config = tiny_config(tmp_path, sample("ethanol_train", "-60:"))
+    without = forcefield.Calculator(forcefield.train(config).model_path)
     atoms = sample("ethanol_test")
-    for hydrogen in np.flatnonzero(atoms.numbers == 1):
+    for calculator, hydrogen in itertools.product((molecular, without), np.flatnonzero(atoms.numbers == 1)):
         pulled, partner = atoms.copy(), np.argsort(atoms.get_distances(hydrogen, range(len(atoms))))[1]
         pulled.set_distance(partner, hydrogen, 2.3, fix=0)
-        assert molecular.get_potential_energy(pulled) - molecular.get_potential_energy(atoms) > 2.5
-
-
-def test_so_it_does_without_isolated_atoms_or_any_training():
-    water = Atoms("OH2", [[0, 0, 0], [0.96, 0, 0], [-0.24, 0.93, 0]])
-    potential = random_potential([as_frame(water)], **TINY_MODEL)
-    potential.network.weights["readout"].data.zero_()
-    frames = [as_frame(water[::2] + Atoms("H", [[each, 0, 0]])) for each in np.linspace(1, 3.4, 25)]
-    energies = [result.energy for _, result in potential.predict(frames)]
-    assert np.diff(energies).min() > -1e-12 and energies[-1] - energies[0] == pytest.approx(3)
+        assert 2.5 < calculator.get_potential_energy(pulled) - calculator.get_potential_energy(atoms) < 8
 
 
 def test_a_large_total_energy_moves_smoothly_in_float32(molecule_model):

@@ -33,13 +33,14 @@ def batch_of(frames):
         "sizes": [*map(len, frames)],
         "cells": torch.tensor(cells, requires_grad=True),
         "pbc": [each.pbc for each in frames],
+        "relative_energies": True,
     }
 
 
 def test_a_mixed_batch_equals_the_calculator_and_its_gradients_are_forces_and_stress(
     potential, crystal_model
 ):
-    frames, calculator = structures(), forcefield.Calculator(crystal_model, dtype="float64")
+    frames, calculator = structures(), forcefield.Calculator(crystal_model, "float64", relative_energies=True)
     batch = batch_of(frames)
     outputs = potential(**batch)
     by_positions, by_cells = torch.autograd.grad(outputs.energy.sum(), [batch["positions"], batch["cells"]])

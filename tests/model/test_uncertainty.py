@@ -29,7 +29,7 @@ def test_it_covers_and_ranks_the_errors_of_other_frames(request, model, name):
     )
 
     def predicted(examples):
-        results = [*potential.predict_prepared(examples, uncertainty=True)]
+        results = [*potential.predict_prepared(examples, ["force_uncertainty"])]
         errors = np.concatenate([result.forces - frame.forces for frame, result in results])
         return errors, np.concatenate([result.force_uncertainty for _, result in results])
 

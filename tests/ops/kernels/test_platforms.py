@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from forcefield.data import read
-from forcefield.data.batch import Graph
+from forcefield.data.batch import Batch
 from ops.forms import linear
 from ops.forms import step as form
 from ops.forms.cpu import driver
@@ -54,7 +54,7 @@ def recipes():
         # Every form of the model, at a low degree, which compiles sooner. Its own cutoff gives it new plans.
         potential = random_potential(frames, "reference", max_degree=1, cutoff=4.9).float()
         potential.use_backend("auto")
-        potential.evaluate(Graph.of([potential.prepare(frames[0])])).forces.square().sum().backward()
+        potential.evaluate(Batch.of([potential.prepare(frames[0])])).forces.square().sum().backward()
         for module in (driver, threads):
             patch.setattr(module, "Kernel", lambda source: found.setdefault((str, (source,))))
         driver.running.__wrapped__()
