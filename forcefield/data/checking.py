@@ -1,7 +1,6 @@
 """Auditing files as one set: for its own sake, or before their frames are used."""
 
 import functools
-import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -47,25 +46,29 @@ def check(data: Data, *, by_file: bool = False, **options: Any) -> Verdict:
         report = audit.audit(sources, iter_labelled, summaries=by_file)
     findings = [*report.findings, *audit.repeat_findings(report, across_parts=True)]
     findings += [*audit.offset_findings([report]), *audit.coverage_findings(report)]
-    return Verdict(report.summaries if by_file else {report.file: audit.summarize(report.tally)}, findings)
+    summaries = report.summaries if by_file else {report.file: audit.summarize(report.statistics)}
+    return Verdict(summaries, findings)
 
 
-def audited(sources: Sequence[Source], drop: bool = False) -> tuple[audit.Report, list[Iterator[Frame]]]:
-    """Warn of all findings, and then stream each file's frames again, without their placeholders.
+def audited(
+    sources: Sequence[Source], drop: bool = False, as_stored: bool = False
+) -> tuple[audit.Report, list[Iterator[Frame]]]:
+    """Warn of all findings, and then stream each source's frames again, without their placeholders.
 
-    `drop` leaves out the frames with an error, lets frames lack labels, and refuses an error of whole files.
+    `drop` leaves out the frames with an error, and refuses an error of whole files. `as_stored` keeps the
+    placeholders. Either lets frames lack labels.
     """
-    read = functools.partial(iter_labelled, needs_labels=not drop)
+    read = functools.partial(iter_labelled, needs_labels=not (drop or as_stored))
     report = audit.audit(sources, read)
     for finding in [*report.findings, *audit.offset_findings([report])]:
         if drop and finding.severity == "error" and not len(finding.frames):
             raise InputError(f"{finding}\nDropping frames does not mend that.")
-        logger.warning("%s%s", finding, " Leaving out those labels." * bool(finding.label))
+        logger.warning("%s%s", finding, " Leaving out those labels." * bool(finding.label and not as_stored))
     is_dropped = report.faulty_frames() & drop
 
     def frames(source: Source, start: int) -> Iterator[Frame]:
         for number, entry in enumerate(read(source), start):
             if not is_dropped[number]:
-                yield report.cleaned(number, usable(entry))
+                yield usable(entry) if as_stored else report.cleaned(number, usable(entry))
 
-    return report, [*itertools.starmap(frames, zip(sources, report.files.starts, strict=True))]
+    return report, [*map(frames, sources, report.files.starts)]

@@ -51,15 +51,10 @@ class Frame:
         values = values.reshape(shape) if len(row.shape) > 1 and values.size == np.prod(shape) else values
         is_sound = values.shape == shape and values.dtype.kind in "fi" and unit is not None
         if strict and not (is_sound and np.isfinite(values).all()):
-            raise InputError(
-                f"{self.origin}: its {name} must be finite numbers of shape {[*shape]}, in {row.unit}."
-            )
-        if (
-            strict
-            and row.sums_to
-            and abs(values.sum() - (whole := getattr(self, row.sums_to))) > _SUM_TOLERANCE
-        ):
-            raise InputError(f"{self.origin}: its {name} do not sum to {whole:g}.")
+            wanted = f"finite numbers of shape {[*shape]}, in {row.unit}"
+            raise InputError(f"{self.origin}: its {name} must be {wanted}.")
+        if strict and row.sums_to and abs(values.sum() - getattr(self, row.sums_to)) > _SUM_TOLERANCE:
+            raise InputError(f"{self.origin}: its {name} do not sum to {getattr(self, row.sums_to):g}.")
         return values.astype(np.float64) * (unit or 1) if is_sound else None
 
     def weight_of(self, label: str) -> float:
@@ -78,25 +73,28 @@ class Frame:
         """[N], the least of each atom's `component_weights`. Zero unless its whole force is a label."""
         return self.component_weights.min(axis=1)
 
+    def without(self, label: str) -> "Frame":
+        """That one of `FIELDS` moves among the entries, with "unused_" in front."""
+        if (value := getattr(self, label)) is None:
+            return self
+        place = "arrays" if LABELS[label].per_atom else "info"
+        changes: dict[str, Any] = {label: None, place: dict(getattr(self, place))}
+        set_aside(changes[place], label, value)
+        return replace(self, **changes)
+
     def without_placeholders(self) -> "Frame":
-        """Labels whose own weight is zero move among the entries, with "unused_" in front.
+        """Without the labels whose own weight is zero.
 
         A frame of weight zero keeps those that are finite, so that it can still be evaluated.
         """
         frame = self
         for label in FIELDS if self.info or self.arrays else ():
-            if (value := getattr(self, label)) is None:
-                continue
-            if (
+            if (value := getattr(self, label)) is not None and (
                 not weights.label_weight(label, self.info, self.origin)
                 or (label == "forces" and self.arrays and not self.component_weights.any())
                 or not (self.weight or np.isfinite(value).all())
             ):
-                place = "arrays" if label == "forces" else "info"
-                entries = dict(getattr(frame, place))
-                set_aside(entries, label, value)
-                changes: dict[str, Any] = {label: None, place: entries}
-                frame = replace(frame, **changes)
+                frame = frame.without(label)
         return frame
 
     @property
@@ -146,11 +144,8 @@ class Frame:
         atoms = Atoms(self.numbers, self.positions, cell=self.cell, pbc=self.pbc, info=self.metadata())
         for key, column in self.arrays.items():
             atoms.new_array(key, column)
-        labels = {
-            "energy": self.energy,
-            "forces": self.forces,
-            "stress": None if self.stress is None else self.stress[[0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]],
-        }
+        voigt = None if self.stress is None else self.stress[[0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]]
+        labels = {"energy": self.energy, "forces": self.forces, "stress": voigt}
         if any(label is not None for label in labels.values()):
             atoms.calc = SinglePointCalculator(atoms, **labels)
         return atoms

@@ -72,9 +72,8 @@ class Search:
             )
         if (receivers[limit:] == receivers[:-limit]).any():  # they are sorted
             raise _crowded(f"an atom has more than {limit} neighbours within {cutoff:g} Å")
-        return Neighbors(
-            receivers.astype(np.int64, copy=False), senders.astype(np.int64, copy=False), vectors
-        )
+        receivers, senders = (each.astype(np.int64, copy=False) for each in (receivers, senders))
+        return Neighbors(receivers, senders, vectors)
 
 
 def _check_positions(positions: np.ndarray) -> None:
@@ -93,18 +92,15 @@ def _check_positions(positions: np.ndarray) -> None:
 def _searchable_cell(box_bytes: bytes, pbc_bytes: bytes, cutoff: float) -> tuple[np.ndarray, float]:
     """The box, or a less skewed cell of the same lattice; and how many of its copies the cutoff spans."""
     box, pbc = np.frombuffer(box_bytes).reshape(3, 3), np.frombuffer(pbc_bytes, dtype=bool)
-    periodic_vectors = box[pbc]
-    if not (np.abs(periodic_vectors) < MAX_COORDINATE).all():
-        raise InputError(
-            f"the cell must be finite and below {MAX_COORDINATE:g} Å: {periodic_vectors.tolist()}"
-        )
-    extents = np.linalg.svd(periodic_vectors, compute_uv=False)
-    if extents[-1] < MIN_DISTANCE:
+    vectors = box[pbc]
+    if not (np.abs(vectors) < MAX_COORDINATE).all():
+        raise InputError(f"the cell must be finite and below {MAX_COORDINATE:g} Å: {vectors.tolist()}")
+    if np.linalg.svd(vectors, compute_uv=False)[-1] < MIN_DISTANCE:
         raise InputError(
             f"pbc is {pbc.tolist()}, but the cell's periodic vectors are zero or linearly dependent; "
             "give a cell, or set pbc to false"
         )
-    heights, images = _images(periodic_vectors, cutoff)
+    heights, images = _images(vectors, cutoff)
     if images > _FEW_IMAGES:
         box = np.array(minkowski_reduce(box, pbc)[0])
         heights, images = _images(box[pbc], cutoff)

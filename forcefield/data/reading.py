@@ -19,14 +19,14 @@ from forcefield.data.conventions.labels import Labeller
 from forcefield.data.formats import iter_records
 from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions, remedy
-from forcefield.data.record import Record
+from forcefield.data.properties import FIELDS
+from forcefield.data.record import Record, logger
 from forcefield.data.settings import Source, gathered, is_many
 from forcefield.data.store import Store, is_store
 from forcefield.data.structure import checked
 from forcefield.errors import FrameError, InputError, suggest
 from forcefield.storage.compression import READ_FAILURES
-
-logger = logging.getLogger(__name__)
+from forcefield.storage.schema import field_names
 
 Entry = Frame | FrameError  # a frame of a file, or why it cannot be used
 Data = str | os.PathLike[str] | Atoms | Frame | Iterable["Data"]  # a path may be a glob
@@ -45,15 +45,14 @@ def read(path: Data, **options: Any) -> list[Frame]:
 
 def sources_of(data: Data, options: dict[str, Any], argument: str = "path") -> list[Source]:
     """The files and the runs of structures in a caller's `argument`, each with the reader's `options`."""
-    known = [option.name for option in dataclasses.fields(ReadOptions)]
+    known = field_names(ReadOptions)
     for name in options:
         if name not in known:
             raise InputError(f"Unknown option '{name}'. {suggest(name, known)}")
     items = [each for item in gathered(data) for each in (gathered(item) if is_many(item) else [item])]
-    if not items or not all(
-        isinstance(each, str | os.PathLike | Source) and str(each).strip() for each in items
-    ):
-        raise InputError(f"`{argument}` must be a path, a glob, Atoms or a list of these, not {data!r:.200}.")
+    are_known = all(isinstance(each, str | os.PathLike | Source) and str(each).strip() for each in items)
+    if not (items and are_known):
+        raise InputError(f"`{argument}` must be a path, a glob or a list, or Atoms, not {data!r:.200}.")
     chosen, sources, runs = ReadOptions(**options), [], 0
     for item in items:
         if isinstance(item, Source):
@@ -69,10 +68,7 @@ def sources_of(data: Data, options: dict[str, Any], argument: str = "path") -> l
 
 @contextmanager
 def said_once() -> Iterator[None]:
-    """Hold the readers' messages back until the block ends, and then give one for all the files that got it.
-
-    Each message has its file as its first argument.
-    """
+    """Hold the readers' messages back until the block ends, and then give one for all files that got it."""
     held: dict[object, tuple[logging.LogRecord, set[str]]] = {}
     thread = threading.get_ident()
 
@@ -84,20 +80,14 @@ def said_once() -> Iterator[None]:
         held.setdefault(key, (record, set()))[1].add(str(place))
         return False
 
-    prefixes = (__name__, Labeller.__module__, iter_records.__module__)
-    readers = [
-        logging.getLogger(name) for name in [*logging.root.manager.loggerDict] if name.startswith(prefixes)
-    ]
-    for each in readers:
-        each.addFilter(hold)
+    logger.addFilter(hold)
     try:
         yield
     finally:
-        for each in readers:
-            each.removeFilter(hold)
+        logger.removeFilter(hold)
         for record, places in held.values():
             record.msg += f" The same holds for {len(places) - 1} more file(s)." * (len(places) > 1)
-            logging.getLogger(record.name).handle(record)
+            logger.handle(record)
 
 
 def iter_frames(source: Source, labels_used: bool = True) -> Iterator[Frame]:
@@ -113,48 +103,33 @@ def usable(entry: Entry) -> Frame:
 
 def iter_labelled(source: Source, needs_labels: bool = True) -> Iterator[Entry]:
     """Stream frames whose labels matter, and account for those that lack one."""
-    counter = _LabelCounter()
+    found: set[str] = set()
+    gaps: Counter[str] = Counter()
+    first_gaps: dict[str, str] = {}
+    other_keys: dict[str, None] = {}
     for entry in _entries(source, labels_used=True):
         if isinstance(entry, Frame):
-            if entry.info or entry.arrays:
-                _refuse_misspelt_label(entry, source.options)
-            counter.add(entry)
+            _refuse_misspelt_label(entry, source.options)
+            other_keys |= dict.fromkeys([*entry.info, *entry.arrays])
+            for label in FIELDS:
+                if getattr(entry, label) is not None:
+                    found.add(label)
+                elif entry.pbc.all() if label == "stress" else not entry.is_isolated_atom:
+                    gaps[label] += 1
+                    first_gaps.setdefault(label, entry.origin)
         else:
             needs_labels = False  # the damaged frames may be the labelled ones
         yield entry
-    counter.report(source.name, needs_labels)
 
-
-class _LabelCounter:
-    """Which labels the frames of a file have and lack."""
-
-    def __init__(self) -> None:
-        self._found: set[str] = set()
-        self._gaps: Counter[str] = Counter()
-        self._first_gaps: dict[str, str] = {}
-        self._other_keys: dict[str, None] = {}
-
-    def add(self, frame: Frame) -> None:
-        self._other_keys.update(dict.fromkeys([*frame.info, *frame.arrays]))
-        for label in ("energy", "forces", "stress"):
-            if getattr(frame, label) is not None:
-                self._found.add(label)
-            elif frame.pbc.all() if label == "stress" else not frame.is_isolated_atom:
-                self._gaps[label] += 1
-                self._first_gaps.setdefault(label, frame.origin)
-
-    def report(self, name: str, needs_labels: bool) -> None:
-        keys = f"Keys not read as labels: {', '.join(self._other_keys) or 'none'}."
-        if needs_labels and not self._found:
-            remedies = " or ".join(remedy(f"{label}_key", "KEY") for label in ("energy", "forces"))
-            raise InputError(f"{name} has no energy, forces or stress. {keys} Name a label with {remedies}.")
-        if absent := [
-            label for label in ("energy", "forces") if self._gaps[label] and label not in self._found
-        ]:
-            logger.warning("%s has no %s. %s", name, " or ".join(absent), keys)
-        for label, origin in self._first_gaps.items():
-            if label in self._found:
-                logger.warning("%s is the first of %d frame(s) with no %s.", origin, self._gaps[label], label)
+    name, keys = source.name, f"Keys not read as labels: {', '.join(other_keys) or 'none'}."
+    if needs_labels and not found:
+        remedies = " or ".join(remedy(f"{label}_key", "KEY") for label in ("energy", "forces"))
+        raise InputError(f"{name} has no energy, forces or stress. {keys} Name a label with {remedies}.")
+    if absent := [label for label in ("energy", "forces") if gaps[label] and label not in found]:
+        logger.warning("%s has no %s. %s", name, " or ".join(absent), keys)
+    for label, origin in first_gaps.items():
+        if label in found:
+            logger.warning("%s is the first of %d frame(s) with no %s.", origin, gaps[label], label)
 
 
 def _entries(source: Source, labels_used: bool) -> Iterator[Entry]:
@@ -204,16 +179,11 @@ def _refuse_misspelt_label(frame: Frame, options: ReadOptions) -> None:
             if isinstance(value, np.ndarray) and value.size in (6, 9):
                 suspects += [("stress", key), ("virial", key)]
     # The user has been told of keys that were passed over with the rest of their set.
-    rival_sets = {
-        label_set(key, "energy") for key in frame.info if frame.energy is not None or options.energy_key
-    }
-    rival_sets |= {label_set(key, "forces") for key in frame.arrays if frame.forces is not None}
+    has_energy = frame.energy is not None or options.energy_key
+    rivals = {label_set(key, "energy") for key in frame.info if has_energy}
+    rivals |= {label_set(key, "forces") for key in frame.arrays if frame.forces is not None}
     for label, key in suspects:
-        if (
-            frame.weight_of(label)
-            and label_set(key, label) not in rival_sets - {None}
-            and resembles(key, label)
-        ):
+        if frame.weight_of(label) and label_set(key, label) not in rivals - {None} and resembles(key, label):
             sign = " and --gradients" if label == "forces" and "grad" in key.lower() else ""
             raise InputError(
                 f"{frame.origin} has no {label}, but '{key}' looks like that label. "

@@ -1,5 +1,6 @@
 """What a format hands over: one frame as stored, before keys and units are settled."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from forcefield.data.options import ReadOptions
+
+# Of all readers. Each message has its file as its first argument, so that `said_once` can merge them.
+logger = logging.getLogger("forcefield.data.reading")
 
 NO_OPTIONS = ReadOptions()
 MAX_ATOMS = 10_000_000  # in one frame

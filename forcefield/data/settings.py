@@ -22,7 +22,7 @@ from forcefield.storage.schema import convert, field_names, section
 OnError = Literal["stop", "drop", "ignore"]
 SOURCE_KEYS = ("train", "validation", "test", "replay")
 DATA_KEYS = (*SOURCE_KEYS, "reference_energies", "on_error", *field_names(ReadOptions))
-DEFAULT_VALIDATION_SHARE = 0.05
+_VALIDATION_FRACTION = 0.05
 
 
 @dataclass(frozen=True)
@@ -64,18 +64,18 @@ def gathered(data: Any) -> list[Any]:
     return items
 
 
-def is_many(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | IOBase | Atoms)
-
-
 def _is_structure(value: Any) -> bool:
     return isinstance(value, Atoms | Frame)
+
+
+def is_many(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | IOBase | Atoms)
 
 
 @dataclass(frozen=True)
 class DataSettings:
     train: list[Source]
-    validation: float | list[Source]  # a share of `train`, or files of its own
+    validation: float | list[Source]  # a fraction of `train`, or files of its own
     test: dict[str, list[Source]]
     replay: list[Source]  # earlier data, to mix into fine-tuning
     reference_energies: dict[str, float]  # eV, by element symbol
@@ -112,9 +112,9 @@ def data_settings(value: Any, folder: Path) -> DataSettings:
         raise InputError("data.train is missing. Name the file of labelled structures to train on.")
     defaults = _options(given, ReadOptions(), "data")
 
-    validation = given.get("validation", DEFAULT_VALIDATION_SHARE)
-    if isinstance(share := _plain(validation), int | float):
-        validation = convert(share, float, "data.validation", (0, 0.9))
+    validation = given.get("validation", _VALIDATION_FRACTION)
+    if isinstance(fraction := _plain(validation), int | float):
+        validation = convert(fraction, float, "data.validation", (0, 0.9))
     else:
         validation = _sources(validation, folder, defaults, "data.validation")
     replay = given.get("replay")
@@ -186,9 +186,8 @@ def _test_sets(value: Any, folder: Path, options: ReadOptions) -> dict[str, list
         return {"test": _sources(value, folder, options, "data.test")}
     for name in ("train", "validation", "replay"):
         if name in value:
-            raise InputError(
-                f"data.test.{name}: the name '{name}' is taken in the error table. Choose another."
-            )
+            fault = f"the name '{name}' is taken in the error table"
+            raise InputError(f"data.test.{name}: {fault}. Choose another.")
     if len({*map(str, value)}) < len(value):
         raise InputError(f"data.test: two of the names {[*value]} are spelt alike.")
     return {str(name): _sources(entry, folder, options, f"data.test.{name}") for name, entry in value.items()}
@@ -198,13 +197,11 @@ def _reference_energies(value: Any) -> dict[str, float]:
     place = "data.reference_energies"
     if value is not None and not isinstance(value, Mapping):
         raise InputError(f"{place} must give an energy in eV for each element, such as {{H: -13.6}}.")
-    energies = {}
+    energies, symbols = {}, chemical_symbols[1:]
     for name, energy in (value or {}).items():
         symbol = str(name).capitalize()
-        if symbol not in chemical_symbols[1:]:
-            advice = (
-                "Put a space after the colon." if ":" in symbol else suggest(symbol, chemical_symbols[1:])
-            )
+        if symbol not in symbols:
+            advice = "Put a space after the colon." if ":" in symbol else suggest(symbol, symbols)
             raise InputError(f"{place}: '{name}' is no element. {advice}")
         if symbol in energies:
             raise InputError(f"{place} gives {symbol} twice.")

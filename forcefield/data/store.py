@@ -25,8 +25,8 @@ _SIGNATURE = b"FFSTORE\n"
 _HEADER = struct.Struct("<8sQQQ")  # the signature, the version, the number of frames, the index's offset
 _FRAME_HEADER = struct.Struct("<III")  # the number of atoms, the flags, the length of the JSON
 _BOUNDS, _CHECKSUM = struct.Struct("<QQ"), struct.Struct("<I")
-_CELL, _ENERGY, _FORCES, _STRESS = 8, 16, 32, 64  # flags; the lowest three are the periodicity
-_PERIODICITIES = [np.array([flags & 1, flags & 2, flags & 4], dtype=bool) for flags in range(8)]
+_CELL, _ENERGY, _FORCES, _STRESS = 8, 16, 32, 64  # flags
+_AXES = np.array([1, 2, 4])  # the flags of the periodicity
 _DEFAULTS: dict[str, Any] = {"weight": 1, "charge": 0, "spin": None, "config_type": None}
 _READS_BETWEEN_RELEASES = 64
 _ARRAY = "__array__"
@@ -61,9 +61,8 @@ class Store:
         with path.open("rb") as file:
             header = file.read(_HEADER.size)
             if len(header) < _HEADER.size or not header.startswith(_SIGNATURE):
-                raise InputError(
-                    f"{path} is not a store, or is cut off. Write one with `forcefield convert`."
-                )
+                advice = "Write one with `forcefield convert`."
+                raise InputError(f"{path} is not a store, or is cut off. {advice}")
             self._memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         _, version, self._count, self._index = _HEADER.unpack(header)
         with located(path):
@@ -108,12 +107,8 @@ def _encoded(frame: Frame) -> bytes:
     parts = {_CELL: frame.cell if frame.cell.any() else None, _ENERGY: frame.energy}
     parts |= {_FORCES: frame.forces, _STRESS: frame.stress}
     present = {flag: values for flag, values in parts.items() if values is not None}
-    flags = sum(present) + sum(
-        1 << axis for axis, is_periodic in enumerate(frame.pbc.tolist()) if is_periodic
-    )
-    extras = {
-        name: getattr(frame, name) for name, default in _DEFAULTS.items() if getattr(frame, name) != default
-    }
+    flags = sum(present) + int(frame.pbc @ _AXES)
+    extras = {name: value for name, usual in _DEFAULTS.items() if (value := getattr(frame, name)) != usual}
     extras |= {name: entries for name in ("info", "arrays") if (entries := getattr(frame, name))}
     blocks: list[bytes] = []
 
@@ -125,15 +120,9 @@ def _encoded(frame: Frame) -> bytes:
         return {_ARRAY: [dtype.str, value.shape]}
 
     text = json.dumps(extras, default=as_json, separators=(",", ":")).encode() if extras else b""
-    return b"".join(
-        [
-            _FRAME_HEADER.pack(len(frame.numbers), flags, len(text)),
-            *(np.asarray(values, dtype="<f8").tobytes() for values in (frame.positions, *present.values())),
-            frame.numbers.astype(np.uint8).tobytes(),
-            text,
-            *blocks,
-        ]
-    )
+    header = _FRAME_HEADER.pack(len(frame.numbers), flags, len(text))
+    reals = (np.asarray(values, dtype="<f8").tobytes() for values in (frame.positions, *present.values()))
+    return b"".join([header, *reals, frame.numbers.astype(np.uint8).tobytes(), text, *blocks])
 
 
 def _decoded(body: bytes, origin: str) -> Frame:
@@ -154,7 +143,7 @@ def _decoded(body: bytes, origin: str) -> Frame:
     energy = take("<f8").item() if flags & _ENERGY else None
     forces = take("<f8", atoms, 3) if flags & _FORCES else None
     stress = take("<f8", 3, 3) if flags & _STRESS else None
-    numbers, pbc = take("u1", atoms).astype(np.int64), _PERIODICITIES[flags & 7].copy()
+    numbers, pbc = take("u1", atoms).astype(np.int64), (flags & _AXES) > 0
     extras = json.loads(take("u1", text_length).tobytes(), object_hook=from_json) if text_length else {}
     frame = Frame(numbers, positions, cell, pbc, energy, forces, stress, origin=origin, **extras)
     # A store may hold these entries unchecked. It opens all the same, and training refuses a bad weight.

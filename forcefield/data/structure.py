@@ -65,15 +65,8 @@ def _numbers_of_types(record: Record, species: tuple[str, ...] | None) -> np.nda
 def checked(frame: Frame, labels_used: bool) -> Frame:
     """A frame that the caller may have built, held to what the readers promise."""
     rows = (len(frame.numbers), 3)
-    shapes = {
-        "numbers": rows[:1],
-        "positions": rows,
-        "cell": (3, 3),
-        "pbc": (3,),
-        "forces": rows,
-        "stress": (3, 3),
-    }
-    for name, shape in shapes.items():
+    shapes = {"numbers": rows[:1], "positions": rows, "cell": (3, 3), "pbc": (3,)}
+    for name, shape in (shapes | {"forces": rows, "stress": (3, 3)}).items():
         if (value := getattr(frame, name)) is not None and getattr(value, "shape", None) != shape:
             raise InputError(f"{frame.origin}: its {name} must be an array of shape {[*shape]}.")
     check_geometry(frame)
@@ -133,8 +126,7 @@ def descriptors(info: Mapping[str, Any], origin: str) -> dict[str, Any]:
     values: dict[str, Any] = {}
     keys: dict[str, str] = {}
     for key, stored in info.items():
-        name = _DESCRIPTORS.get(key.lower())
-        if name is None:
+        if (name := _describes(key)) is None:
             continue
         value = str(stored) if name == "config_type" else _descriptor(name, key, stored, origin)
         if values.setdefault(name, value) != value:
@@ -145,19 +137,15 @@ def descriptors(info: Mapping[str, Any], origin: str) -> dict[str, Any]:
 
 def electronic_state(info: Mapping[Any, Any], origin: str) -> tuple[float, int | None]:
     """The charge and the spin multiplicity in `info`, whatever else it holds."""
-    stated = {
-        key: value for key, value in info.items() if _DESCRIPTORS.get(str(key).lower()) in ("charge", "spin")
-    }
-    values = descriptors(stated, origin)
+    values = descriptors({key: info[key] for key in info if _describes(key) in ("charge", "spin")}, origin)
     return values.get("charge", 0), values.get("spin")
 
 
 def frame_of(atoms: Atoms, origin: str) -> Frame:
     """Its geometry, charge and spin, without labels. It shares the arrays of `atoms`."""
     charge, spin = electronic_state(atoms.info, origin)
-    frame = Frame(
-        atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, charge=charge, spin=spin, origin=origin
-    )
+    geometry = atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc
+    frame = Frame(*geometry, charge=charge, spin=spin, origin=origin)
     return with_implied_state(frame, atoms.info, atoms.arrays)
 
 
@@ -174,9 +162,7 @@ def frames_of(frames: Any) -> Iterator[Frame]:
 
 def with_implied_state(frame: Frame, info: Mapping[Any, Any], arrays: Mapping[str, np.ndarray]) -> Frame:
     """Where `info` is silent, ASE's initial charges give the charge, and a molecule's moments the spin."""
-    if "initial_charges" in arrays and not any(
-        _DESCRIPTORS.get(str(key).lower()) == "charge" for key in info
-    ):
+    if "initial_charges" in arrays and "charge" not in map(_describes, info):
         frame = replace(frame, charge=round(_total(arrays, "initial_charges", (1,), frame.origin)[0]))
     if "initial_magmoms" in arrays and frame.spin is None and not frame.pbc.any():
         spin = 1 + round(np.linalg.norm(_total(arrays, "initial_magmoms", (1, 3), frame.origin)))
@@ -190,6 +176,10 @@ def _total(arrays: Mapping[str, np.ndarray], key: str, widths: tuple[int, ...], 
     if arrays[key].dtype.kind not in "iuf":
         raise InputError(f"{origin}: '{key}' must be numbers.")
     return finite_numbers(arrays[key].sum(axis=0), key, widths, origin)
+
+
+def _describes(key: object) -> str | None:
+    return _DESCRIPTORS.get(str(key).lower())
 
 
 def _descriptor(name: str, key: str, stored: Any, origin: str) -> float:

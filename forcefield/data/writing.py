@@ -1,6 +1,7 @@
 """Writing predictions and converted data. A file appears whole or not at all."""
 
 import dataclasses
+import functools
 import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from forcefield.data import store
-from forcefield.data.conventions.keys import LABELS, label_set
+from forcefield.data.conventions.keys import could_be
 from forcefield.data.formats import extxyz
 from forcefield.data.formats.xyz_text import frame_text
 from forcefield.data.frame import Frame
@@ -42,15 +43,7 @@ def check_xyz_output(path: Path, inputs: Sequence[Path]) -> None:
 
 def without_labels(frame: Frame) -> Frame:
     """Its labels are kept under names that no reader takes for them."""
-    info = {
-        f"unused_{name}": value
-        for name in ("energy", "stress")
-        if (value := getattr(frame, name)) is not None
-    }
-    arrays = {} if frame.forces is None else {"unused_forces": frame.forces}
-    return dataclasses.replace(
-        frame, energy=None, forces=None, stress=None, info=frame.info | info, arrays=frame.arrays | arrays
-    )
+    return functools.reduce(Frame.without, FIELDS, frame)
 
 
 def write_predictions(path: Path | None, frames_and_results: Iterable[tuple[Frame, Prediction]]) -> None:
@@ -97,9 +90,8 @@ def write_frames(path: Path, frames: Iterable[Frame]) -> int:
         nonlocal count
         for frame in frames:
             count += 1
-            yield dataclasses.replace(
-                frame, info=_without_rivals(frame.info), arrays=_without_rivals(frame.arrays)
-            )
+            info, arrays = map(_without_rivals, (frame.info, frame.arrays))
+            yield dataclasses.replace(frame, info=info, arrays=arrays)
         if not count:
             raise InputError(f"No frame is left to write to {path}.")
 
@@ -110,22 +102,18 @@ def write_frames(path: Path, frames: Iterable[Frame]) -> int:
         labelled = ((each, {"energy": each.energy, "stress": each.stress}) for each in plain())
         _write_texts(path, (frame_text(each, labels, {"forces": each.forces}) for each, labels in labelled))
     else:
-        raise InputError(
-            f"{path}: the name tells no format. {_XYZ_NAMES} For a store, end it in {store.SUFFIX}."
-        )
+        advice = f"{_XYZ_NAMES} For a store, end it in {store.SUFFIX}."
+        raise InputError(f"{path}: the name tells no format. {advice}")
     return count
 
 
 def _without_rivals(entries: dict[str, Any]) -> dict[str, Any]:
     """Entries that could be taken for labels get "unused_" in front. They keep the units of their source."""
-    renamed = {}
-    for key, value in entries.items():
-        name = key
-        if any(label_set(key, label) is not None for label in LABELS):
-            while name in entries:
-                name = f"unused_{name}"
-        renamed[name] = value
-    return renamed
+
+    def free(name: str) -> str:
+        return free(f"unused_{name}") if name in entries else name
+
+    return {free(key) if could_be(key) else key: value for key, value in entries.items()}
 
 
 def _write_texts(path: Path, texts: Iterable[str]) -> None:

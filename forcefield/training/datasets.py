@@ -3,7 +3,7 @@
 import functools
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +11,8 @@ import numpy as np
 from forcefield.data import audit
 from forcefield.data.dataset import Dataset
 from forcefield.data.frame import Frame
-from forcefield.data.options import ReadOptions
 from forcefield.data.reading import Entry, iter_labelled, said_once, usable
+from forcefield.data.record import NO_OPTIONS
 from forcefield.data.settings import DataSettings, OnError, Source
 from forcefield.data.store import Store, is_store
 from forcefield.errors import InputError
@@ -43,18 +43,11 @@ class _Set:
     Each mask is [frames].
     """
 
-    def __init__(
-        self,
-        key: str,
-        sources: Sequence[Source],
-        on_error: OnError,
-        fingerprinter: Fingerprinter,
-        has_begun: bool,
-    ) -> None:
+    def __init__(self, key: str, sources: Sequence[Source], on_error: OnError, prints: Fingerprinter) -> None:
         self._key, parts = key, []
 
         def read(source: Source) -> Iterable[Entry]:
-            stream = fingerprinter.watch(key, source, iter_labelled(source))
+            stream = prints.watch(key, source, iter_labelled(source))
             if source.path and is_store(source.path):
                 store = Store(source.path, source.options)
                 parts.append(Dataset[Entry](store.__getitem__, np.arange(len(store)), is_on_disk=True))
@@ -64,12 +57,12 @@ class _Set:
 
         with said_once():
             report = self.report = audit.audit(sources, read)
-        logger.info("%s\n%s", report.file, audit.format_summary(audit.summarize(report.tally)))
-        entries, rows = Dataset.join(parts), report.tally.rows
+        logger.info("%s\n%s", report.file, audit.format_summary(audit.summarize(report.statistics)))
+        entries, rows = Dataset.join(parts), report.statistics.rows
         self.frames = Dataset(
             lambda key: report.cleaned(key, usable(entries[key])), np.arange(len(rows)), entries.is_on_disk
         )
-        self.kept = _settle(sources, report, on_error, key.startswith("data.test"), has_begun)
+        self.kept = _settle(sources, report, on_error, key.startswith("data.test"), prints.is_resumed)
         self.isolated, self.prints, self.is_test = rows["is_isolated"], rows["fingerprint"], rows["is_test"]
         self.instructive = report.instructive_frames()
 
@@ -92,8 +85,7 @@ class _Set:
 def load_datasets(settings: DataSettings, seed: int, earlier: DataRecord | None = None) -> Datasets:
     """With the record of an `earlier` start, the files must be the same, and are split as they were."""
     fingerprinter = Fingerprinter(settings, earlier)
-    on_error = settings.on_error
-    read = functools.partial(_Set, on_error=on_error, fingerprinter=fingerprinter, has_begun=bool(earlier))
+    read = functools.partial(_Set, on_error=settings.on_error, prints=fingerprinter)
     files = read("data.train", settings.train)
     is_held_out = np.zeros_like(files.kept)
     is_held_out[earlier.held_out if earlier else files.is_test] = True
@@ -103,41 +95,37 @@ def load_datasets(settings: DataSettings, seed: int, earlier: DataRecord | None 
     usable_frames = files.instructive_among(~files.isolated & ~is_reserved)
     isolated = files.frames.take(files.isolated & files.kept & ~is_marked)
 
-    scored = {
-        name: (each := read(f"data.test.{name}", sources), each.kept)
-        for name, sources in settings.test.items()
-    }
-    for name in (name for name, (_, marks) in scored.items() if not marks.any()):
-        raise InputError(f"Every frame of the test set '{name}' was dropped.")
+    scored = {}
+    for name, sources in settings.test.items():
+        each = read(f"data.test.{name}", sources)
+        if not each.kept.any():
+            raise InputError(f"Every frame of the test set '{name}' was dropped.")
+        scored[name] = each, each.kept
     others = [each for each, _ in scored.values()]
-    if (marks := is_marked & ~files.report.tally.rows["is_broken"]).any():
+    if (marks := is_marked & ~files.report.statistics.rows["is_broken"]).any():
         name = "set=test" if "test" in scored else "test"
         logger.info("data.train: the %d frames marked set=test are the test set '%s'.", marks.sum(), name)
         scored[name] = files, marks
 
+    frames, groups = files.frames.take(usable_frames), files.prints[usable_frames]
     if isinstance(settings.validation, list):
         others.append(own := read("data.validation", settings.validation))
         validated = own.instructive_among(np.ones_like(own.kept))
         # Shared frames leave the training set, unless they are most of it.
         shared = usable_frames & files.copies_of(own, validated)
         if shared.sum() > usable_frames.sum() / 2:
-            rest = validated & ~own.copies_of(files, usable_frames)
-            if rest.any():
-                logger.warning(
-                    "data.validation: %d frames are trained on, and left out.", (validated ^ rest).sum()
-                )
+            if (rest := validated & ~own.copies_of(files, usable_frames)).any():
+                count = (validated ^ rest).sum()
+                logger.warning("data.validation: %d frames are trained on, and left out.", count)
                 validated = rest
         elif shared.any() and not earlier:
-            frames, groups = files.frames.take(usable_frames), files.prints[usable_frames]
             is_held_out[usable_frames] = _sparing(frames, groups, shared[usable_frames])
             count = is_held_out[usable_frames].sum()
             logger.warning("data.train: %d frames are also in data.validation, and are left out.", count)
     else:
         if not earlier:
-            frames, groups = files.frames.take(usable_frames), files.prints[usable_frames]
-            is_held_out[usable_frames] = split(
-                frames, groups, settings.validation, np.random.default_rng(seed)
-            )
+            rng = np.random.default_rng(seed)
+            is_held_out[usable_frames] = split(frames, groups, settings.validation, rng)
         own, validated = files, is_held_out & usable_frames
     is_trained_on = usable_frames & ~is_held_out
     held_out, train = files.frames.take(is_held_out & usable_frames), files.frames.take(is_trained_on)
@@ -158,14 +146,16 @@ def load_datasets(settings: DataSettings, seed: int, earlier: DataRecord | None 
         replay, replay_spanning = old.frames.take(marks), old.spanning(marks)
         learned.append((old, marks))
 
+    pairs = itertools.product(learned, [*scored.values(), (own, validated)])
+    leaks = (audit.leak_findings(a.report, trained, b.report, marks) for (a, trained), (b, marks) in pairs)
     findings = [
         *audit.repeat_findings(files.report),
-        *_leaks(learned, [*scored.values(), (own, validated)]),
+        *itertools.chain.from_iterable(leaks),
         *audit.offset_findings([each.report for each in (files, *others)]),
         *audit.coverage_findings(files.report, settings.reference_energies),
     ]
     for finding in findings:
-        audit.settle(finding, "ignore" if earlier else on_error)
+        audit.settle(finding, "ignore" if earlier else settings.on_error)
     return Datasets(
         train=train,
         validation=validation,
@@ -178,21 +168,16 @@ def load_datasets(settings: DataSettings, seed: int, earlier: DataRecord | None 
         reports=[each.report for each in (*(each for each, _ in learned), *others)],
         findings=findings,
         record=DataRecord(fingerprinter.files, np.flatnonzero(is_held_out)),
-        elements={*audit.summarize(files.report.tally)["elements"]},
+        elements={*audit.summarize(files.report.statistics)["elements"]},
     )
 
 
-def _leaks(
-    learned: Sequence[tuple[_Set, np.ndarray]], scored: Sequence[tuple[_Set, np.ndarray]]
-) -> Iterator[audit.Finding]:
-    for (training, trained), (other, marks) in itertools.product(learned, scored):
-        yield from audit.leak_findings(training.report, trained, other.report, marks)
-
-
-def split(frames: Dataset[Frame], groups: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    """[frames] bool: a random `share` of the `groups` [frames] of copies to hold out, rounded down."""
+def split(
+    frames: Dataset[Frame], groups: np.ndarray, fraction: float, rng: np.random.Generator
+) -> np.ndarray:
+    """[frames] bool: a random `fraction` of the `groups` [frames] of copies to hold out, rounded down."""
     firsts = np.sort(np.unique(groups, return_index=True)[1])
-    chosen = firsts[rng.permutation(len(firsts))[: int(share * len(firsts) + 1e-9)]]
+    chosen = firsts[rng.permutation(len(firsts))[: int(fraction * len(firsts) + 1e-9)]]
     return _sparing(frames, groups, np.isin(groups, groups[chosen]))
 
 
@@ -218,7 +203,7 @@ def _settle(
     """Stop or warn at each finding, and return [frames] bool: those that are kept."""
     if sum(each.severity == "error" for each in report.findings) > 1 and on_error == "stop":
         logger.warning("%s: there are several errors. `forcefield check` lists them all.", report.file)
-    kept = np.ones(len(report.tally.rows), dtype=bool)
+    kept = np.ones(len(report.statistics.rows), dtype=bool)
     for finding in report.findings:
         # Dropping a test set's outliers would flatter the model.
         spares = is_test and on_error == "drop" and len(finding.frames) and not finding.is_fatal
@@ -233,6 +218,5 @@ def _settle(
 
 
 def _hint(source: Source) -> str:
-    given = [f"{key}: {value}" for key, value in source.options.differing_from(ReadOptions()).items()]
-    hint = f" It was read with {', '.join(given)}; check that first. Each source can have its own options."
-    return hint if given else ""
+    given = ", ".join(f"{key}: {value}" for key, value in source.options.differing_from(NO_OPTIONS).items())
+    return given and f" It was read with {given}; check that first. Each source can have its own options."

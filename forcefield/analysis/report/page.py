@@ -66,7 +66,7 @@ def report_page(
         plots=plots,
         points=(breakdown.RANDOM_POINTS, breakdown.WORST_POINTS),
         most_pairs=figures.MOST_PAIRS,
-        audits=[(each.file, audit.format_summary(audit.summarize(each.tally))) for each in audits],
+        audits=[(each.file, audit.format_summary(audit.summarize(each.statistics))) for each in audits],
         findings=findings,
         settings=format_yaml(names.shorten(settings)),
     )

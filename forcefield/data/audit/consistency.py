@@ -9,9 +9,10 @@ from forcefield.data.audit.finding import Finding
 from forcefield.data.audit.pair_model import ForceFit, Misfits
 from forcefield.data.audit.paths import Factor
 from forcefield.data.audit.sample import Sample
-from forcefield.data.conventions.units import SIZES, size_of
+from forcefield.data.conventions.units import size_of
 from forcefield.data.options import remedy, switch
 
+_UPHILL = "the forces point uphill, as gradients do"
 _MISMATCH = 1.5  # a factor between forces and energies that the trapezoid rule does not explain
 _STRAIN_MISMATCH, _PAIR_MISMATCH = 3.0, 6.0  # the same for stress; and what a pair potential may be off by
 _SCALE_MISMATCH = 10.0  # a pair potential may give only a fifth of the energy between two phases
@@ -22,21 +23,15 @@ def check_forces(path: Factor | None, misfits: Misfits | None) -> Finding | None
     """The evidence from neighbouring frames rests on no model, so it has the last word."""
     advice = f"If they are gradients, use {switch('gradients')}; if you gave that, leave it out."
     if path is not None:
-        evidence = (
-            f"over {path.steps} steps between similar frames, their work is {path.value:.3g} times the "
-            "fall in energy"
-        )
+        work = f"their work is {path.value:.3g} times the fall in energy"
+        evidence = f"over {path.steps} steps between similar frames, {work}"
         if path.value < 0:
-            return Finding(
-                "error", "force_sign", f"the forces point uphill, as gradients do: {evidence}. {advice}"
-            )
+            return Finding("error", "force_sign", f"{_UPHILL}: {evidence}. {advice}")
         return None if 1 / _MISMATCH < path.value < _MISMATCH else _unit_mismatch(path.value, evidence)
     if misfits is None:
         return None
-    if (
-        misfits.scale is not None
-        and not 1 / _SCALE_MISMATCH < (scale := abs(misfits.scale)) < _SCALE_MISMATCH
-    ):
+    scale = 1.0 if misfits.scale is None else abs(misfits.scale)
+    if not 1 / _SCALE_MISMATCH < scale < _SCALE_MISMATCH:
         evidence = f"a pair potential fitted to the forces varies {scale:.2g} times as much as the energies"
         return dataclasses.replace(_unit_mismatch(scale, evidence), severity="warning")
     stored, negated = misfits.as_forces, misfits.as_gradients
@@ -45,22 +40,22 @@ def check_forces(path: Factor | None, misfits: Misfits | None) -> Finding | None
     return Finding(
         "error" if stored > max(2 * negated, negated + 0.2) else "warning",
         "force_sign",
-        "the forces point uphill, as gradients do: a pair potential fitted to the energies and forces of "
+        f"{_UPHILL}: a pair potential fitted to the energies and forces of "
         f"{misfits.frames} frames misses {stored / 2:.0%} of their variance, but {negated / 2:.0%} with the "
         f"forces negated. {advice}",
     )
 
 
+def _nearest_unit(label: str, factor: float, names: tuple[str, ...]) -> str:
+    """That in which numbers are about `factor` times those in eV and Å."""
+    return min(names, key=lambda name: abs(np.log(size_of(label, name) * abs(factor))))
+
+
 def _unit_mismatch(factor: float, evidence: str) -> Finding:
     """`factor` is how much too large the forces are for the energies."""
-
-    def nearest(label: str, size: float, names: tuple[str, ...]) -> str:
-        return min(names, key=lambda name: abs(np.log(size_of(label, name) / size)))
-
-    forces = nearest(
-        "forces", 1 / factor, ("Hartree/Bohr", "Ry/Bohr", "eV/Bohr", "kcal/mol/Angstrom", "meV/Angstrom")
-    )
-    energy = nearest("energy", factor, ("Hartree", "Ry", "kcal/mol", "kJ/mol", "meV"))
+    usual = ("Hartree/Bohr", "Ry/Bohr", "eV/Bohr", "kcal/mol/Angstrom", "meV/Angstrom")
+    forces = _nearest_unit("forces", factor, usual)
+    energy = _nearest_unit("energy", 1 / factor, ("Hartree", "Ry", "kcal/mol", "kJ/mol", "meV"))
     return Finding(
         "error",
         "forces_unit",
@@ -86,16 +81,12 @@ def check_stress(path: Factor | None, sample: Sample, fit: ForceFit | None) -> F
         return Finding("error", "stress_sign", message) if factor < 0 else None
     message = f"the stress is {factor:.3g} times what {source}."
     if abs(factor) < 30:
-        message += " Check --stress-unit and --energy-unit. A virial needs --virial-key."
+        message += " Check --stress-unit and --energy-unit."
     else:
-        unit = min(
-            ("GPa", "kbar", "bar"), key=lambda name: abs(np.log(abs(factor) * SIZES["stress_unit"][name]))
-        )
+        unit = _nearest_unit("stress", factor, ("GPa", "kbar", "bar"))
         sign = f" and {switch('pressure')}" if factor < 0 else ""
-        message += (
-            f" If it is in {unit}, use {remedy('stress_unit', unit)}{sign}. A virial needs --virial-key."
-        )
-    return Finding("error", "stress_unit", message)
+        message += f" If it is in {unit}, use {remedy('stress_unit', unit)}{sign}."
+    return Finding("error", "stress_unit", f"{message} A virial needs --virial-key.")
 
 
 def _shear_factor(sample: Sample, fit: ForceFit) -> float | None:
@@ -108,9 +99,8 @@ def _shear_factor(sample: Sample, fit: ForceFit) -> float | None:
     for frame, fitted, is_whole in zip(sample.frames, fit.stresses, sample.is_whole, strict=True):
         if frame.stress is not None and is_whole:
             both = np.array([frame.stress * abs(np.linalg.det(frame.cell)), fitted])
-            groups[np.sort(frame.numbers).tobytes()].append(
-                both - np.einsum("sii,jk->sjk", both, np.eye(3) / 3)
-            )
+            traceless = both - np.einsum("sii,jk->sjk", both, np.eye(3) / 3)
+            groups[np.sort(frame.numbers).tobytes()].append(traceless)
     varying = [np.array(each) - np.mean(each, axis=0) for each in groups.values() if len(each) > 1]
     if not varying:
         return None
@@ -123,9 +113,7 @@ def _shear_factor(sample: Sample, fit: ForceFit) -> float | None:
     likeness = np.mean((stored * fitted).sum(axis=1)[varies] / sizes.prod(axis=0)[varies])
     # Unrelated tensors that vary in d directions have a cosine of zero, give or take 1 / √d.
     dimensions = directions.sum() ** 2 / np.square(directions).sum()
-    significance = (
-        abs(likeness) * np.sqrt(dimensions * max(varies.sum() - len(varying), 0)) * (dimensions > 1.5)
-    )
-    if abs(likeness) < _MIN_LIKENESS or significance < _MIN_SIGNIFICANCE:
+    significance = abs(likeness) * np.sqrt(dimensions * max(varies.sum() - len(varying), 0))
+    if abs(likeness) < _MIN_LIKENESS or significance < _MIN_SIGNIFICANCE or dimensions <= 1.5:
         return None
     return float(np.sign(likeness) * np.median(sizes[0, varies] / sizes[1, varies]))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -64,14 +64,10 @@ class Finding:
         if len(self.frames) == 1:
             return text
         indices, numbers = self.files.locate(self.frames)
-        if (count := len(np.unique(indices))) == 1:
-            where, shown, gap = "", [*map(str, numbers[:_FRAMES_SHOWN])], ", "
-        else:
-            where, shown, gap = (
-                f" of {count} files",
-                [*map(self.files.place, self.frames[:_FRAMES_SHOWN])],
-                "; ",
-            )
+        where, gap, shown = "", ", ", [*map(str, numbers[:_FRAMES_SHOWN])]
+        if (count := len(np.unique(indices))) > 1:
+            where, gap = f" of {count} files", "; "
+            shown = [*map(self.files.place, self.frames[:_FRAMES_SHOWN])]
         shown += ["…"] * (len(self.frames) > _FRAMES_SHOWN)
         return f"{text} This holds for {len(self.frames)} frames{where}: {gap.join(shown)}."
 
@@ -81,9 +77,8 @@ class Finding:
         if self.label:
             return "To train on the other labels of such frames, use data.on_error=drop."
         ways = ["To leave such frames out, train with data.on_error=drop."] if len(self.frames) else []
-        ways += (
-            [] if self.is_fatal else ["If the data are right as they are, train with data.on_error=ignore."]
-        )
+        if not self.is_fatal:
+            ways.append("If the data are right as they are, train with data.on_error=ignore.")
         return " ".join(ways)
 
     def as_mappings(self) -> Iterator[dict[str, Any]]:
@@ -105,18 +100,19 @@ def marked(
     severity: Severity,
     kind: str,
     marks: np.ndarray,
-    message: Callable[[int], str],
+    message: str | Callable[[int], str],
     atoms: np.ndarray | None = None,
     **details: Any,
 ) -> Iterator[Finding]:
     """One finding for the frames that `marks` [frames] selects, if any. `atoms` [frames] may be -1."""
 
     def describe(at: int) -> tuple[str, int | None]:
-        return message(at), None if atoms is None or atoms[at] < 0 else int(atoms[at])
+        text = message if isinstance(message, str) else message(at)
+        return text, None if atoms is None or atoms[at] < 0 else int(atoms[at])
 
     if len(frames := np.flatnonzero(marks)):
         text, atom = describe(frames[0])
-        yield replace(Finding(severity, kind, text, frames=frames, atom=atom, describe=describe), **details)
+        yield Finding(severity, kind, text, frames=frames, atom=atom, describe=describe, **details)
 
 
 def settle(finding: Finding, on_error: OnError, hint: str = "") -> None:

@@ -30,17 +30,24 @@ _ODD_ENERGY, _STRANGE_ENERGY, _ABSURD_ENERGY = 0.3, 1.0, 20.0  # eV per atom
 _FITTED_FRAMES, _MIN_FREE_ENERGIES = 3000, 6
 _LEAST_IMBALANCE, _IMBALANCE = 0.02, 0.05  # eV/Å; of the typical force
 
-Rows = np.ndarray
+_BOXED_ATOM = (
+    "this is one atom in a roomy periodic box, so it counts as a crystal and sets no reference energy. "
+    "If it is a free atom, give it config_type=IsolatedAtom."
+)
+_NET_TORQUE = (
+    "the forces give a net torque, which no model can learn. Look for a missing cell, or for "
+    "positions that were rotated without their forces."
+)
 
 
 def frame_findings(
-    tally: FileStatistics, judged: np.ndarray, has_real_energy: np.ndarray, typical_ratio: float
+    statistics: FileStatistics, judged: np.ndarray, has_real_energy: np.ndarray, typical_ratio: float
 ) -> Iterator[Finding]:
     """The masks are [frames], and `typical_ratio` is the median atom's contact ratio."""
-    rows = tally.rows
-    for kind, faults in tally.faults.items():
+    rows = statistics.rows
+    for kind, faults in statistics.faults.items():
         yield from _fatal(kind, faults, len(rows))
-    yield from marked("warning", "boxed_atom", rows["is_boxed"], lambda _: _BOXED_ATOM)
+    yield from marked("warning", "boxed_atom", rows["is_boxed"], _BOXED_ATOM)
     if not judged.any():
         return
     squeeze = min(typical_ratio, 1.0)  # so that data at extreme pressure or in reduced units may pass
@@ -51,17 +58,12 @@ def frame_findings(
     if not judged.any():
         return
     discount = compression_discount(rows["ratio"] / np.float32(np.quantile(rows["ratio"][judged], 0.1)))
-    wild = judged & _stands_out(rows["largest_force"], discount, judged, _FORCE_OUTLIER, _LEAST_FORCE)
+    wild = _outliers(rows["largest_force"], discount, judged, _FORCE_OUTLIER, _LEAST_FORCE)
     yield from _force_outliers(rows, wild, judged)
     yield from _stress_outliers(rows, discount, judged)
-    yield from _energy_outliers(tally, discount, judged & has_real_energy & np.isfinite(rows["energy"]))
+    for marks in by_state(rows, judged & has_real_energy & np.isfinite(rows["energy"])):
+        yield from _energy_outliers(statistics, discount, marks)
     yield from _imbalances(rows, judged & ~wild & (rows["still_atom"] < 0))
-
-
-_BOXED_ATOM = (
-    "this is one atom in a roomy periodic box, so it counts as a crystal and sets no reference energy. "
-    "If it is a free atom, give it config_type=IsolatedAtom."
-)
 
 
 def _fatal(kind: str, faults: dict[int, FrameError], frames: int) -> Iterator[Finding]:
@@ -78,13 +80,13 @@ def _usual(values: np.ndarray, among: np.ndarray) -> float:
     return float(np.quantile(known, 0.9, method="lower")) if len(known) else np.nan
 
 
-def _stands_out(
-    values: np.ndarray, discount: np.ndarray, among: np.ndarray, factor: float, least: float
+def _outliers(
+    values: np.ndarray, scale: np.ndarray, among: np.ndarray, times: float, least: float
 ) -> np.ndarray:
-    return values * discount > np.maximum(factor * _usual(values, among), least)
+    return among & (values * scale > np.maximum(times * _usual(values, among), least))
 
 
-def _overlaps(rows: Rows, overlapping: np.ndarray, squeeze: float) -> Iterator[Finding]:
+def _overlaps(rows: np.ndarray, overlapping: np.ndarray, squeeze: float) -> Iterator[Finding]:
     def describe(at: int) -> str:
         first, second = rows["pair"][at]
         pair = f"atoms {first} and {second}" if first != second else "the atom and its periodic image"
@@ -97,7 +99,7 @@ def _overlaps(rows: Rows, overlapping: np.ndarray, squeeze: float) -> Iterator[F
     yield from marked("warning", "overlap", overlapping & is_meant, describe, rows["pair"][:, 0])
 
 
-def _force_outliers(rows: Rows, wild: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
+def _force_outliers(rows: np.ndarray, wild: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
     def describe(at: int) -> str:
         return (
             f"the force of {rows['largest_force'][at]:.3g} eV/Å is an outlier that no close contact "
@@ -107,7 +109,7 @@ def _force_outliers(rows: Rows, wild: np.ndarray, judged: np.ndarray) -> Iterato
     return marked("error", "force_outlier", wild, describe, rows["pulled_atom"])
 
 
-def _stress_outliers(rows: Rows, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
+def _stress_outliers(rows: np.ndarray, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
     def describe(at: int) -> str:
         stress, usual = rows["largest_stress"][at], _usual(rows["largest_stress"], judged)
         return (
@@ -116,17 +118,14 @@ def _stress_outliers(rows: Rows, discount: np.ndarray, judged: np.ndarray) -> It
         )
 
     virials = rows["largest_stress"] * rows["volume"]
-    marks = judged & _stands_out(virials, discount, judged, _STRESS_OUTLIER, _LEAST_STRESS)
+    marks = _outliers(virials, discount, judged, _STRESS_OUTLIER, _LEAST_STRESS)
     return marked("error", "stress_outlier", marks, describe)
 
 
-def _energy_outliers(tally: FileStatistics, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
-    for marks in by_state(tally.rows, judged):
-        yield from _outliers_of_state(tally, discount, marks)
-
-
-def _outliers_of_state(tally: FileStatistics, discount: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
-    rows, misfits = tally.rows, energy_misfits(tally, judged)
+def _energy_outliers(
+    statistics: FileStatistics, discount: np.ndarray, judged: np.ndarray
+) -> Iterator[Finding]:
+    rows, misfits = statistics.rows, energy_misfits(statistics, judged)
     if misfits is None:
         return
     sizes = np.abs(misfits)
@@ -137,9 +136,8 @@ def _outliers_of_state(tally: FileStatistics, discount: np.ndarray, judged: np.n
     is_ordinary = (discount > 0.5) & (rows["is_periodic"] == (rows["is_periodic"][judged].mean() > 0.5))
     for name, slack in (("typical_force", 2.0), ("volume", 1.03)):
         values = rows[name]
-        is_ordinary &= ~(
-            (values > slack * _usual(values, judged)) | (slack * values < -_usual(-values, judged))
-        )
+        is_ordinary &= ~(values > slack * _usual(values, judged))
+        is_ordinary &= ~(slack * values < -_usual(-values, judged))
     # However many frames share an absurd energy, they cannot be right together with the rest.
     is_absurd = (sizes * discount > _ABSURD_ENERGY) & (stands_out | judged & (rows["ratio"] > OVERLAP_RATIO))
     is_gross = is_absurd | (stands_out & is_ordinary & (sizes > _ODD_ENERGY))
@@ -156,9 +154,9 @@ def _outliers_of_state(tally: FileStatistics, discount: np.ndarray, judged: np.n
     yield from marked("warning", "energy_outlier", stands_out & is_odd & ~is_gross, describe)
 
 
-def energy_misfits(tally: FileStatistics, judged: np.ndarray) -> np.ndarray | None:
+def energy_misfits(statistics: FileStatistics, judged: np.ndarray) -> np.ndarray | None:
     """[frames] eV per atom, from a fit to composition. None if the frames are too few."""
-    rows, amounts = tally.rows, tally.amounts
+    rows, amounts = statistics.rows, statistics.amounts
     drawn = np.random.default_rng(0).permutation(np.flatnonzero(judged))[:_FITTED_FRAMES].copy()
     frames = np.union1d(drawn, spanning_frames(amounts, judged))
     if len(frames) <= _MIN_FREE_ENERGIES:
@@ -177,24 +175,14 @@ def energy_misfits(tally: FileStatistics, judged: np.ndarray) -> np.ndarray | No
     return misfits.astype(np.float32)
 
 
-def _imbalances(rows: Rows, judged: np.ndarray) -> Iterator[Finding]:
-    limit = np.maximum(_IMBALANCE * rows["typical_force"], _LEAST_IMBALANCE)
-    pushed = judged & (rows["net_force"] > limit)
-    yield from marked(
-        "warning",
-        "net_force",
-        pushed,
-        lambda at: (
+def _imbalances(rows: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
+    def describe(at: int) -> str:
+        return (
             f"there is a net force of {float(rows['net_force'][at]) * rows['atoms'][at] ** 0.5:.2g} eV/Å, "
             "which no model can learn. Look for a constraint, an external field or a coarse grid."
-        ),
-    )
-    yield from marked(
-        "warning",
-        "net_torque",
-        judged & ~pushed & (rows["torque"] > limit),
-        lambda _: (
-            "the forces give a net torque, which no model can learn. Look for a missing cell, or for "
-            "positions that were rotated without their forces."
-        ),
-    )
+        )
+
+    limit = np.maximum(_IMBALANCE * rows["typical_force"], _LEAST_IMBALANCE)
+    pushed = judged & (rows["net_force"] > limit)
+    yield from marked("warning", "net_force", pushed, describe)
+    yield from marked("warning", "net_torque", judged & ~pushed & (rows["torque"] > limit), _NET_TORQUE)

@@ -21,21 +21,19 @@ _POINTS = KNOTS + 2
 
 @dataclass(frozen=True)
 class Misfits:
-    """The unexplained share of the energies' variance plus that of the forces', each from 0 to 2."""
+    """The unexplained fraction of the energies' variance plus that of the forces', each from 0 to 2."""
 
     as_forces: float
     as_gradients: float
     frames: int
-    scale: (
-        float | None
-    )  # of the energies that the forces alone imply, over the stored ones; if they agree well
+    scale: float | None  # the energies that the forces alone imply over the stored ones, if they agree well
 
 
 @dataclass(frozen=True)
 class ForceFit:
     """A fit to the forces alone."""
 
-    explained: float  # the share of their variance
+    explained: float  # the fraction of their variance
     curvatures: np.ndarray  # [E] eV/Å², of each pair's energy along its distance
     stresses: np.ndarray  # [frames, 3, 3] eV, times the volume
 
@@ -72,18 +70,15 @@ class PairModel:
         width = _POINTS * (int(kinds.max()) + 1)
 
         def summed(rows: np.ndarray, count: int, terms: np.ndarray) -> np.ndarray:
-            return np.bincount((rows * width + self._columns).ravel(), terms.ravel(), count * width).reshape(
-                -1, width
-            )
+            places = (rows * width + self._columns).ravel()
+            return np.bincount(places, terms.ravel(), count * width).reshape(-1, width)
 
         energies = summed(sample.owners[sample.receivers], len(sample.frames), values / 2)
         # The first two functions of each kind do not vanish at the cutoff.
         self._kept = (np.arange(width) % _POINTS >= 2) & energies.any(axis=0)
         self._energies = energies[:, self._kept]  # [frames, B]
-        by_axis = [
-            summed(sample.receivers, len(sample.numbers), self._slopes * each)
-            for each in self._depth_gradients.T
-        ]
+        gradients = (self._slopes * each for each in self._depth_gradients.T)
+        by_axis = [summed(sample.receivers, len(sample.numbers), each) for each in gradients]
         self._forces = np.stack([each[:, self._kept] for each in by_axis], axis=1)  # [N, 3, B]
 
     def fit_forces(self) -> ForceFit | None:
@@ -138,9 +133,8 @@ class PairModel:
         as_forces, as_gradients = 2 - (targets * solutions).sum(axis=0)
         implied = energy_basis @ _solve(force_gram, from_forces)
         scale = float(implied @ energies / energy_norm)
-        is_telling = len(free) >= MIN_SCALED_ENERGIES and abs(scale) > MIN_CORRELATION * np.linalg.norm(
-            implied
-        )
+        is_correlated = abs(scale) > MIN_CORRELATION * np.linalg.norm(implied)
+        is_telling = is_correlated and len(free) >= MIN_SCALED_ENERGIES
         return Misfits(float(as_forces), float(as_gradients), len(frames), scale if is_telling else None)
 
 
@@ -154,8 +148,8 @@ def _contrasts(frames: Sequence[Frame], roots: np.ndarray) -> np.ndarray:
     compositions = np.unique(counts, axis=0, return_inverse=True)[1].reshape(-1, 1)
     members = compositions == np.arange(compositions.max() + 1)
     volumes = np.array([abs(np.linalg.det(frame.cell)) * frame.pbc.all() for frame in frames]) / roots**2
-    shares = (volumes / (volumes.max() or 1))[:, None] ** [1, 2] * roots[:, None] ** 2
-    for nuisances in (np.column_stack([members, shares]), counts):
+    powers = (volumes / (volumes.max() or 1))[:, None] ** [1, 2] * roots[:, None] ** 2
+    for nuisances in (np.column_stack([members, powers]), counts):
         vectors, strengths, _ = np.linalg.svd(nuisances / roots[:, None])
         free = vectors[:, (strengths > 1e-9 * strengths[0]).sum() :].T
         if len(free) >= max(MIN_FREE_ENERGIES, len(frames) / 3):

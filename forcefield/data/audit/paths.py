@@ -9,8 +9,8 @@ from forcefield.data.audit.sample import labelled_forces
 from forcefield.data.frame import Frame
 
 _MOST_STEPS = 2000  # that are tried
-_LONGEST_MOVE, _LARGEST_STRAIN = 0.5, 0.1  # Å; a share
-_MIN_STEPS, _MIN_AGREEING, _TOLERANCE = 8, 0.7, 0.25  # a count; a share of them; of their median
+_LONGEST_MOVE, _LARGEST_STRAIN = 0.5, 0.1  # Å; a fraction
+_MIN_STEPS, _MIN_AGREEING, _TOLERANCE = 8, 0.7, 0.25  # a count; a fraction of them; of their median
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,7 @@ class Paths:
     def __init__(self) -> None:
         self._last: Frame | None = None
         self._tried = 0
-        self._force_factors: list[float] = []
-        self._stress_factors: list[float] = []
+        self._factors: dict[str, list[float]] = {"forces": [], "stress": []}
 
     def add(self, frames: Iterable[Frame]) -> None:
         for frame in frames:
@@ -39,15 +38,17 @@ class Paths:
             self._last = frame
 
     def extend(self, other: "Paths") -> None:
-        self._force_factors += other._force_factors
-        self._stress_factors += other._stress_factors
+        for label, factors in other._factors.items():
+            self._factors[label] += factors
 
-    def force_factor(self) -> Factor | None:
-        return _consensus(self._force_factors)
-
-    def stress_factor(self) -> Factor | None:
-        """This takes the forces to be right."""
-        return _consensus(self._stress_factors)
+    def factor(self, label: str) -> Factor | None:
+        """That on which most steps agree, if any. The one of the stress takes the forces to be right."""
+        values = np.array(self._factors[label])
+        if len(values := values[np.isfinite(values)]) < _MIN_STEPS:
+            return None
+        median = float(np.median(values))
+        agreeing = int((np.abs(values - median) < _TOLERANCE * abs(median)).sum())
+        return Factor(median, agreeing) if agreeing >= max(_MIN_AGREEING * len(values), _MIN_STEPS) else None
 
     def _add_step(self, start: Frame, end: Frame) -> None:
         """By the trapezoid rule, which is exact for a harmonic energy."""
@@ -68,15 +69,11 @@ class Paths:
             return
         work = -float(np.nansum(forces * moves)) / 2
         if not strain.any():
-            if np.isnan(forces).all():
-                return
-            self._force_factors.append(work / change)
+            if not np.isnan(forces).all():
+                self._factors["forces"].append(work / change)
         elif start.stress is not None and end.stress is not None and change != work:
-            virials = sum(
-                abs(np.linalg.det(cell)) * stress
-                for cell, stress in ((start.cell, start.stress), (end.cell, end.stress))
-            )
-            self._stress_factors.append(float(np.vdot(virials, strain)) / 2 / (change - work))
+            virials = sum(abs(np.linalg.det(each.cell)) * each.label("stress") for each in (start, end))
+            self._factors["stress"].append(float(np.vdot(virials, strain)) / 2 / (change - work))
 
 
 def _are_alike(first: Frame, second: Frame) -> bool:
@@ -87,12 +84,3 @@ def _are_alike(first: Frame, second: Frame) -> bool:
         and first.numbers.tobytes() == second.numbers.tobytes()
         and first.pbc.tobytes() == second.pbc.tobytes()
     )
-
-
-def _consensus(factors: list[float]) -> Factor | None:
-    values = np.array(factors)[np.isfinite(factors)]
-    if len(values) < _MIN_STEPS:
-        return None
-    median = float(np.median(values))
-    agreeing = int((np.abs(values - median) < _TOLERANCE * abs(median)).sum())
-    return Factor(median, agreeing) if agreeing >= max(_MIN_AGREEING * len(values), _MIN_STEPS) else None

@@ -1,24 +1,20 @@
 """Labels that only fill a place: one energy for many structures, and zeros for forces or stress."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from forcefield.data.audit.finding import Finding, marked
 from forcefield.data.contacts import RADII
-from forcefield.data.frame import Frame, set_aside
+from forcefield.data.frame import Frame
 from forcefield.data.neighbors import find_neighbors
 from forcefield.errors import InputError
 
 _REACH, _LONGEST_REACH = 2.0, 6.0  # of the two radii; Å
 _LEAST_PULL = 1e-3  # a shift of 0.01 Å gives several times this, and rounded coordinates far less
 _FEWEST_FRAMES = 3
-_PILE, _PILE_AT_ZERO = (
-    10,
-    3,
-)  # times as many frames as have the next energies, which rounding does not explain
+_PILE, _PILE_AT_ZERO = 10, 3  # times as many frames as have the next energies: more than rounding explains
 _COARSEST_ROUNDING = 0.11  # eV
 _MOST_VALUES = 20
 _WEIGHTS = "atom_weights"
@@ -45,42 +41,27 @@ def zeros_of(frame: Frame, is_still: np.ndarray) -> tuple[int, bool]:
 
 
 def placeholder_findings(rows: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
-    yield from marked(
-        "error",
-        "placeholder_energy",
-        _has_placeholder_energy(rows, judged & np.isfinite(rows["energy"])),
-        lambda at: (
-            f"the energy of exactly {rows['energy'][at]:z.8g} eV is a placeholder, as quite different "
-            "structures share it."
-        ),
-        label="energy",
-    )
-    yield from marked(
-        "warning",
-        "zero_forces",
-        judged & (rows["still_atom"] >= 0),
-        lambda _: (
-            "the force is exactly zero, which no symmetry explains, so the zero forces are placeholders."
-        ),
-        rows["still_atom"],
-        label="forces",
-    )
-    # One cell may have been relaxed.
-    is_slack = judged & (rows["largest_stress"] == 0) & ~rows["is_apart"]
-    is_unrelaxed = (rows["largest_force"] > 0) | (rows["still_atom"] >= 0)
-    yield from marked(
-        "warning",
-        "zero_stress",
-        is_slack & (is_unrelaxed | (_variety(rows[is_slack]) >= _FEWEST_FRAMES)),
-        lambda _: "the stress is exactly zero, so it is a placeholder.",
-        label="stress",
-    )
+    def describe(at: int) -> str:
+        energy = f"the energy of exactly {rows['energy'][at]:z.8g} eV"
+        return f"{energy} is a placeholder, as quite different structures share it."
+
+    marks = _has_placeholder_energy(rows, judged & np.isfinite(rows["energy"]))
+    yield from marked("error", "placeholder_energy", marks, describe, label="energy")
+
+    message = "the force is exactly zero, which no symmetry explains, so the zero forces are placeholders."
+    atoms = rows["still_atom"]
+    yield from marked("warning", "zero_forces", judged & (atoms >= 0), message, atoms, label="forces")
+
+    message = "the stress is exactly zero, so it is a placeholder."
+    marks = judged & (rows["largest_stress"] == 0) & ~rows["is_apart"]
+    if _variety(rows[marks]) < _FEWEST_FRAMES:  # one cell may have been relaxed
+        marks &= (rows["largest_force"] > 0) | (atoms >= 0)
+    yield from marked("warning", "zero_stress", marks, message, label="stress")
 
 
 def _variety(rows: np.ndarray) -> int:
     """How many of the frames differ by more than a symmetry or the last steps of a relaxation."""
-    traits = [rows["formula"], rows["ratio"] / 0.002, rows["volume"] / 0.05]
-    traits.append(rows["typical_force"] / 0.02)
+    traits = [rows["formula"], rows["ratio"] / 0.002, rows["volume"] / 0.05, rows["typical_force"] / 0.02]
     return len(np.unique(np.nan_to_num(np.column_stack(traits)).round(), axis=0))
 
 
@@ -101,15 +82,12 @@ def _has_placeholder_energy(rows: np.ndarray, judged: np.ndarray) -> np.ndarray:
     return marks
 
 
-def without_labels(frame: Frame, labels: Iterable[str]) -> Frame:
-    """They move among the entries. Of the forces only the zeros go, by a weight."""
-    info, arrays = dict(frame.info), dict(frame.arrays)
-    absent: dict[str, Any] = {}
-    for label in labels:
-        value = getattr(frame, label)
-        if label == "forces" and (moves := value.any(axis=1)).any():
-            arrays[_WEIGHTS] = (np.transpose(arrays.get(_WEIGHTS, 1.0)) * moves).T
+def without_placeholders(frame: Frame, number: int, placeholders: Mapping[str, np.ndarray]) -> Frame:
+    """`placeholders` are masks [frames] by label. Of the forces only the zeros go, by a weight."""
+    for label in (label for label, marks in placeholders.items() if marks[number]):
+        if label == "forces" and (moves := frame.label(label).any(axis=1)).any():
+            weights = (np.transpose(frame.arrays.get(_WEIGHTS, 1.0)) * moves).T
+            frame = dataclasses.replace(frame, arrays=frame.arrays | {_WEIGHTS: weights})
         else:
-            set_aside(arrays if label == "forces" else info, label, value)
-            absent[label] = None
-    return dataclasses.replace(frame, info=info, arrays=arrays, **absent)
+            frame = frame.without(label)
+    return frame

@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from forcefield.data.audit.finding import Files, Finding, listed
 from forcefield.data.audit.frames import energy_misfits, frame_findings
 from forcefield.data.audit.pair_model import PairModel
 from forcefield.data.audit.paths import Paths
-from forcefield.data.audit.placeholders import placeholder_findings, without_labels
+from forcefield.data.audit.placeholders import placeholder_findings, without_placeholders
 from forcefield.data.audit.sample import Reservoir, Sample, sample_of
 from forcefield.data.audit.statistics import FileStatistics, spanning_frames
 from forcefield.data.audit.summary import summarize
@@ -41,13 +41,16 @@ class Part:
     frames: slice  # within the set
 
 
+_Judged = tuple[Part, list[Finding]]  # with the findings of its whole files
+
+
 @dataclass(frozen=True)
 class Report:
     """Each mask is [frames]."""
 
     files: Files
     parts: list[Part]
-    tally: FileStatistics
+    statistics: FileStatistics
     findings: list[Finding]
     summaries: dict[str, dict[str, Any]]  # by file, if they were asked for
 
@@ -57,19 +60,18 @@ class Report:
 
     def faulty_frames(self) -> np.ndarray:
         """Those with an error that leaving out a placeholder does not mend."""
-        return _faulty(self.findings, len(self.tally.rows))
+        return _faulty(self.findings, len(self.statistics.rows))
 
     @functools.cached_property
     def placeholders(self) -> dict[str, np.ndarray]:
         """By label, the frames in which it is one."""
-        return _placeholders(self.findings, len(self.tally.rows))
+        return _placeholders(self.findings, len(self.statistics.rows))
 
     def cleaned(self, number: int, frame: Frame) -> Frame:
-        """Without its placeholders."""
-        return _cleaned(self.placeholders, number, frame)
+        return without_placeholders(frame, number, self.placeholders)
 
     def labelled(self, label: str) -> np.ndarray:
-        rows, is_placeholder = self.tally.rows, self.placeholders.get(label, np.False_)
+        rows, is_placeholder = self.statistics.rows, self.placeholders.get(label, np.False_)
         if label == "forces":
             return rows["has_forces"] & ~(is_placeholder & ~(rows["largest_force"] > 0))
         return ~np.isnan(rows["energy" if label == "energy" else "largest_stress"]) & ~is_placeholder
@@ -77,115 +79,96 @@ class Report:
     def instructive_frames(self) -> np.ndarray:
         """Those with a label and a weight."""
         has_label = self.labelled("energy") | self.labelled("forces") | self.labelled("stress")
-        return self.tally.rows["has_weight"] & has_label
+        return self.statistics.rows["has_weight"] & has_label
 
     def spanning_frames(self, allowed: np.ndarray) -> np.ndarray:
         """A few frames that tell as many energies per element apart as all that the mask `allowed` marks."""
-        tally = self.tally
-        return spanning_frames(tally.amounts, allowed & self.labelled("energy") & ~tally.rows["is_boxed"])
+        allowed = allowed & self.labelled("energy") & ~self.statistics.rows["is_boxed"]
+        return spanning_frames(self.statistics.amounts, allowed)
+
+
+@dataclass
+class _Evidence:
+    """What is kept of the frames of a part, or of a whole set."""
+
+    statistics: FileStatistics = field(default_factory=FileStatistics)
+    reservoir: Reservoir = field(default_factory=Reservoir)
+    paths: Paths = field(default_factory=Paths)
+
+    def add(self, chunk: list[Entry], start: int, rng: np.random.Generator) -> None:
+        """`start` is the number within the set of the part's first frame."""
+        frames = {
+            number: each
+            for number, each in enumerate(chunk, start=start + len(self.statistics.rows))
+            if isinstance(each, Frame) and each.weight > 0 and not each.is_isolated_atom
+        }
+        self.statistics.add(chunk)
+        self.reservoir.add(zip(rng.random(len(frames)).tolist(), frames, frames.values(), strict=True))
+        self.paths.add(frames.values())
 
 
 def audit(sources: Sequence[Source], read: Reader, summaries: bool = False) -> Report:
-    auditor = Auditor(summaries)
-    for _ in auditor.watch(sources, read):
-        pass
-    return auditor.report()
+    """Judge the set as if it were one file.
 
-
-class Auditor:
-    """An audit of frames that are on their way to another use.
-
-    It judges the set as if it were one file. A wrong unit or sign is also sought in each part, where the
-    rest cannot hide it.
+    A wrong unit or sign is also sought in each part, where the rest cannot hide it.
     """
+    rng, pooled, by_file = np.random.default_rng(0), _Evidence(), {}
+    names: list[str] = []
+    starts, judged = [0], []
 
-    def __init__(self, summaries: bool = False) -> None:
-        self._wants_summaries, self._rng = summaries, np.random.default_rng(0)
-        self._summaries: dict[str, dict[str, Any]] = {}
-        self._names: list[str] = []
-        self._starts = [0]
-        self._parts: list[Part] = []
-        self._tally, self._lottery, self._paths = FileStatistics(), Reservoir(), Paths()
-        self._findings: list[list[Finding]] = []  # of each part; with an error, it is in no lottery or path
-
-    def watch(self, sources: Sequence[Source], read: Reader) -> Iterator[Entry]:
-        for _, files in itertools.groupby(_with_parts(sources, read), key=lambda each: each[0]):
-            first, start = len(self._names), self._starts[-1]
-            tally, lottery, paths = FileStatistics(), Reservoir(), Paths()
-            for chunk in chunks(each for file in files for each in self._counted(*file[1:])):
-                frames = {
-                    number: each
-                    for number, each in enumerate(chunk, start=start + len(tally.rows))
-                    if isinstance(each, Frame) and each.weight > 0 and not each.is_isolated_atom
-                }
-                tally.add(chunk)
-                lottery.add(zip(self._rng.random(len(frames)).tolist(), frames, frames.values(), strict=True))
-                paths.add(frames.values())
-                yield from chunk
-            part = Part(self._names[first:], slice(start, self._starts[-1]))
-            if self._wants_summaries and len(part.files) == 1:
-                self._summaries[part.files[0]] = summarize(tally)
-            is_all = len(part.files) == len(sources)
-            self._add(part, tally, lottery, paths, [] if is_all else _judge(part, tally, lottery, paths)[0])
-
-    def _counted(self, source: Source, head: list[Entry], rest: Iterator[Entry]) -> Iterator[Entry]:
-        if self._wants_summaries and len(head) < _PART_FRAMES:
-            (tally := FileStatistics()).add(head)
-            self._summaries[source.name] = summarize(tally)
-        count = 0
+    def counted(source: Source, head: list[Entry], rest: Iterator[Entry]) -> Iterator[Entry]:
+        if summaries and len(head) < _PART_FRAMES:
+            (statistics := FileStatistics()).add(head)
+            by_file[source.name] = summarize(statistics)
+        names.append(source.name)
+        starts.append(starts[-1])
         for entry in itertools.chain(head, rest):
-            count += 1
+            starts[-1] += 1
             yield entry
-        self._names.append(source.name)
-        self._starts.append(self._starts[-1] + count)
 
-    def _add(
-        self, part: Part, tally: FileStatistics, lottery: Reservoir, paths: Paths, findings: list[Finding]
-    ) -> None:
-        if self._parts:
-            self._tally.extend(tally)
+    for _, members in itertools.groupby(_with_parts(sources, read), key=lambda each: each[0]):
+        first, start, own = len(names), starts[-1], _Evidence()
+        for chunk in chunks(entry for member in members for entry in counted(*member[1:])):
+            own.add(chunk, start, rng)
+        part = Part(names[first:], slice(start, starts[-1]))
+        if summaries and len(part.files) == 1:
+            by_file[part.files[0]] = summarize(own.statistics)
+        found = [] if len(part.files) == len(sources) else _judge(part, own)[0]
+        judged.append((part, found))
+        if first:
+            pooled.statistics.extend(own.statistics)
         else:
-            self._tally = tally
-        self._parts.append(part)
-        self._findings.append(findings)
-        if not _errors(findings):
-            self._lottery.add(lottery.kept)
-            self._paths.extend(paths)
+            pooled.statistics = own.statistics  # a copy would double the memory
+        if not _errors(found):
+            pooled.reservoir.add(own.reservoir.kept)
+            pooled.paths.extend(own.paths)
 
-    def _confirmed(self) -> Iterator[list[Finding]]:
-        """Each part's findings. Its unit of energy is only in doubt if its energies fit those of the rest."""
-        rows, misfits = self._tally.rows, None
-        if {"energy_unit"} in map(_errors, self._findings):
-            is_sound = np.repeat(
-                [not _errors(each) for each in self._findings],
-                [each.frames.stop - each.frames.start for each in self._parts],
-            )
-            if is_sound.mean() > 0.5:
-                is_sound &= np.isfinite(rows["energy"]) & (rows["atoms"] > 1)
-                misfits = energy_misfits(self._tally, is_sound)
-        for part, findings in zip(self._parts, self._findings, strict=True):
-            fits = False
-            if misfits is not None and _errors(findings) == {"energy_unit"}:
-                own = rows[part.frames]
-                fits = (
-                    np.mean(abs(misfits[part.frames] * own["atoms"]) < _SAME_UNIT * abs(own["energy"])) > 0.5
-                )
-            yield [dataclasses.replace(each, severity="warning") for each in findings] if fits else findings
+    judged = [*_confirmed(judged, pooled.statistics)]
+    sound = [name for part, found in judged if not _errors(found) for name in part.files]
+    misread = [part.frames for part, found in judged if _errors(found) & _UNITS]
+    whole, single = _judge(Part(sound, slice(0, starts[-1])), pooled, misread)
+    is_few = len(judged) <= FEW_FILES  # among many parts, some look odd by chance
+    whole += [each for _, found in judged for each in found if is_few or each.severity == "error"]
+    files = Files(names, np.array(starts[:-1]))
+    findings = _merged(whole, names) + [dataclasses.replace(each, files=files) for each in single]
+    findings.sort(key=lambda each: each.severity)
+    return Report(files, [part for part, _ in judged], pooled.statistics, findings, by_file)
 
-    def report(self) -> Report:
-        of_parts = [*zip(self._parts, self._confirmed(), strict=True)]
-        sound = [name for part, findings in of_parts if not _errors(findings) for name in part.files]
-        misread = [part.frames for part, findings in of_parts if _errors(findings) & _UNITS]
-        everything = Part(sound, slice(0, self._starts[-1]))
-        whole, single = _judge(everything, self._tally, self._lottery, self._paths, misread)
-        # Among many parts, some look odd by chance.
-        is_few = len(of_parts) <= FEW_FILES
-        whole += [each for _, found in of_parts for each in found if is_few or each.severity == "error"]
-        files = Files(self._names, np.array(self._starts[:-1]))
-        findings = _merged(whole, self._names)
-        findings += [dataclasses.replace(each, files=files) for each in single]
-        findings.sort(key=lambda each: each.severity)
-        return Report(files, self._parts, self._tally, findings, self._summaries)
+
+def _confirmed(judged: Sequence[_Judged], statistics: FileStatistics) -> Iterator[_Judged]:
+    """A part's unit of energy is only in doubt if its energies fit those of the rest."""
+    rows, misfits = statistics.rows, None
+    if any(_errors(found) == {"energy_unit"} for _, found in judged):
+        is_sound = np.zeros(len(rows), dtype=bool)
+        for part, found in judged:
+            is_sound[part.frames] = not _errors(found)
+        if is_sound.mean() > 0.5:
+            misfits = energy_misfits(statistics, is_sound & np.isfinite(rows["energy"]) & (rows["atoms"] > 1))
+    for part, found in judged:
+        own, fits = rows[part.frames], False
+        if misfits is not None and _errors(found) == {"energy_unit"}:
+            fits = np.mean(abs(misfits[part.frames] * own["atoms"]) < _SAME_UNIT * abs(own["energy"])) > 0.5
+        yield part, [dataclasses.replace(each, severity="warning") for each in found] if fits else found
 
 
 def _with_parts(
@@ -209,27 +192,26 @@ def _with_parts(
         yield part, source, head, rest
 
 
-def _judge(
-    part: Part, tally: FileStatistics, lottery: Reservoir, paths: Paths, misread: Sequence[slice] = ()
-) -> tuple[list[Finding], list[Finding]]:
+def _judge(part: Part, kept: _Evidence, misread: Sequence[slice] = ()) -> tuple[list[Finding], list[Finding]]:
     """The findings of whole files, and of single frames.
 
     A wrong unit distorts all that is derived from it, and saying that again would only confuse.
     """
-    rows, drawn = tally.rows, {number - part.frames.start: frame for _, number, frame in lottery.kept}
+    statistics, rows = kept.statistics, kept.statistics.rows
+    drawn = {number - part.frames.start: frame for _, number, frame in kept.reservoir.kept}
     judged = rows["has_weight"] & ~rows["is_broken"] & ~rows["is_isolated"] & ~rows["is_boxed"]
     for frames in misread:
         judged[frames] = False
     with np.errstate(over="ignore", invalid="ignore"):  # from absurd values, which are findings
         single = [*placeholder_findings(rows, judged)]
         placeholders = _placeholders(single, len(rows))
-        drawn = {number: _cleaned(placeholders, number, frame) for number, frame in drawn.items()}
+        drawn = {number: without_placeholders(each, number, placeholders) for number, each in drawn.items()}
         sample, energies = sample_of(drawn.values()), judged & ~placeholders.get("energy", np.False_)
-        single += frame_findings(tally, judged, energies, 1.0 if sample is None else sample.typical_ratio)
+        single += frame_findings(statistics, judged, energies, sample.typical_ratio if sample else 1.0)
         # A few gross outliers would take over a fit. Many are the sign of a wrong unit.
         if 0 < (faulty := _faulty(single, len(rows))).sum() <= len(rows) / 2:
             sample = sample_of(frame for number, frame in drawn.items() if not faulty[number])
-        whole = [] if sample is None else _whole_file_findings(sample, paths)
+        whole = [] if sample is None else _whole_file_findings(sample, kept.paths)
     if "length_unit" in _errors(whole):
         single = [each for each in single if each.kind == "not_finite" or each.label]
     elif "energy_unit" in _errors(whole):
@@ -241,14 +223,14 @@ def _whole_file_findings(sample: Sample, paths: Paths) -> list[Finding]:
     model = PairModel(sample)
     fit = model.fit_forces()
     length = units.check_lengths(sample, fit)
-    forces = consistency.check_forces(paths.force_factor(), model.misfits())
+    forces = consistency.check_forces(paths.factor("forces"), model.misfits())
     sign = -1 if forces and forces.kind == "force_sign" else 1
     energy, stress = None if length else units.check_energies(sample, fit, sign), None
     if forces and forces.kind == "forces_unit" and energy:
         # Two uncertainties make an error, and only the mismatch knows that one label may be right.
         forces, energy = dataclasses.replace(forces, severity="error"), None
     if not (length or (energy and energy.severity == "error")):
-        stress = None if forces else consistency.check_stress(paths.stress_factor(), sample, fit)
+        stress = None if forces else consistency.check_stress(paths.factor("stress"), sample, fit)
         stress = stress or units.check_stress_size(sample)
     return [each for each in (length, energy, forces, stress) if each]
 
@@ -266,11 +248,6 @@ def _faulty(findings: Sequence[Finding], frames: int) -> np.ndarray:
 
 def _placeholders(findings: Sequence[Finding], frames: int) -> dict[str, np.ndarray]:
     return {each.label: np.bincount(each.frames, minlength=frames) > 0 for each in findings if each.label}
-
-
-def _cleaned(placeholders: dict[str, np.ndarray], number: int, frame: Frame) -> Frame:
-    labels = [label for label, marks in placeholders.items() if marks[number]]
-    return without_labels(frame, labels) if labels else frame
 
 
 def _merged(findings: Sequence[Finding], names: Sequence[str]) -> list[Finding]:

@@ -1,4 +1,4 @@
-"""A share of a set's frames with their pairs, small enough to audit in a fraction of a second."""
+"""Some of a set's frames with their pairs, small enough to audit in a fraction of a second."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -102,25 +102,14 @@ def sample_of(frames: Iterable[Frame]) -> Sample | None:
         return None
 
     receivers, senders, vectors = (np.concatenate(column) for column in zip(*pairs, strict=True))
-    forces = [*map(labelled_forces, chosen)]
+    forces = np.concatenate([*map(labelled_forces, chosen)])
+    owners = np.repeat(np.arange(len(chosen)), np.diff(offsets))
     numbers, distances = np.concatenate([frame.numbers for frame in chosen]), np.linalg.norm(vectors, axis=1)
     contacts, ratios = np.full((2, len(numbers)), np.inf)
     np.minimum.at(contacts, receivers, distances)
     np.minimum.at(ratios, receivers, distances / (RADII[numbers[receivers]] + RADII[numbers[senders]]))
-    return Sample(
-        frames=chosen,
-        full_sizes=full_sizes,
-        cutoff=cutoff,
-        numbers=numbers,
-        owners=np.repeat(np.arange(len(chosen)), np.diff(offsets)),
-        forces=np.concatenate(forces),
-        receivers=receivers,
-        senders=senders,
-        vectors=vectors,
-        distances=distances,
-        contacts=contacts,
-        ratios=ratios,
-    )
+    edges = receivers, senders, vectors, distances
+    return Sample(chosen, full_sizes, cutoff, numbers, owners, forces, *edges, contacts, ratios)
 
 
 def _choose_cutoff(frame: Frame) -> float:
@@ -139,11 +128,5 @@ def _trimmed(frame: Frame) -> Frame:
     remoteness = np.linalg.norm(frame.positions - frame.positions.mean(axis=0), axis=1)
     kept = np.argpartition(remoteness, MAX_ATOMS_PER_FRAME)[:MAX_ATOMS_PER_FRAME]
     forces = None if frame.forces is None else labelled_forces(frame)[kept]
-    return replace(
-        frame,
-        numbers=frame.numbers[kept],
-        positions=frame.positions[kept],
-        forces=forces,
-        energy=None,
-        arrays={},
-    )
+    numbers, positions = frame.numbers[kept], frame.positions[kept]
+    return replace(frame, numbers=numbers, positions=positions, forces=forces, energy=None, arrays={})

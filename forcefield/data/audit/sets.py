@@ -1,7 +1,7 @@
 """Repeated frames, other zeros of energy, and what the data say too little about."""
 
 import bisect
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 from ase.data import chemical_symbols
@@ -16,12 +16,13 @@ _ENOUGH_ATOMS = 20
 _PAIRS_SHOWN = 12
 _OFFSET, _COMPARED_FRAMES = 0.5, 300  # eV per atom
 _FEWEST_ALIKE = 3
+_REPEAT = "this repeats {}, so it counts more than once."
 _LEAK = "this is the same as {}. A frame that is shared by training and test data flatters the model."
 
 
 def repeat_findings(report: Report, across_parts: bool = False) -> Iterator[Finding]:
     """Frames that repeat an earlier one. `across_parts` calls it a leak if that one is in another part."""
-    rows = report.tally.rows
+    rows = report.statistics.rows
     _, firsts, which = np.unique(rows["fingerprint"], return_index=True, return_inverse=True)
     originals, numbers = firsts[which], np.arange(len(rows))
     is_repeat = (originals != numbers) & ~rows["is_isolated"] & ~rows["is_broken"]
@@ -29,26 +30,18 @@ def repeat_findings(report: Report, across_parts: bool = False) -> Iterator[Find
     for part in report.parts * across_parts:
         is_leak[part.frames] = originals[part.frames] < part.frames.start
 
-    def original(at: int) -> str:
-        return report.files.place(originals[at])
+    def messages(template: str) -> Callable[[int], str]:
+        return lambda at: template.format(report.files.place(originals[at]))
 
-    yield from marked(
-        "warning",
-        "duplicate",
-        is_repeat & ~is_leak,
-        lambda at: f"this repeats {original(at)}, so it counts more than once.",
-        files=report.files,
-    )
-    yield from marked(
-        "warning", "leak", is_repeat & is_leak, lambda at: _LEAK.format(original(at)), files=report.files
-    )
+    yield from marked("warning", "duplicate", is_repeat & ~is_leak, messages(_REPEAT), files=report.files)
+    yield from marked("warning", "leak", is_repeat & is_leak, messages(_LEAK), files=report.files)
 
 
 def leak_findings(
     training: Report, trained: np.ndarray, other: Report, scored: np.ndarray
 ) -> Iterator[Finding]:
     """Frames of `other` that are also in `training`, among those that the masks [frames] select."""
-    known, prints = training.tally.rows["fingerprint"], other.tally.rows["fingerprint"]
+    known, prints = training.statistics.rows["fingerprint"], other.statistics.rows["fingerprint"]
 
     def message(at: int) -> str:
         return _LEAK.format(training.files.place(int(np.argmax(trained & (known == prints[at])))))
@@ -64,7 +57,7 @@ def offset_findings(reports: Sequence[Report]) -> Iterator[Finding]:
     if len(parts) < 2:
         return
     main, reference, frames = max(parts, key=lambda each: len(each[2]))
-    rows = main.tally.rows[frames]
+    rows = main.statistics.rows[frames]
     state = rows[next(by_state(rows, np.ones(len(rows), dtype=bool))).argmax()]
     known, known_rows = _compared(main, frames, state)
     energies = known_rows["energy"] / known_rows["atoms"]
@@ -72,9 +65,9 @@ def offset_findings(reports: Sequence[Report]) -> Iterator[Finding]:
     limit = _OFFSET + np.quantile(np.abs(energies - known @ solution), 0.9)
     found: dict[Severity, list[tuple[Part, float]]] = {"error": [], "warning": []}
     for report, part, frames in parts:
-        shares, rows = _compared(report, frames, state)
-        is_comparable = np.linalg.norm(outside_row_space(shares, known), axis=1) < 1e-6
-        misfits = (rows["energy"] / rows["atoms"] - shares @ solution)[is_comparable]
+        fractions, rows = _compared(report, frames, state)
+        is_comparable = np.linalg.norm(outside_row_space(fractions, known), axis=1) < 1e-6
+        misfits = (rows["energy"] / rows["atoms"] - fractions @ solution)[is_comparable]
         if len(misfits) and np.quantile(np.abs(misfits), 0.1) > limit:
             is_alike = _resemble(rows[is_comparable], known_rows)
             is_sure = is_alike.sum() >= max(_FEWEST_ALIKE, len(is_alike) / 2)
@@ -85,14 +78,13 @@ def offset_findings(reports: Sequence[Report]) -> Iterator[Finding]:
                 f"the energies lie {shifted[0][1]:+.3g} eV per atom from those of such compositions in "
                 f"{listed(reference.files)}. All files must come from one method, with one zero of energy."
             )
-            yield Finding(
-                severity, "energy_offset", message, [name for each, _ in shifted for name in each.files]
-            )
+            files = [name for each, _ in shifted for name in each.files]
+            yield Finding(severity, "energy_offset", message, files)
 
 
 def _with_energies(report: Report) -> Iterator[tuple[Report, Part, np.ndarray]]:
     """Each part that has sound energies, with the numbers of those frames."""
-    rows = report.tally.rows
+    rows = report.statistics.rows
     marks = report.labelled("energy") & rows["has_weight"] & (rows["atoms"] > 1) & ~rows["is_broken"]
     accused = {name for each in report.findings if each.severity == "error" for name in each.whole_files}
     for part in report.parts:
@@ -101,12 +93,11 @@ def _with_energies(report: Report) -> Iterator[tuple[Report, Part, np.ndarray]]:
 
 
 def _compared(report: Report, frames: np.ndarray, like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of some `frames` in the state of the row `like`: shares of the atoms [frames, ELEMENTS], and rows."""
-    rows, amounts = report.tally.rows, report.tally.amounts
+    """Of some `frames` in the state of the row `like`: atom fractions [frames, ELEMENTS], and rows."""
+    rows, amounts = report.statistics.rows, report.statistics.amounts
     start, stop = (bisect.bisect_left(amounts["frame"], each) for each in (frames[0], frames[-1] + 1))
-    frames = frames[
-        (rows["charge"][frames] == like["charge"]) & (rows["spin_excess"][frames] == like["spin_excess"])
-    ]
+    for name in ("charge", "spin_excess"):
+        frames = frames[rows[name][frames] == like[name]]
     frames = frames[:: 1 + len(frames) // _COMPARED_FRAMES]
     return compositions(amounts[start:stop], frames) / rows["atoms"][frames, None], rows[frames]
 
@@ -125,7 +116,7 @@ def _resemble(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 def coverage_findings(report: Report, known_references: Collection[str] = ()) -> Iterator[Finding]:
     """What a model of this set would have to guess. `known_references` are symbols of elements."""
-    rows, amounts = report.tally.rows, report.tally.amounts
+    rows, amounts = report.statistics.rows, report.statistics.amounts
     counted = rows["has_weight"] & ~rows["is_broken"]
     is_bound = counted & ~rows["is_isolated"]
     is_free = counted & rows["is_isolated"] & report.labelled("energy") & (rows["charge"] == 0)
@@ -135,7 +126,7 @@ def coverage_findings(report: Report, known_references: Collection[str] = ()) ->
     if rare := [f"{chemical_symbols[at]} ({atoms[at]:.0f})" for at in np.flatnonzero(is_rare)]:
         message = f"These elements have too few atoms to be learned well: {', '.join(rare)}."
         yield Finding("warning", "rare_element", message)
-    yield from _rare_pairs(report.tally.contacts.counts, atoms >= _ENOUGH_ATOMS)
+    yield from _rare_pairs(report.statistics.contacts.counts, atoms >= _ENOUGH_ATOMS)
     yield from _undetermined(compositions(amounts, report.spanning_frames(is_bound)), (atoms > 0) & ~is_known)
 
 
@@ -144,10 +135,8 @@ def _rare_pairs(counts: np.ndarray, is_common: np.ndarray) -> Iterator[Finding]:
     # A molecule with one oxygen has no use for O–O.
     is_rare = (counts < ENOUGH_CONTACTS) & ((counts > 0) | ~np.eye(ELEMENTS, dtype=bool))
     pairs = np.argwhere(np.triu(is_rare & np.outer(is_common, is_common)))
-    if len(pairs):
-        shown = [
-            f"{chemical_symbols[a]}–{chemical_symbols[b]} ({counts[a, b]})" for a, b in pairs[:_PAIRS_SHOWN]
-        ]
+    shown = [f"{chemical_symbols[a]}–{chemical_symbols[b]} ({counts[a, b]})" for a, b in pairs[:_PAIRS_SHOWN]]
+    if shown:
         more = f" and {len(pairs) - len(shown)} more" * (len(pairs) > len(shown))
         message = f"These pairs are within {REACH:g} Å too rarely to be learned: {', '.join(shown)}{more}."
         yield Finding("warning", "rare_pair", message)

@@ -18,16 +18,6 @@ SAME_POSITION = 1e-3  # Å
 _FRAMES_PER_DIRECTION = 8
 _MOST_STATES = 64
 _BLOCK = 100_000
-_FLAGS = (
-    "is_periodic",
-    "is_isolated",
-    "is_boxed",
-    "has_weight",
-    "has_forces",
-    "is_broken",
-    "is_apart",
-    "is_test",
-)
 _ROW = np.dtype(
     [
         ("atoms", "i4"),
@@ -47,7 +37,9 @@ _ROW = np.dtype(
         ("pair", "i4", 2),
         ("fingerprint", "u8"),  # of the elements, the geometry, the charge and the spin
         ("formula", "u4"),  # a hash
-        *((name, "?") for name in _FLAGS),
+        *((f"is_{name}", "?") for name in ("periodic", "isolated", "boxed", "broken", "apart", "test")),
+        ("has_weight", "?"),
+        ("has_forces", "?"),
     ]
 )
 _AMOUNT = np.dtype([("frame", "i4"), ("element", "u1"), ("atoms", "i4")])
@@ -101,10 +93,8 @@ def _rows_of(frames: Sequence[Frame], closest: Closest) -> np.ndarray:
     rows = np.zeros(len(frames), _ROW)
     sizes = rows["atoms"] = np.array([len(each.numbers) for each in frames])
     rows["ratio"], rows["distance"], rows["pair"] = closest.ratios, closest.distances, closest.atoms
-    rows["charge"], rows["has_weight"] = (
-        [each.charge for each in frames],
-        [each.weight > 0 for each in frames],
-    )
+    rows["charge"] = [each.charge for each in frames]
+    rows["has_weight"] = [each.weight > 0 for each in frames]
     rows["spin_excess"] = [min(each.spin_excess, 10_000) for each in frames]
     rows["energy"] = [np.nan if each.energy is None else each.energy for each in frames]
     rows["is_test"] = [str(each.info.get("set")).lower() == "test" for each in frames]
@@ -121,18 +111,16 @@ def _rows_of(frames: Sequence[Frame], closest: Closest) -> np.ndarray:
     forces = np.concatenate([*map(labelled_forces, frames)])
     _describe_forces(rows, starts, positions, forces)
     is_still, rows["still_atom"] = (forces == 0).all(axis=1), -1
-    for at in np.flatnonzero(
-        np.logical_or.reduceat(is_still, starts) | (rows["largest_stress"] == 0)
-    ).tolist():
+    has_zeros = np.logical_or.reduceat(is_still, starts) | (rows["largest_stress"] == 0)
+    for at in np.flatnonzero(has_zeros).tolist():
         own = is_still[starts[at] : starts[at] + sizes[at]]
         rows["still_atom"][at], rows["is_apart"][at] = zeros_of(frames[at], own)
     # A sum over the atoms does not depend on their order.
     numbers = np.concatenate([each.numbers for each in frames])
     rows["formula"] = np.add.reduceat(_hashed(np.column_stack([numbers, numbers])), starts)
     atoms = _hashed(np.column_stack([numbers, positions]))
-    whole = _hashed(
-        np.column_stack([(cells * pbc[:, :, None]).reshape(-1, 9), rows["charge"], rows["spin_excess"]])
-    )
+    lattices = (cells * pbc[:, :, None]).reshape(-1, 9)
+    whole = _hashed(np.column_stack([lattices, rows["charge"], rows["spin_excess"]]))
     rows["fingerprint"] = np.add.reduceat(atoms, starts) + whole
     return rows
 
@@ -168,9 +156,8 @@ def _hashed(values: np.ndarray) -> np.ndarray:
 
 def _amounts_of(frames: Sequence[Frame], numbers: np.ndarray) -> np.ndarray:
     owners = numbers.repeat([len(each.numbers) for each in frames])
-    codes, counts = np.unique(
-        owners * ELEMENTS + np.concatenate([each.numbers for each in frames]), return_counts=True
-    )
+    elements = np.concatenate([each.numbers for each in frames])
+    codes, counts = np.unique(owners * ELEMENTS + elements, return_counts=True)
     amounts = np.empty(len(codes), _AMOUNT)
     amounts["frame"], amounts["element"], amounts["atoms"] = *np.divmod(codes, ELEMENTS), counts
     return amounts
@@ -200,11 +187,10 @@ def sums_by_frame(amounts: np.ndarray, values: np.ndarray, frames: int) -> np.nd
 
 def atoms_by_element(amounts: np.ndarray, marks: np.ndarray) -> np.ndarray:
     """[ELEMENTS]: how many atoms the frames have that `marks` [frames] selects."""
-    counts = [
-        np.bincount(each["element"], each["atoms"] * marks[each["frame"]], ELEMENTS)
-        for each in _blocks(amounts)
-    ]
-    return np.sum(counts, axis=0)
+    counts = np.zeros(ELEMENTS)
+    for block in _blocks(amounts):
+        counts += np.bincount(block["element"], block["atoms"] * marks[block["frame"]], ELEMENTS)
+    return counts
 
 
 def spanning_frames(amounts: np.ndarray, allowed: np.ndarray) -> np.ndarray:

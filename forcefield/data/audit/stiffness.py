@@ -21,13 +21,10 @@ def relative_stiffness(sample: Sample, fit: ForceFit | None, length_unit: float 
     """
     if fit is None or not fit.is_good or sample.is_dimer_scan:
         return None
-    ends, ratios = (
-        sample.numbers[np.array([sample.receivers, sample.senders])],
-        sample.ratios[sample.receivers] * length_unit,
-    )
-    is_bond = (sample.distances == sample.contacts[sample.receivers]) & ~np.isin(ends, NOBLE_GASES).any(
-        axis=0
-    )
+    ends = sample.numbers[np.array([sample.receivers, sample.senders])]
+    ratios = sample.ratios[sample.receivers] * length_unit
+    is_bond = sample.distances == sample.contacts[sample.receivers]
+    is_bond &= ~np.isin(ends, NOBLE_GASES).any(axis=0)
     is_bond &= (ratios > OVERLAP_RATIO) & (ratios < STRETCHED_RATIO)
     if is_bond.sum() < max(MIN_BONDS, len(sample.numbers) / 2):
         return None

@@ -1,5 +1,6 @@
 """What a set holds, as numbers and as a few lines."""
 
+import functools
 import textwrap
 from typing import Any
 
@@ -17,9 +18,9 @@ _RANGES = {  # the title, the unit shown and its size
 _PAIRS_SHOWN = 28
 
 
-def summarize(tally: FileStatistics) -> dict[str, Any]:
+def summarize(statistics: FileStatistics) -> dict[str, Any]:
     """In eV and Å. Ranges are over the frames, apart from isolated atoms."""
-    rows, amounts, shortest = tally.rows, tally.amounts, tally.contacts.shortest
+    rows, amounts, shortest = statistics.rows, statistics.amounts, statistics.contacts.shortest
     bound = (rows["atoms"] > 0) & ~rows["is_isolated"]
     values = {"atoms": rows["atoms"], "energy_per_atom": rows["energy"] / rows["atoms"].clip(min=1)}
     values |= {name: rows[name] for name in ("largest_force", "largest_stress", "charge")}
@@ -47,28 +48,22 @@ def format_summary(summary: dict[str, Any]) -> str:
     def span(name: str, size: float = 1.0, digits: int = 6) -> str:
         return " to ".join(dict.fromkeys(f"{each / size:z.{digits}g}" for each in summary["ranges"][name]))
 
-    kinds = [f"{summary['periodic']} periodic", f"{summary['isolated_atoms']} isolated atoms"]
     distances = [f"{pair}\0{distance:.2f}" for pair, distance in summary["shortest_distances"].items()]
+    distances[_PAIRS_SHOWN:] = ["… (--json has all)"] * (len(distances) > _PAIRS_SHOWN)
+    labels = [f"{label} on {count}" for label, count in summary["labels"].items() if count]
     lines = {
-        "Frames": f"{summary['frames']} ({', '.join(kinds)})",
+        "Frames": "{frames} ({periodic} periodic, {isolated_atoms} isolated atoms)".format(**summary),
         "Atoms": span("atoms", digits=9) if "atoms" in summary["ranges"] else "",
         "Elements": ", ".join(f"{symbol}\0{count}" for symbol, count in summary["elements"].items()),
-        "Labels": ", ".join(f"{label} on {count}" for label, count in summary["labels"].items() if count)
-        or "none",
+        "Labels": ", ".join(labels) or "none",
         "Charge": span("charge") if any(summary["ranges"].get("charge", [])) else "",
         **{
             title: f"{span(name, size, 6 if name == 'energy_per_atom' else 3)} {unit}"
             for name, (title, unit, size) in _RANGES.items()
             if name in summary["ranges"]
         },
-        "Shortest, Å": ", ".join(distances[:_PAIRS_SHOWN])
-        + ", … (--json has all)" * (len(distances) > _PAIRS_SHOWN),
+        "Shortest, Å": ", ".join(distances),
     }
-    filled = (
-        textwrap.fill(
-            text, 100, initial_indent=f"  {title:<16}", subsequent_indent=" " * 18, break_on_hyphens=False
-        )
-        for title, text in lines.items()
-        if text
-    )
+    fill = functools.partial(textwrap.fill, width=100, subsequent_indent=" " * 18, break_on_hyphens=False)
+    filled = (fill(text, initial_indent=f"  {title:<16}") for title, text in lines.items() if text)
     return "\n".join(filled).replace("\0", " ")  # it kept a name and its number on one line

@@ -23,41 +23,30 @@ def compression_discount(ratios: np.ndarray) -> np.ndarray:
     return np.minimum(1.0, ratios / 0.95) ** 8
 
 
-def _is_real(fit: ForceFit | None) -> bool:
-    return fit is not None and not fit.is_exact
-
-
 def check_lengths(sample: Sample, fit: ForceFit | None) -> Finding | None:
     low, median, high = np.quantile(sample.ratios, [0.05, 0.5, 0.95], method="nearest")
     bohr = SIZES["length_unit"]["Bohr"]
     hydride = sample.numbers.min() == 1 and sample.numbers.max() > 1
     if 0.07 < median < 0.13:
-        unit, strong = "nm", True
-    elif low / bohr > 0.7 and 0.8 < median / bohr < 1.17 and high / bohr < 1.35 and not sample.is_dimer_scan:
+        unit, mistake, strong = "nm", "like nm, not Å", True
+    elif sample.is_dimer_scan:
+        return None
+    elif low / bohr > 0.7 and 0.8 < median / bohr < 1.17 and high / bohr < 1.35:
         # Soft metals and noble gases do shrink this much under extreme pressure.
-        strong = (
-            len(sample.numbers) >= MIN_ATOMS and not np.isin(sample.numbers, SOFT_METALS + NOBLE_GASES).any()
-        )
-        return Finding(
-            "error" if strong else "warning",
-            "length_unit",
-            f"the lengths look as if Å had been taken for Bohr: an atom's nearest neighbour is typically "
-            f"{median:.2f} times as far as a bonded one would be. If so, use "
-            f"{remedy('length_unit', 'Angstrom')}.",
-        )
+        is_soft = np.isin(sample.numbers, SOFT_METALS + NOBLE_GASES).any()
+        unit, mistake, strong = "Angstrom", "as if Å had been taken for Bohr", not is_soft
     elif low * bohr > 0.7 and 0.8 < median * bohr < 1.25 and high * bohr < 1.35:
-        if sample.is_dimer_scan:
-            return None
         # A stretched crystal looks the same, but is no hydride, and its bonds are past their stiff part.
-        is_bonded = _is_real(fit) and SOFT[1] < abs(relative_stiffness(sample, fit, bohr) or 0) < TOO_STIFF[0]
+        stiffness = relative_stiffness(sample, fit, bohr) if fit and not fit.is_exact else None
+        is_bonded = SOFT[1] < abs(stiffness or 0) < TOO_STIFF[0]
         is_pushed = sample.numbers.max() > 10 and median * bohr > 0.9 and sample.median_force > 0.3
-        unit, strong = "Bohr", hydride or is_bonded or is_pushed
+        unit, mistake, strong = "Bohr", "like Bohr, not Å", hydride or is_bonded or is_pushed
     else:
         return None
     return Finding(
         "error" if strong and len(sample.numbers) >= MIN_ATOMS else "warning",
         "length_unit",
-        f"the lengths look like {unit}, not Å: an atom's nearest neighbour is typically {median:.2f} times "
+        f"the lengths look {mistake}: an atom's nearest neighbour is typically {median:.2f} times "
         f"as far as a bonded one would be. If so, use {remedy('length_unit', unit)}.",
     )
 
@@ -65,16 +54,8 @@ def check_lengths(sample: Sample, fit: ForceFit | None) -> Finding | None:
 def check_energies(sample: Sample, fit: ForceFit | None, force_sign: int) -> Finding | None:
     """`force_sign` is -1 if the forces are known to be gradients."""
     stiffness = _check_stiffness(sample, fit, force_sign)
-    found = [
-        each
-        for each in (
-            _check_total_energies(sample, stiffness is not None),
-            _check_force_size(sample),
-            stiffness,
-        )
-        if each
-    ]
-    return min(found, key=lambda each: each.severity, default=None)
+    found = (_check_total_energies(sample, stiffness is not None), _check_force_size(sample), stiffness)
+    return min(filter(None, found), key=lambda each: each.severity, default=None)
 
 
 def _check_total_energies(sample: Sample, is_suspect: bool) -> Finding | None:
@@ -141,7 +122,7 @@ def _check_stiffness(sample: Sample, fit: ForceFit | None, force_sign: int) -> F
     else:
         return None
     return Finding(
-        "error" if _is_real(fit) and not SOFT[0] < ratio < SOFT[1] else "warning",
+        "error" if fit and not fit.is_exact and not SOFT[0] < ratio < SOFT[1] else "warning",
         "energy_unit",
         f"the energies do not look like eV: the forces make bonds {ratio:.2g} times as stiff as bonds of "
         f"their length usually are. If they are in {likely}, use {remedy('energy_unit', likely)}; "

@@ -4,7 +4,10 @@ import difflib
 import re
 from functools import lru_cache
 
-LABELS = ("energy", "forces", "stress", "virial")
+from forcefield.data.properties import OTHER_LABELS
+
+OTHER_KEYS = {key: row for row in OTHER_LABELS for key in row.keys}
+LABELS = ("energy", "forces", "stress", "virial")  # those whose key the user may name
 _LABEL_WORDS = {
     "energy": ("energy",),
     "forces": ("forces", "force"),
@@ -13,14 +16,12 @@ _LABEL_WORDS = {
 }
 
 # A key such as "kinetic_energy" or "forces_std" tells of a label without being one.
-_OTHER_QUANTITIES = frozenset(
-    (
-        *("kinetic", "kin", "fermi", "gap", "homo", "lumo", "hull", "cutoff", "cut", "per", "peratom"),
-        *("weight", "weights", "sigma", "error", "err", "std", "var", "variance", "uncertainty"),
-        *("min", "max", "mean", "rms", "rmse", "mae", "norm", "tol", "tolerance", "threshold", "mask"),
-        *("unit", "units", "key", "has", "old", "unused", "feature"),
-    )
-)
+_OTHER_QUANTITIES = {
+    *("kinetic", "kin", "fermi", "gap", "homo", "lumo", "hull", "cutoff", "cut", "per", "peratom"),
+    *("weight", "weights", "sigma", "error", "err", "std", "var", "variance", "uncertainty"),
+    *("min", "max", "mean", "rms", "rmse", "mae", "norm", "tol", "tolerance", "threshold", "mask"),
+    *("unit", "units", "key", "has", "old", "unused", "feature"),
+}
 
 _SHORT_NAMES = {
     "energy": ("e", "ene", "ener", "etot", "epot", "pe", "toten"),
@@ -37,6 +38,8 @@ def _words(key: str) -> list[str]:
 @lru_cache(maxsize=4096)
 def label_set(key: str, label: str) -> str | None:
     """The set that `key` would be the `label` of: "dft" for "dft_energy", "" for "Energy", else None."""
+    if key.lower().removeprefix("ref_") in OTHER_KEYS:
+        return None
     words = _words(key)
     others = [word for word in words if word not in _LABEL_WORDS[label]]
     if len(others) == len(words) or _OTHER_QUANTITIES.intersection(others):
@@ -44,15 +47,15 @@ def label_set(key: str, label: str) -> str | None:
     return "_".join(others)
 
 
+def could_be(key: str, labels: tuple[str, ...] = LABELS) -> bool:
+    return any(label_set(key, label) is not None for label in labels)
+
+
 @lru_cache(maxsize=4096)
 def resembles(key: str, label: str) -> bool:
     """Whether `key` looks like a misspelt or shortened name of `label`."""
     words = _words(key)
-    if _OTHER_QUANTITIES.intersection(words):
+    if _OTHER_QUANTITIES.intersection(words) or key.lower() in OTHER_KEYS:
         return False
-    return any(
-        word in _SHORT_NAMES[label]
-        or label in word
-        or difflib.get_close_matches(word, _LABEL_WORDS[label], cutoff=0.7)
-        for word in words
-    )
+    is_misspelt = any(difflib.get_close_matches(word, _LABEL_WORDS[label], cutoff=0.7) for word in words)
+    return is_misspelt or any(word in _SHORT_NAMES[label] or label in word for word in words)

@@ -14,10 +14,8 @@ from forcefield.data.conventions.units import SIZES, size_of
 from forcefield.data.frame import Frame, set_aside
 from forcefield.data.options import ReadOptions, remedy
 from forcefield.data.properties import OTHER_LABELS
-from forcefield.data.record import Record
+from forcefield.data.record import Record, logger
 from forcefield.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 _LABELS_OF_OPTIONS = {
     "gradients": "forces",
@@ -55,9 +53,8 @@ class Labeller:
         is_used = self._used and descriptors.get("weight") != 0
         energy_unit = self._unit("energy_unit", record) or 1.0
         length_unit = self._unit("length_unit", record) or 1.0
-        if (energy_key := self._key("energy", record)) is None:
-            energy = None
-        else:
+        energy = None
+        if (energy_key := self._key("energy", record)) is not None:
             energy_unit = self._label_unit("energy", energy_key, record, energy_unit)
             energy = float(_take_numbers(record, "energy", energy_key, (1,), is_used)[0]) * energy_unit
         forces = self._forces(record, energy_unit / length_unit, is_used)
@@ -91,22 +88,18 @@ class Labeller:
                 )
         for option, label in _LABELS_OF_OPTIONS.items():
             if getattr(self._options, option) and label not in self._chosen:
-                self._warn(f"--{option.replace('_', '-')} has no effect, as the file has no {label} key.")
+                self._say(f"--{option.replace('_', '-')} has no effect, as the file has no {label} key.")
 
     def _forces(self, record: Record, unit: float, is_used: bool) -> np.ndarray | None:
-        key = self._key("forces", record)
-        if key is None:
+        if (key := self._key("forces", record)) is None:
             return None
         if self._options.forces_unit:
             unit = size_of("forces", self._options.forces_unit)
         unit, stored = self._label_unit("forces", key, record, unit), record.arrays.pop(key)
         if stored.shape != record.positions.shape or stored.dtype.kind not in "fi":
             raise InputError(f"{record.origin}: '{key}' must be three numbers for each atom.")
-        if (
-            is_used
-            and not np.isfinite(stored).all()
-            and weights.label_weight("forces", record.info, record.origin)
-        ):
+        is_suspect = is_used and not np.isfinite(stored).all()
+        if is_suspect and weights.label_weight("forces", record.info, record.origin):
             counts = weights.component_weights(stored, record.arrays, record.origin) > 0
             stored = np.where(counts | np.isfinite(stored), stored, 0)
             structure.check_finite_rows(stored, f"force '{key}'", record.origin)
@@ -121,20 +114,19 @@ class Labeller:
             return None
         volume = abs(np.linalg.det(record.cell)) * length_unit**3
         if not record.pbc.any() or volume == 0:
-            self._warn("a stress or virial is no label on frames that are not periodic or have no volume.")
+            self._say("a stress or virial is no label on frames that are not periodic or have no volume.")
             return None
         keys = _weighted_tensors(keys, record)
         stress_unit = self._unit("stress_unit", record) or energy_unit / length_unit**3
-        units = {"stress": stress_unit, "virial": energy_unit}
-        factors = {
-            "stress": -1 if self._options.pressure else 1,
-            "virial": (1 if self._options.flip_virial else -1) / volume,
-        }
-        stress, *others = (
-            self._tensor(record, label, key, is_used)
-            * (factors[label] * self._label_unit(label, key, record, units[label]))
-            for label, key in keys.items()
-        )
+        stresses = []
+        for label, key in keys.items():
+            if label == "stress":
+                unit, factor = stress_unit, -1.0 if self._options.pressure else 1.0
+            else:
+                unit, factor = energy_unit, (1 if self._options.flip_virial else -1) / volume
+            tensor = self._tensor(record, label, key, is_used)
+            stresses.append(tensor * (factor * self._label_unit(label, key, record, unit)))
+        stress, *others = stresses
         differ = others and np.abs(stress - others[0]).max() > 1e-5 + 1e-3 * np.abs(stress).max()
         if differ and weights.label_weight("stress", record.info, record.origin):
             raise InputError(
@@ -149,7 +141,7 @@ class Labeller:
             return numbers[_VOIGT_TO_MATRIX]
         tensor = numbers.reshape(3, 3)
         if np.abs(tensor - tensor.T).max() > 1e-6 + 0.01 * np.abs(tensor).max():
-            self._warn(f"'{key}' is not symmetric in some frames. Its symmetric part is used.")
+            self._say(f"'{key}' is not symmetric in some frames. Its symmetric part is used.")
         return (tensor + tensor.T) / 2
 
     def _key(self, label: str, record: Record) -> str | None:
@@ -178,7 +170,7 @@ class Labeller:
                 f"Name one, as in {remedy(option, example)}."
             )
         if keys[0] != label and getattr(self._options, option) is None:
-            self._say(logging.INFO, f"reading '{keys[0]}' as the {label}.")
+            self._say(f"reading '{keys[0]}' as the {label}.", logging.INFO)
         return keys[0]
 
     def _unnamed_choice(self, label: str, keys: list[str]) -> list[str]:
@@ -187,7 +179,7 @@ class Labeller:
         for key in [key for key in keys if label_set(key, label) in self._passed_over]:
             keys.remove(key)
             if not keys and self._used:
-                self._warn(
+                self._say(
                     f"'{key}' is not used, as it belongs to another set than the chosen labels. "
                     f"To use it, give {remedy(f'{label}_key', key)}."
                 )
@@ -196,8 +188,7 @@ class Labeller:
         return keys
 
     def _can_be(self, label: str, key: str, value: Any) -> bool:
-        qualifier = label_set(key, label)
-        if qualifier is None:
+        if (qualifier := label_set(key, label)) is None:
             return False
         # A damaged label must stay a candidate, so that it is refused and not taken as missing.
         if qualifier == "" or key == self._chosen.get(label):
@@ -223,11 +214,10 @@ class Labeller:
                 f"{record.origin}: '{key}' has the unknown unit {spelling!r}. Give {remedy(option, 'UNIT')}."
             ) from None
         if is_given and not math.isclose(size, otherwise):
-            raise InputError(
-                f"{record.origin}: '{key}' is stored in {spelling}. Leave out the option {option}."
-            )
+            advice = f"Leave out the option {option}."
+            raise InputError(f"{record.origin}: '{key}' is stored in {spelling}. {advice}")
         if size != 1:
-            self._say(logging.INFO, f"converting '{key}' from {spelling}.")
+            self._say(f"converting '{key}' from {spelling}.", logging.INFO)
         return size
 
     def _unit(self, option: str, record: Record) -> float | None:
@@ -238,17 +228,13 @@ class Labeller:
                 f"{record.origin}: the file is read in {stored}, which {remedy(option, given)} contradicts. "
                 "Leave the option out."
             )
-        name = given or stored or getattr(record.conventions, option)
-        if name is None:
+        if (name := given or stored or getattr(record.conventions, option)) is None:
             return None
         if given is None and SIZES[option][name] != 1:
-            self._say(logging.INFO, f"converting from {name}.")
+            self._say(f"converting from {name}.", logging.INFO)
         return SIZES[option][name]
 
-    def _warn(self, message: str) -> None:
-        self._say(logging.WARNING, message)
-
-    def _say(self, level: int, message: str) -> None:
+    def _say(self, message: str, level: int = logging.WARNING) -> None:
         if message not in self._said:
             self._said.add(message)
             logger.log(level, "%s: %s", self._name, message)

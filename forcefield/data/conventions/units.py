@@ -39,9 +39,8 @@ def size_of(label: str, spelling: str) -> float:
     if len(lengths) == 1 and (cubed := re.fullmatch(r"(.+?)(?:\^3|\*\*3|3|³)", lengths[0])):
         lengths = [cubed[1]] * 3
     if len(lengths) != {"forces": 1, "stress": 3}.get(label, 0):
-        raise InputError(
-            f"'{spelling}' is no unit of the {label}. Write it like {_EXAMPLES.get(label, 'Hartree')}."
-        )
+        example = _EXAMPLES.get(label, "Hartree")
+        raise InputError(f"'{spelling}' is no unit of the {label}. Write it like {example}.")
     size = SIZES["energy_unit"][unit_name("energy_unit", energy)]
     return size / math.prod(SIZES["length_unit"][unit_name("length_unit", each)] for each in lengths)
 

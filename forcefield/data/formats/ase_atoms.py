@@ -7,7 +7,7 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms, FixCartesian, FixedLine, FixedPlane, FixScaled
 
-from forcefield.data.conventions.keys import label_set
+from forcefield.data.conventions.keys import OTHER_KEYS, label_set
 from forcefield.data.properties import PROPERTIES
 from forcefield.data.record import Record
 from forcefield.errors import InputError
@@ -44,25 +44,22 @@ def record_of(atoms: Atoms, origin: str) -> Record:
     for key, value in getattr(atoms.calc, "results", {}).items():
         if value is None:
             continue
-        per_atom = PROPERTIES[key].per_atom if key in PROPERTIES else key in _OTHERS_PER_ATOM
+        row = PROPERTIES.get(key) or OTHER_KEYS.get(key.lower())
+        per_atom = row.per_atom if row else key in _OTHERS_PER_ATOM
         entries = arrays if per_atom else info
         if key in entries and not np.array_equal(entries[key], value):
             key = f"calculator_{key}"
         entries[key] = np.asarray(value) if per_atom else value
-    if atoms.constraints and not (movable := _movable(atoms)).all():
+    movable = np.ones((len(atoms), 3), dtype=bool)
+    for constraint in atoms.constraints:
+        # VASP's selective dynamics, which ASE reads as FixScaled, are taken axis by axis too.
+        if isinstance(constraint, FixAtoms | FixCartesian | FixScaled):
+            movable[constraint.index] &= ~np.asarray(getattr(constraint, "mask", True))
+    if not movable.all():
         arrays["move_mask"] = movable[:, 0] if (movable == movable[:, :1]).all() else movable
     if (projected := _projected(atoms, arrays)).any():
         arrays["constraint_weight"] = 1.0 - projected
     return Record(origin, atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, info, arrays)
-
-
-def _movable(atoms: Atoms) -> np.ndarray:
-    """[atoms, 3]. VASP's selective dynamics, which ASE reads as FixScaled, are taken axis by axis too."""
-    movable = np.ones((len(atoms), 3), dtype=bool)
-    for constraint in atoms.constraints:
-        if isinstance(constraint, FixAtoms | FixCartesian | FixScaled):
-            movable[constraint.index] &= ~np.asarray(getattr(constraint, "mask", True))
-    return movable
 
 
 def _projected(atoms: Atoms, arrays: dict[str, np.ndarray]) -> np.ndarray:

@@ -10,7 +10,7 @@ import ase.db
 import numpy as np
 from ase import Atoms
 
-from forcefield.data.formats.entries import split_entries
+from forcefield.data.formats.entries import as_array, split_entries
 from forcefield.data.options import ReadOptions
 from forcefield.errors import InputError
 from forcefield.storage.compression import uncompressed
@@ -25,10 +25,12 @@ def iter_images(path: Path, name: str) -> Iterator[tuple[Atoms, dict[str, Any]]]
         if backend == "db":
             _check_tables(plain)
         database = ase.db.connect(str(plain.absolute()), backend, use_lock_file=False, serial=True)
-        units = None
+        units: dict[str, Any] = {}
         for row in _paged_rows(database) if backend == "db" else database.select():
-            # The metadata are there only once the database has been opened.
-            units = units or _stated_units(database.metadata or {})
+            if not units:  # SchNetPack's, which are there only once the database has been opened
+                metadata = database.metadata or {}
+                units["stored_units"] = ReadOptions(length_unit=metadata.get("_distance_unit"))
+                units["entry_units"] = dict(metadata.get("_property_unit_dict", {}))
             yield _atoms_of(row), units
 
 
@@ -48,27 +50,9 @@ def _paged_rows(database: Any) -> Iterator[Any]:
 
 
 def _atoms_of(row: Any) -> Atoms:
-    atoms, data = row.toatoms(), {str(key): _as_array(value) for key, value in row.data.items()}
+    atoms, data = row.toatoms(), {str(key): as_array(value) for key, value in row.data.items()}
     atoms.info, arrays = split_entries(data, len(atoms))
     for key, value in row.key_value_pairs.items():
         atoms.info[key if np.array_equal(atoms.info.get(key, value), value) else f"row_{key}"] = value
     atoms.arrays |= {f"data_{key}" if key in atoms.arrays else key: each for key, each in arrays.items()}
     return atoms
-
-
-def _as_array(value: Any) -> Any:
-    if isinstance(value, list):
-        try:
-            array = np.array(value)
-        except ValueError:
-            return value
-        return array if array.size and array.dtype.kind in "iufb" else value
-    return value
-
-
-def _stated_units(metadata: dict[str, Any]) -> dict[str, Any]:
-    """SchNetPack keeps them in the metadata."""
-    return {
-        "stored_units": ReadOptions(length_unit=metadata.get("_distance_unit")),
-        "entry_units": dict(metadata.get("_property_unit_dict", {})),
-    }

@@ -76,9 +76,8 @@ def iter_records(path: Path, name: str, options: ReadOptions) -> Iterator[Record
 def _images(path: Path, name: str) -> Iterator[tuple[Atoms, dict[str, Any]]]:
     """Each frame, and a record's fields for its units."""
     with uncompressed(path) as plain:
-        for atoms in ase.io.iread(
-            str(plain.absolute()), ":", name, parallel=False, do_not_split_by_at_sign=True
-        ):
+        images = ase.io.iread(str(plain.absolute()), ":", name, parallel=False, do_not_split_by_at_sign=True)
+        for atoms in images:
             yield atoms, {} if name in _ANY_UNITS else {"stored_units": _CONVERTED}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from forcefield.data.formats.entries import as_array
 from forcefield.errors import InputError
 
 BOOLEANS = {"t": True, "true": True, ".true.": True, "f": False, "false": False, ".false.": False}
@@ -62,13 +63,14 @@ def _value(text: str) -> Any:
         numbers = [*map(float, text.split())]
         return numbers[0] if len(numbers) == 1 else np.array(numbers)
     if text.startswith(_JSON):
-        return _json_value(text)
+        try:
+            return as_array(json.loads(text.removeprefix(_JSON)))
+        except (ValueError, RecursionError):
+            return text
     if text[:1] + text[-1:] in ("[]", "{}"):
         words = re.findall(r"[^\s,\[\]{}]+", text)
     else:
-        inside = (
-            text if " " in text else text.removesuffix(",")
-        )  # some files put commas between their entries
+        inside = text if " " in text else text.removesuffix(",")  # some files put commas between entries
         has_commas = ", " in inside or inside.count(",") > 1
         words = [*map(str.strip, inside.split(","))] if has_commas else inside.split()
     values: list[Any]
@@ -85,23 +87,10 @@ def _value(text: str) -> Any:
     return values[0] if len(values) == 1 else np.array(values)
 
 
-def _json_value(text: str) -> Any:
-    try:
-        value = json.loads(text.removeprefix(_JSON))
-    except (ValueError, RecursionError):
-        return text
-    try:
-        array = np.array(value)
-    except ValueError:
-        return value
-    return array if array.ndim and array.dtype.kind in "ifb" else value
-
-
 def compose(entries: dict[str, Any]) -> str:
     """One line from which both `parse` and ASE get `entries` back."""
-    return " ".join(
-        f"{_quoted(' '.join(key.split()))}={_quoted(_text(value))}" for key, value in entries.items()
-    )
+    pairs = ((" ".join(key.split()), _text(value)) for key, value in entries.items())
+    return " ".join(f"{_quoted(key)}={_quoted(text)}" for key, text in pairs)
 
 
 def _quoted(text: str) -> str:

@@ -1,7 +1,6 @@
 """DeePMD's folders, of raw text or of sets of npy files. They are in eV and Å."""
 
 import itertools
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,19 +11,16 @@ import numpy as np
 from forcefield.data.formats import text
 from forcefield.data.formats.entries import split_entries
 from forcefield.data.options import ReadOptions, remedy
-from forcefield.data.record import MAX_ATOMS, Record
+from forcefield.data.record import MAX_ATOMS, Record, logger
 from forcefield.errors import InputError
 from forcefield.storage.compression import format_suffix, plain_name, uncompressed
-
-logger = logging.getLogger(__name__)
 
 _CONVENTIONS = ReadOptions(energy_key="energy", forces_key="force", virial_key="virial")
 
 
 def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
     """`path` is one system, or has systems anywhere below it."""
-    folders = [*_systems(path, set())]
-    if not folders:
+    if not (folders := [*_systems(path, set())]):
         raise InputError(f"{path} is a folder with no type.raw, so not DeePMD data. Name a file in it.")
     frames = itertools.count()
     for folder in folders:
@@ -55,9 +51,8 @@ class _System:
     def __init__(self, folder: Path, has_species: bool) -> None:
         self._folder, self._raw = folder, _files(folder, ".raw")
         self._types = _read_types(self._raw.pop("type"))
-        self._elements = None
-        if "type_map" in self._raw:
-            self._elements = _read_elements(self._raw.pop("type_map"), has_species)
+        type_map = self._raw.pop("type_map", None)
+        self._elements = _read_elements(type_map, has_species) if type_map else None
         self._is_periodic = not _has(folder, "nopbc")
         atoms = len(self._types)
         self._widths = {"coord": 3 * atoms, "force": 3 * atoms, "real_atom_types": atoms}
@@ -72,10 +67,9 @@ class _System:
             files = _files(part, ".npy") if sets else self._raw
             for name in ("coord", "box") if self._is_periodic else ("coord",):
                 if name not in files:
-                    advice = " For molecules, put an empty file named nopbc beside type.raw." * (
-                        name == "box"
-                    )
-                    raise InputError(f"{part} has no {name}.{'npy' if sets else 'raw'}.{advice}")
+                    advice = " For molecules, put an empty file named nopbc beside type.raw."
+                    missing = f"{name}.{'npy' if sets else 'raw'}"
+                    raise InputError(f"{part} has no {missing}.{advice * (name == 'box')}")
             yield part, (_npy_rows if sets else _raw_rows)(files, self._widths)
 
     def record(self, row: dict[str, np.ndarray], origin: str) -> Record:
@@ -97,10 +91,8 @@ class _System:
             )
         else:
             numbers = self._elements[types]
-        pbc = np.full(3, self._is_periodic)
-        return Record(
-            origin, numbers, positions[is_real], cell, pbc, info, arrays, _CONVENTIONS, first_type=0
-        )
+        positions, pbc = positions[is_real], np.full(3, self._is_periodic)
+        return Record(origin, numbers, positions, cell, pbc, info, arrays, _CONVENTIONS, first_type=0)
 
 
 def _files(folder: Path, suffix: str) -> dict[str, Path]:
@@ -143,9 +135,7 @@ def _read_elements(path: Path, has_species: bool) -> np.ndarray | None:
 
 def _npy_rows(files: dict[str, Path], widths: dict[str, int]) -> Iterator[dict[str, np.ndarray]]:
     with ExitStack() as stack:
-        arrays = {
-            name: _mapped(stack.enter_context(uncompressed(path)), path) for name, path in files.items()
-        }
+        arrays = {name: _mapped(stack.enter_context(uncompressed(at)), at) for name, at in files.items()}
         frames = arrays["coord"].size // widths["coord"]
         for name, array in arrays.items():
             width = widths.get(name, array.size // max(frames, 1))
@@ -178,13 +168,6 @@ def _raw_rows(files: dict[str, Path], widths: dict[str, int]) -> Iterator[dict[s
             row[name] = text.table([line], widths.get(name, len(line[1])), f"{path}, frame {frame}")[0]
         yield row
     for path in files.values():
-        _warn_without_final_newline(path)
-
-
-def _warn_without_final_newline(path: Path) -> None:
-    """A file that is cut inside its last number still parses."""
-    for number, line in text.numbered_lines(path):
-        if not line[-1].isspace():
-            logger.warning(
-                "%s, line %d: the file has no final newline. Check that it is not cut off.", path, number
-            )
+        for number, last in text.numbered_lines(path):
+            if not last[-1].isspace():
+                text.warn_of_no_newline(f"{path}, line {number}")

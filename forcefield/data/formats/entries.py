@@ -1,30 +1,44 @@
 """Sorting named values by their shape, for formats that do not say which are per atom."""
 
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from forcefield.data.conventions.keys import label_set
+from forcefield.data.conventions.keys import OTHER_KEYS, could_be
 from forcefield.data.weights import keys_of
 
 
 def split_entries(entries: Mapping[str, Any], atoms: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """One frame's values as its `info` and its `arrays`."""
     info: dict[str, Any] = {}
-    arrays: dict[str, np.ndarray] = {}
+    arrays: dict[str, Any] = {}
     for key, value in entries.items():
+        row = OTHER_KEYS.get(key.lower())  # the table knows better than the shape: water has three atoms
+        is_total = row and key.lower() == row.sums_to and atoms == 1
         if not isinstance(value, np.ndarray | np.generic):
             info[key] = value
+        elif row and row.per_atom and value.size == atoms * math.prod(row.shape) and not is_total:
+            arrays[key] = np.reshape(value, (atoms, *row.shape))
         elif value.size == 1:
             info[key] = value.item()
         elif value.shape == (3 * atoms,) and _is_vector(key):
             arrays[key] = np.reshape(value, (atoms, 3))
-        elif value.shape[:1] == (atoms,) and not (value.size in (6, 9) and _is_tensor(key)):
-            arrays[key] = np.asarray(value)
-        else:
+        elif (row and not row.per_atom) or (value.size in (6, 9) and could_be(key, ("stress", "virial"))):
             info[key] = value
+        else:
+            (arrays if value.shape[:1] == (atoms,) else info)[key] = value
     return info, arrays
+
+
+def as_array(value: Any) -> Any:
+    """A list of numbers or truth values as an array, and anything else as it is."""
+    with suppress(ValueError):  # it is ragged
+        if isinstance(value, list) and (array := np.array(value)).size and array.dtype.kind in "iufb":
+            return array
+    return value
 
 
 def decoded(array: np.ndarray) -> np.ndarray:
@@ -33,8 +47,4 @@ def decoded(array: np.ndarray) -> np.ndarray:
 
 
 def _is_vector(key: str) -> bool:
-    return key == "spin" or label_set(key, "forces") is not None or bool(keys_of("forces", {key: None}))
-
-
-def _is_tensor(key: str) -> bool:
-    return any(label_set(key, label) is not None for label in ("stress", "virial"))
+    return key == "spin" or could_be(key, ("forces",)) or bool(keys_of("forces", {key: None}))

@@ -4,7 +4,6 @@ ASE's reader is not used: it stops without a word at a blank line, drops a lower
 rejects a stress of six numbers and names no line in its errors.
 """
 
-import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,8 +19,6 @@ from forcefield.data.options import ReadOptions
 from forcefield.data.record import NO_OPTIONS, Record
 from forcefield.data.structure import as_numbers
 from forcefield.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 SUFFIXES = (".xyz", ".extxyz")
 START = re.compile(r"\s*\d+\s*\n.*(?i:properties|lattice)\s*=")
@@ -123,9 +120,7 @@ class _Block:
         if not self._ends_in_newline:
             self._check_last_number()
         columns = iter(zip(*self._rows, strict=True))
-        return {
-            name: self._array(name, kind, list(islice(columns, width))) for name, kind, width in properties
-        }
+        return {name: self._array(name, kind, [*islice(columns, width)]) for name, kind, width in properties}
 
     def _array(self, name: str, kind: str, columns: list[tuple[str, ...]]) -> np.ndarray:
         array: np.ndarray | None = None
@@ -145,19 +140,17 @@ class _Block:
             try:
                 values.append(convert(word))
             except (ValueError, OverflowError, KeyError):
-                raise InputError(
-                    f"{self._place(atom)}: {word[:60]!r} in '{name}' is not {wanted}.{text.comma_hint(word)}"
-                ) from None
+                fault = f"{word[:60]!r} in '{name}' is not {wanted}.{text.comma_hint(word)}"
+                raise InputError(f"{self._place(atom)}: {fault}") from None
         return values
 
     def _check_last_number(self) -> None:
         """A file with no final newline may be cut inside its last number, which would still parse."""
-        *others, last = (
-            len(word.partition(".")[2]) for word in [*self._rows[-1][-3:-1], *(r[-1] for r in self._rows)]
-        )
+        words = [*self._rows[-1][-3:-1], *(row[-1] for row in self._rows)]
+        *others, last = (len(word.partition(".")[2]) for word in words)
         place = self._place(len(self._rows) - 1)
         if len(set(others)) > 1:
-            logger.warning("%s: the file has no final newline. Check that it is not cut off.", place)
+            text.warn_of_no_newline(place)
         elif others and others[0] >= 4 and last < others[0]:
             raise InputError(
                 f"{place}: the file is cut off inside its last number, {self._rows[-1][-1]}. "
@@ -167,9 +160,8 @@ class _Block:
     def _numbers(self, arrays: dict[str, np.ndarray]) -> np.ndarray | None:
         symbols = self._take(arrays, "species", "symbols", "element", "elements")
         numbers = self._take(arrays, "z", "numbers")
-        types = self._take(arrays, "type", "types") if symbols is None and numbers is None else None
-        if symbols is None and types is not None:
-            symbols = types
+        if symbols is None and numbers is None:
+            symbols = self._take(arrays, "type", "types")
         if any(column is not None and column.ndim != 1 for column in (symbols, numbers)):
             raise InputError(f"{self._header}: the elements must take one column, as in species:S:1.")
         if numbers is not None and numbers.dtype.kind not in "if":
@@ -213,7 +205,6 @@ class _Block:
             with suppress(InputError):  # as in "energy = -76.4 Hartree"
                 units = ReadOptions(energy_unit=word.strip("(),"))
                 del self._info[word]
-                return (
-                    NO_OPTIONS if _keys_among(tuple(self._info), ("energy_unit", "energy_units")) else units
-                )
+                is_stated = _keys_among(tuple(self._info), ("energy_unit", "energy_units"))
+                return NO_OPTIONS if is_stated else units
         return NO_OPTIONS

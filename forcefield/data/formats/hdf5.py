@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import logging
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from forcefield.data.conventions.keys import LABELS, label_set
+from forcefield.data.conventions.keys import could_be
 from forcefield.data.formats import text
 from forcefield.data.formats.entries import decoded, split_entries
 from forcefield.data.options import ReadOptions
-from forcefield.data.record import MAX_ATOMS, NO_OPTIONS, Record
+from forcefield.data.record import MAX_ATOMS, NO_OPTIONS, Record, logger
 from forcefield.errors import InputError, located
 from forcefield.storage.compression import uncompressed
-
-logger = logging.getLogger(__name__)
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _POSITIONS = {"coordinates": ReadOptions(energy_unit="Hartree"), "coord": NO_OPTIONS}  # ANI's, AIMNet2's
@@ -95,17 +92,13 @@ class _Group:
         self._constants |= {
             key: _read(each, ...) for key, each in datasets.items() if each.shape == _CONSTANTS.get(key, ())
         }
-        self._columns = {
-            key: each
-            for key, each in datasets.items()
-            if (each.shape or ())[:1] == shape[:1] and key not in self._constants
-        }
-        self.unread = datasets.keys() - self._columns.keys() - self._constants.keys()
+        others = {key: each for key, each in datasets.items() if key not in self._constants}
+        self._columns = {key: each for key, each in others.items() if (each.shape or ())[:1] == shape[:1]}
+        self.unread = others.keys() - self._columns.keys()
         for key in sorted(self.unread):
-            if _is_label(key):
-                raise InputError(
-                    f"'{key}' has the shape {datasets[key].shape}, but there are {shape[0]} frames."
-                )
+            if key == "energies" or could_be(key):
+                found = datasets[key].shape
+                raise InputError(f"'{key}' has the shape {found}, but there are {shape[0]} frames.")
         self._row_size = sum(math.prod(each.shape[1:]) for each in self._columns.values())
         if self._row_size > 20 * MAX_ATOMS:
             raise InputError(f"a frame claims {self._row_size} numbers, and the limit is {20 * MAX_ATOMS:,}.")
@@ -136,28 +129,13 @@ class _Group:
         # ANI-1x has several levels of theory, each with NaN for the frames that it lacks.
         row = {key: each for key, each in row.items() if not ("." in key and _is_all_nan(each))}
         info, arrays = split_entries(row, self._atoms)
-        pbc = np.full(3, pbc, dtype=bool)
-        return Record(
-            origin,
-            numbers,
-            positions,
-            cell,
-            pbc,
-            info,
-            arrays,
-            self._conventions,
-            self._units,
-            self._entry_units,
-        )
+        pbc, units = np.full(3, pbc, dtype=bool), (self._units, self._entry_units)
+        return Record(origin, numbers, positions, cell, pbc, info, arrays, self._conventions, *units)
 
 
 def _read(dataset: Any, rows: Any) -> np.ndarray:
     values = np.asarray(dataset[rows])
     return decoded(values.astype(bytes) if values.dtype.kind == "O" else values)
-
-
-def _is_label(key: str) -> bool:
-    return key == "energies" or any(label_set(key, label) is not None for label in LABELS)
 
 
 def _is_all_nan(values: np.ndarray) -> bool:

@@ -1,6 +1,5 @@
 """The cfg files of MLIP, the package for moment tensor potentials. They are in eV and Å."""
 
-import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,10 +9,8 @@ import numpy as np
 
 from forcefield.data.formats import text
 from forcefield.data.options import ReadOptions
-from forcefield.data.record import Record
+from forcefield.data.record import Record, logger
 from forcefield.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 START = re.compile(r"(?im)\A(?:\s*#.*\n)*\s*BEGIN_CFG\s")
 # Each spelling of the stress is multiplied by the volume.
@@ -67,6 +64,7 @@ class _Block:
                 current.append(line)
         if "atomdata" not in self._fields:
             raise self._error(lines[0], "the frame has no AtomData")
+        self._header, *self._atoms = self._fields["atomdata"]
 
     def record(self) -> Record:
         vectors = self._values("supercell", 3, counts=(1, 2, 3))
@@ -77,10 +75,8 @@ class _Block:
         if positions is None:
             fractions = self._triple(columns, "direct_")
             if fractions is None or not pbc.all():
-                raise self._error(
-                    self._fields["atomdata"][0],
-                    "AtomData needs cartes_x to z, or direct_x to z and a whole cell",
-                )
+                fault = "AtomData needs cartes_x to z, or direct_x to z and a whole cell"
+                raise self._error(self._header, fault)
             positions = fractions @ cell
         forces = self._triple(columns, "f")
         arrays = columns | {"type": self._types(columns)}
@@ -107,13 +103,12 @@ class _Block:
         return dict(zip(names, text.table(rows, len(names), self._origin).T, strict=True))
 
     def _atom_columns(self) -> dict[str, np.ndarray]:
-        header, *rows = self._fields["atomdata"]
+        header, rows = self._header, self._atoms
         if "size" not in self._fields:
             raise self._error(header, "the frame has no Size")
         size = self._fields["size"]
-        count = text.atom_count(
-            " ".join(word for _, words in size for word in words), f"{self._origin}, line {size[-1][0]}"
-        )
+        stated = " ".join(word for _, words in size for word in words)
+        count = text.atom_count(stated, f"{self._origin}, line {size[-1][0]}")
         columns = self._named_columns("atomdata")
         if count != len(rows):
             raise self._error(header, f"Size is {count}, but AtomData has {len(rows)} lines")
@@ -125,14 +120,14 @@ class _Block:
         """Remove the columns for x, y and z, and return them as [atoms, 3]."""
         found = [columns.pop(prefix + axis) for axis in "xyz" if prefix + axis in columns]
         if len(found) in (1, 2):
-            raise self._error(self._fields["atomdata"][0], f"AtomData needs all of {prefix}x to z, or none")
+            raise self._error(self._header, f"AtomData needs all of {prefix}x to z, or none")
         return np.stack(found, axis=1) if found else None
 
     def _types(self, columns: dict[str, np.ndarray]) -> np.ndarray:
         if (types := columns.get("type")) is None:
-            raise self._error(self._fields["atomdata"][0], "AtomData needs the column 'type'")
+            raise self._error(self._header, "AtomData needs the column 'type'")
         if not (whole := (np.abs(types) < 1e6) & (types == types.round())).all():
-            raise self._error(self._fields["atomdata"][1 + whole.argmin()], "the type must be a whole number")
+            raise self._error(self._atoms[whole.argmin()], "the type must be a whole number")
         return types.astype(np.int64)
 
     def _info(self) -> dict[str, Any]:
@@ -142,9 +137,8 @@ class _Block:
         if "virial" in self._fields:
             columns = self._named_columns("virial")
             if sorted(columns) != sorted(_VOIGT) or len(columns["xx"]) != 1:
-                raise self._error(
-                    self._fields["virial"][0], f"the stress must be one line of {' '.join(_VOIGT)}"
-                )
+                fault = f"the stress must be one line of {' '.join(_VOIGT)}"
+                raise self._error(self._fields["virial"][0], fault)
             labels["virial"] = np.concatenate([columns[name] for name in _VOIGT])
         # A feature is free text, which must not be taken for a label.
         return {f"feature_{key}": value for key, value in self._features.items()} | labels

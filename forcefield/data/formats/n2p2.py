@@ -17,6 +17,7 @@ from forcefield.errors import InputError
 
 START = re.compile(r"(?im)\A(?:\s*#.*\n)*\s*begin\s")
 _USUAL_COLUMNS = ["position(3)", "element", "charges", "unused", "forces(3)"]
+_KEYWORDS = ("atom", "lattice", "energy", "charge", "comment")
 _COLUMN = re.compile(r"(\w+)(?:\(([1-9][0-9]?)\))?")
 
 
@@ -32,9 +33,7 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
 
 def _record(origin: str, lines: list[text.Line]) -> Record:
     info, widths = _header(origin, lines[0])
-    found: dict[str, list[text.Line]] = {
-        key: [] for key in ("atom", "lattice", "energy", "charge", "comment")
-    }
+    found: dict[str, list[text.Line]] = {key: [] for key in _KEYWORDS}
     for number, (keyword, *words) in lines[1:]:
         if keyword.lower() not in found:
             raise InputError(f"{origin}, line {number}: {keyword[:60]!r} is none of {', '.join(found)}.")
@@ -49,12 +48,17 @@ def _record(origin: str, lines: list[text.Line]) -> Record:
     if found["comment"]:
         info["comment"] = " ".join(word for _, words in found["comment"] for word in words)
 
-    numbers, arrays = _atoms(origin, found["atom"], widths)
+    atoms = found["atom"]
+    del widths["element"]
+    table = text.table([(at, words[:3] + words[4:]) for at, words in atoms], sum(widths.values()), origin)
+    symbols = [words[3] for _, words in atoms]
+    numbers = text.numbers_of_symbols(symbols, lambda atom: f"{origin}, atom {atom}, line {atoms[atom][0]}")
+    columns = zip(widths, np.split(table, np.cumsum([*widths.values()])[:-1], axis=1), strict=True)
+    arrays = {name: (each[:, 0] if widths[name] == 1 else each).copy() for name, each in columns}
     arrays.pop("unused", None)
     cell = text.table(found["lattice"], 3, origin) if found["lattice"] else np.zeros((3, 3))
-    return Record(
-        origin, numbers, arrays.pop("position"), cell, np.full(3, bool(found["lattice"])), info, arrays
-    )
+    pbc = np.full(3, bool(found["lattice"]))
+    return Record(origin, numbers, arrays.pop("position"), cell, pbc, info, arrays)
 
 
 def _header(origin: str, line: text.Line) -> tuple[dict[str, Any], dict[str, int]]:
@@ -69,18 +73,3 @@ def _header(origin: str, line: text.Line) -> tuple[dict[str, Any], dict[str, int
             f"columns, as in {' '.join(_USUAL_COLUMNS)}."
         )
     return info, widths
-
-
-def _atoms(
-    origin: str, lines: list[text.Line], widths: dict[str, int]
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The atomic numbers, and the other columns by name."""
-    widths = {name: width for name, width in widths.items() if name != "element"}
-    table = text.table(
-        [(number, words[:3] + words[4:]) for number, words in lines], sum(widths.values()), origin
-    )
-    numbers = text.numbers_of_symbols(
-        [words[3] for _, words in lines], lambda atom: f"{origin}, atom {atom}, line {lines[atom][0]}"
-    )
-    columns = zip(widths, np.split(table, np.cumsum([*widths.values()])[:-1], axis=1), strict=True)
-    return numbers, {name: (each[:, 0] if widths[name] == 1 else each).copy() for name, each in columns}

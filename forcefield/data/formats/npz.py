@@ -1,6 +1,5 @@
 """The NumPy archives of rMD17 and sGDML: one molecule in many geometries."""
 
-import logging
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,11 +9,9 @@ import numpy as np
 
 from forcefield.data.formats.entries import decoded, split_entries
 from forcefield.data.options import ReadOptions, remedy
-from forcefield.data.record import NO_OPTIONS, Record
-from forcefield.errors import InputError
+from forcefield.data.record import Record, logger
+from forcefield.errors import InputError, located
 from forcefield.storage.compression import uncompressed
-
-logger = logging.getLogger(__name__)
 
 MAX_BYTES = 16 * 10**9  # unpacked, as an archive is loaded whole
 _RMD17 = ReadOptions(energy_key="energies", forces_key="forces", energy_unit="kcal/mol")
@@ -44,24 +41,16 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
         raise InputError(
             f"{path} stores no e_unit. Give the unit, which for MD17 is {remedy('energy_unit', 'kcal/mol')}."
         )
-    cell = _cell(path, entries)
-    _check_label_shapes(path, entries, positions.shape, options, conventions)
-    columns = {key: array for key, array in entries.items() if array.shape[:1] == (len(positions),)}
+    cell, frames = _cell(path, entries), len(positions)
+    _check_shape(path, entries, options.energy_key or conventions.energy_key, (frames,), (frames, 1))
+    _check_shape(path, entries, options.forces_key or conventions.forces_key, positions.shape)
+    columns = {key: array for key, array in entries.items() if array.shape[:1] == (frames,)}
     constants = {key: array for key, array in entries.items() if array.ndim == 0}
     for index, geometry in enumerate(positions):
         row = constants | {key: array[index] for key, array in columns.items()}
         info, arrays = split_entries(row, len(numbers))
-        yield Record(
-            origin=f"{path}, frame {index}",
-            numbers=numbers,
-            positions=geometry,
-            cell=cell,
-            pbc=np.full(3, cell.any()),
-            info=info,
-            arrays=arrays,
-            conventions=conventions,
-            stored_units=stored_units,
-        )
+        origin, pbc = f"{path}, frame {index}", np.full(3, cell.any())
+        yield Record(origin, numbers, geometry, cell, pbc, info, arrays, conventions, stored_units)
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:
@@ -92,10 +81,8 @@ def _stored_units(path: Path, entries: dict[str, np.ndarray]) -> ReadOptions:
         for key, option in (("e_unit", "energy_unit"), ("r_unit", "length_unit"))
         if key in entries
     }
-    try:
-        return ReadOptions(**units) if units else NO_OPTIONS
-    except InputError as error:
-        raise InputError(f"{path}, in e_unit or r_unit: {error}") from None
+    with located(f"{path}, in e_unit or r_unit"):
+        return ReadOptions(**units)
 
 
 def _cell(path: Path, entries: dict[str, np.ndarray]) -> np.ndarray:
@@ -108,19 +95,7 @@ def _cell(path: Path, entries: dict[str, np.ndarray]) -> np.ndarray:
     return lattice.T  # sGDML keeps the vectors as columns
 
 
-def _check_label_shapes(
-    path: Path,
-    entries: dict[str, np.ndarray],
-    shape: tuple[int, ...],
-    options: ReadOptions,
-    conventions: ReadOptions,
-) -> None:
-    for key, shapes in (
-        (options.energy_key or conventions.energy_key, [shape[:1], (shape[0], 1)]),
-        (options.forces_key or conventions.forces_key, [shape]),
-    ):
-        if key in entries and entries[key].shape not in shapes:
-            raise InputError(
-                f"{path}: '{key}' has the shape {list(entries[key].shape)}, "
-                f"but the positions call for {list(shapes[0])}."
-            )
+def _check_shape(path: Path, entries: dict[str, Any], key: str | None, *shapes: tuple[int, ...]) -> None:
+    if key in entries and (found := entries[key].shape) not in shapes:
+        wanted = [*shapes[0]]
+        raise InputError(f"{path}: '{key}' has the shape {[*found]}, but the positions call for {wanted}.")

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from ase.data import atomic_numbers
 
-from forcefield.data.record import MAX_ATOMS
+from forcefield.data.record import MAX_ATOMS, logger
 from forcefield.errors import InputError
 from forcefield.storage.compression import open_text
 
@@ -36,6 +36,11 @@ def split_lines(path: Path) -> Iterator[Line]:
             yield number, words
 
 
+def warn_of_no_newline(place: str) -> None:
+    """A file that is cut inside its last number still parses."""
+    logger.warning("%s: the file has no final newline. Check that it is not cut off.", place)
+
+
 def real(word: str) -> float:
     """Like `float`, and with Fortran's D exponents."""
     return float(word.lower().replace("d", "e"))
@@ -56,9 +61,7 @@ def table(lines: Sequence[Line], width: int, origin: str) -> np.ndarray:
     with suppress(ValueError):
         return np.array([words for _, words in lines], dtype=np.float64).reshape(len(lines), width)
     # The slow way knows more spellings, and finds the line at fault.
-    return np.array(
-        [[_number(word, f"{origin}, line {number}") for word in words] for number, words in lines]
-    )
+    return np.array([[_number(word, f"{origin}, line {at}") for word in words] for at, words in lines])
 
 
 def _number(word: str, place: str) -> float:
@@ -93,22 +96,18 @@ def blocks(path: Path, first: str, last: str) -> Iterator[tuple[str, list[Line]]
     block: list[Line] = []
     frame, keywords = 0, (first.lower(), last.lower())
     for number, words in split_lines(path):
-        keyword = words[0].lower()
+        keyword, origin = words[0].lower(), f"{path}, frame {frame}"
         if (keyword == keywords[0]) == bool(block):
-            raise InputError(
-                f"{path}, frame {frame}, line {number}: expected {last if block else first}, "
-                f"not {words[0][:60]!r}."
-            )
+            wanted = last if block else first
+            raise InputError(f"{origin}, line {number}: expected {wanted}, not {words[0][:60]!r}.")
         if keyword == keywords[1]:
             if len(words) > 1:
-                raise InputError(
-                    f"{path}, frame {frame}, line {number}: {last} must stand alone on its line."
-                )
-            yield f"{path}, frame {frame}", block
+                raise InputError(f"{origin}, line {number}: {last} must stand alone on its line.")
+            yield origin, block
             block, frame = [], frame + 1
         else:
             block.append((number, words))
             if len(block) > 2 * MAX_ATOMS:
-                raise InputError(f"{path}, frame {frame}: a frame holds at most {MAX_ATOMS:,} atoms.")
+                raise InputError(f"{origin}: a frame holds at most {MAX_ATOMS:,} atoms.")
     if block:
         raise InputError(f"{path}, frame {frame}, line {block[-1][0]}: the file is cut off before {last}.")

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from ase.data import chemical_symbols
 
+from forcefield.data.conventions.keys import OTHER_KEYS
 from forcefield.data.conventions.unit_keys import states_unit
 from forcefield.data.formats import comment_line
 from forcefield.data.frame import Frame
 
 # Entries of the input that a reader would take for the structure or the labels, or that would
 # alter the labels, as a move_mask zeroes forces in ASE. They are written with "input_" in front.
-_RESERVED = frozenset(
-    (
-        *("lattice", "pbc", "properties", "species", "symbols", "z", "numbers", "pos", "positions"),
-        *("element", "elements", "position"),
-        *("energy", "free_energy", "energies", "forces", "stress", "stresses", "virial", "move_mask"),
-    )
-)
+_RESERVED = {
+    *("lattice", "pbc", "properties", "species", "symbols", "z", "numbers", "pos", "positions"),
+    *("element", "elements", "position"),
+    *("energy", "free_energy", "energies", "forces", "stress", "stresses", "virial", "move_mask"),
+} - OTHER_KEYS.keys()
+_KINDS = {"f": "R", "i": "I", "u": "I", "b": "L"}  # by NumPy's
 
 
 def frame_text(frame: Frame, labels: dict[str, Any], label_columns: dict[str, np.ndarray | None]) -> str:
@@ -29,9 +29,7 @@ def frame_text(frame: Frame, labels: dict[str, Any], label_columns: dict[str, np
         {re.sub(r"[^\w.+-]", "_", key): column for key, column in frame.arrays.items()},
     )
     tables = {key: np.asarray(column).reshape(len(symbols), -1) for key, column in columns.items()}
-    kinds = {
-        key: {"f": "R", "i": "I", "u": "I", "b": "L"}.get(t.dtype.kind, "S") for key, t in tables.items()
-    }
+    kinds = {key: _KINDS.get(table.dtype.kind, "S") for key, table in tables.items()}
     header = {
         "Lattice": frame.cell.ravel() if frame.cell.any() else None,
         "Properties": ":".join(f"{key}:{kinds[key]}:{table.shape[1]}" for key, table in tables.items()),
@@ -52,13 +50,8 @@ def _joined(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
     entries = {key: value for key, value in ours.items() if value is not None}
     for key, value in theirs.items():
         name = key
-        while (
-            name.lower() in _RESERVED
-            or states_unit(name)
-            or name in ours
-            or name in entries
-            or (name != key and name in theirs)
-        ):
+        taken = ours.keys() | entries.keys() | (theirs.keys() - {key})
+        while name in taken or name.lower() in _RESERVED or states_unit(name):
             name = f"input_{name}"
         entries[name] = value
     return entries

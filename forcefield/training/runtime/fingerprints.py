@@ -44,8 +44,8 @@ class Fingerprinter:
 
     def __init__(self, settings: DataSettings, earlier: DataRecord | None) -> None:
         self.files: dict[str, list[Fingerprint]] = {}
-        self._expected = earlier.files if earlier else None
-        if self._expected is None:
+        self.is_resumed, self._expected = earlier is not None, earlier.files if earlier else {}
+        if not self.is_resumed:
             return
         sources = {"data.train": settings.train, "data.replay": settings.replay}
         sources |= {"data.validation": settings.validation} if isinstance(settings.validation, list) else {}
@@ -53,15 +53,14 @@ class Fingerprinter:
         for key in sources | self._expected:
             then, now = self._expected.get(key, []), sources.get(key, [])
             if len(then) != len(now):
-                names = [[each.name for each in then], [each.short_name for each in now]]
-                _refuse(
-                    "{} had {}, and now has {}".format(key, *(", ".join(each) or "no file" for each in names))
-                )
+                had = ", ".join(each.name for each in then) or "no file"
+                has = ", ".join(each.short_name for each in now) or "no file"
+                _refuse(f"{key} had {had}, and now has {has}")
 
     def watch(self, key: str, source: Source, entries: Iterable[Entry]) -> Iterator[Entry]:
         """Pass on the `entries` of the next file under `key`."""
         seen = self.files.setdefault(key, [])
-        then = None if self._expected is None else self._expected[key][len(seen)]
+        then = self._expected[key][len(seen)] if self.is_resumed else None
         digest, bare_digest, count = hashlib.sha256(), hashlib.sha256(), 0
         for entry in entries:
             digest.update(_essence(entry) + _weights(entry) if isinstance(entry, Frame) else b"unusable")
@@ -73,9 +72,8 @@ class Fingerprinter:
         if then and then.frames != now.frames:
             _refuse(f"{key}: {source.name} has {now.frames} frames, where {then.name} had {then.frames}")
         if then and then.digest != (digest if then.covers_weights else bare_digest).hexdigest():
-            _refuse(
-                f"{key}: {source.name} differs from the run's {then.name} in its numbers, weights or reader options"
-            )
+            how = "in its numbers, weights or reader options"
+            _refuse(f"{key}: {source.name} differs from the run's {then.name} {how}")
         seen.append(now)
 
 

@@ -13,8 +13,8 @@ from forcefield.data.audit import (
     leak_findings,
     offset_findings,
     repeat_findings,
+    statistics,
     summarize,
-    tally,
 )
 from tests.data.audit.support import audit, audit_files
 from tests.support import SAMPLES
@@ -23,7 +23,7 @@ from tests.support import SAMPLES
 @pytest.fixture(params=["ethanol_test", "crystal_test"])
 def frames(request, monkeypatch):
     monkeypatch.setattr(contacts, "_CHUNK_FRAMES", 7)
-    monkeypatch.setattr(tally, "_BLOCK", 11)
+    monkeypatch.setattr(statistics, "_BLOCK", 11)
     return read(SAMPLES / f"{request.param}.xyz")
 
 
@@ -43,7 +43,7 @@ SPOILS = {
 
 
 def leaks(training, other):
-    trained, scored = (np.ones(len(each.tally.rows), dtype=bool) for each in (training, other))
+    trained, scored = (np.ones(len(each.statistics.rows), dtype=bool) for each in (training, other))
     return [*leak_findings(training, trained, other, scored)]
 
 
@@ -109,7 +109,7 @@ def test_a_surface_and_a_hot_frame_among_cold_crystals_are_no_errors():
 
 def test_the_summary_counts_and_measures(frames):
     frames[0] = replace(frames[0], forces=None)
-    summary = summarize(audit("a", frames).tally)
+    summary = summarize(audit("a", frames).statistics)
     assert (summary["labels"]["energy"], summary["labels"]["forces"]) == (len(frames), len(frames) - 1)
     assert sum(summary["elements"].values()) == sum(len(each.numbers) for each in frames)
     largest = max(np.linalg.norm(each.forces, axis=1).max() for each in frames[1:])
