@@ -49,7 +49,10 @@ def sources_of(data: Data, options: dict[str, Any], argument: str = "path") -> l
     for name in options:
         if name not in known:
             raise InputError(f"Unknown option '{name}'. {suggest(name, known)}")
-    items = [each for item in gathered(data) for each in (gathered(item) if is_many(item) else [item])]
+    items = []
+    for item in gathered(data):
+        inner = gathered(item) if is_many(item) else []  # such as one of several trajectories
+        items += inner if len(inner) == 1 and isinstance(inner[0], Source) else [item]
     are_known = all(isinstance(each, str | os.PathLike | Source) and str(each).strip() for each in items)
     if not (items and are_known):
         raise InputError(f"`{argument}` must be a path, a glob or a list, or Atoms, not {data!r:.200}.")

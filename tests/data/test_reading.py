@@ -166,7 +166,7 @@ def test_lists_and_globs_are_read_in_order(tmp_path):
         assert [each.energy for each in read(given)] == energies
 
 
-@pytest.mark.parametrize("given", [None, 3, "", [], [None], b"a.xyz", {"path": "a.xyz"}, ase.Atoms("H")])
+@pytest.mark.parametrize("given", [None, 3, "", [], [None], b"a.xyz", {"path": "a.xyz"}, [["a.xyz"]]])
 def test_what_is_no_path_is_refused_by_the_arguments_name(given):
     with pytest.raises(InputError, match="`path` must be a path, a glob or a list"):
         read(given)
