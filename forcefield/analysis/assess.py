@@ -17,11 +17,10 @@ from forcefield.analysis.dynamics import STRIDE, TEMPERATURES, Snapshot, Traject
 from forcefield.analysis.holes import find_holes
 from forcefield.analysis.inputs import Inputs
 from forcefield.data.frame import Frame
-from forcefield.data.options import ReadOptions
 from forcefield.data.reading import Data
 from forcefield.data.structure import frame_of
 from forcefield.data.writing import write_frames
-from forcefield.errors import InputError, refuse_unknown
+from forcefield.errors import InputError
 from forcefield.integrations.ase import Calculator
 from forcefield.model.loading import ModelLike, as_potential
 from forcefield.storage.schema import convert
@@ -49,16 +48,15 @@ class Measurements:
     uncertainty: float | None = None  # eV/Å, the median
     drift: float | None = None  # meV per atom and ps
 
-    def row(self) -> list[Any]:
-        uncertainty = self.uncertainty and 1000 * self.uncertainty
-        return [
-            self.picoseconds,
-            uncertainty,
-            self.extrapolating,
-            self.broken_bonds,
-            self.drift,
-            self.structure,
-        ]
+    def row(self) -> dict[str, Any]:
+        return {
+            "ps": self.picoseconds,
+            "uncertainty, meV/Å": self.uncertainty and 1000 * self.uncertainty,
+            "extrapolating": self.extrapolating,
+            "broken bonds": self.broken_bonds,
+            "drift, meV/atom/ps": self.drift,
+            "from": self.structure,
+        }
 
 
 @dataclass
@@ -85,20 +83,11 @@ class Assessment:
         return {"fit": self.fit, **asdict(replace(self, offending=[]))}
 
     def __str__(self) -> str:
-        headers = ["ps", "uncertainty, meV/Å", "extrapolating", "broken bonds", "drift, meV/atom/ps", "from"]
-        rows = [each.row() for each in self.trajectories]
-        formats = ["", ".2f", ".3g", ".1%", "", ".3g"]
-        table = tabulate(rows, headers, floatfmt=formats, missingval="-", showindex=True)
+        rows, formats = [each.row() for each in self.trajectories], ["", ".2f", ".3g", ".1%", "", ".3g"]
+        table = tabulate(rows, "keys", floatfmt=formats, missingval="-", showindex=True)
+        measured = f"Holes in {self.pairs} pairs of elements: {self.holes}\n\n{table}\n"
         verdict = f"{'Fit' if self.fit else 'Unfit'} for dynamics at {self.temperature:g} K."
-        lines = [
-            f"Holes in {self.pairs} pairs of elements: {self.holes}",
-            "",
-            table,
-            "",
-            *self.notes,
-            verdict,
-        ]
-        return "\n".join([*lines, *(f"- {each}" for each in self.reasons)])
+        return "\n".join([measured, *self.notes, verdict, *(f"- {each}" for each in self.reasons)])
 
 
 def assess(
@@ -116,8 +105,7 @@ def assess(
 
     If the model is unfit, `output` gets the offending frames. The `options` are those of `data.read`.
     """
-    refuse_unknown(options, assess, ReadOptions)
-    inputs = Inputs(model, data, options)
+    inputs = Inputs(assess, model, data, options)
     path = None if output is None else inputs.output_for_labelling(output)
     temperature = convert(temperature, float, "temperature", TEMPERATURES)
     deadline = time.monotonic() + convert(seconds, float, "seconds", (0, 1e6))

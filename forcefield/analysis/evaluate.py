@@ -8,10 +8,9 @@ from forcefield.analysis.breakdown import Breakdown
 from forcefield.analysis.inputs import Inputs
 from forcefield.analysis.metrics import Errors
 from forcefield.data.checking import audited
-from forcefield.data.options import ReadOptions
 from forcefield.data.reading import Data, said_once
 from forcefield.data.writing import refuse_overwriting
-from forcefield.errors import FrameError, InputError, as_path, refuse_unknown
+from forcefield.errors import FrameError, InputError, as_path
 from forcefield.model.loading import ModelLike, as_potential, info
 from forcefield.storage.files import write_text
 
@@ -30,8 +29,8 @@ def evaluate(
 
     `report` is an HTML page of plots and tables to write. The `options` are those of `data.read`.
     """
-    refuse_unknown(options, evaluate, ReadOptions)
-    inputs, page = Inputs(model, data, options), None if report is None else as_path(report, "report")
+    inputs = Inputs(evaluate, model, data, options)
+    page = None if report is None else as_path(report, "report")
     if page:
         refuse_overwriting(page, inputs.paths)
         if page.suffix.lower() not in (".html", ".htm") or page.is_dir() or not page.parent.is_dir():

@@ -1,7 +1,7 @@
 """The structures that a model is run on, and the files that a result must not replace."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,16 @@ from forcefield.data.options import ReadOptions
 from forcefield.data.reading import Data, iter_frames, said_once, sources_of
 from forcefield.data.settings import Source
 from forcefield.data.writing import check_xyz_output
-from forcefield.errors import InputError, as_path
+from forcefield.errors import InputError, as_path, refuse_unknown
 from forcefield.model.loading import ModelLike
 from forcefield.storage.files import real_path
 
 
 class Inputs:
-    """The reader's `options` are checked at once, and the files as they are read."""
+    """The `options` that `caller` got for the reader are checked at once, and the files as they are read."""
 
-    def __init__(self, model: ModelLike, data: Data, options: dict[str, Any]) -> None:
+    def __init__(self, caller: Callable, model: ModelLike, data: Data, options: dict[str, Any]) -> None:
+        refuse_unknown(options, caller, ReadOptions)
         self.sources = sources_of(data, options, "data")
         given = [model, *(each.path for each in self.sources)]
         self.paths = [Path(each) for each in given if isinstance(each, str | os.PathLike)]

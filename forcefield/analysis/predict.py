@@ -14,11 +14,10 @@ from tqdm import tqdm
 
 from forcefield.analysis.inputs import Inputs
 from forcefield.data.frame import Frame
-from forcefield.data.options import ReadOptions
 from forcefield.data.properties import FIELDS, OTHER_LABELS, PROPERTIES, Prediction
 from forcefield.data.reading import Data
 from forcefield.data.writing import check_xyz_output, write_predictions
-from forcefield.errors import as_path, refuse_unknown
+from forcefield.errors import as_path
 from forcefield.model.loading import ModelLike, as_potential
 from forcefield.storage.schema import convert
 
@@ -42,8 +41,7 @@ def predict(
     unless `relative_energies`. With `output`, the frames are streamed to that extended XYZ file instead, or
     for "-" to standard output. The `options` are those of `data.read`.
     """
-    refuse_unknown(options, predict, ReadOptions)
-    inputs, path = Inputs(model, data, options), None
+    inputs, path = Inputs(predict, model, data, options), None
     if output is not None and output != "-":
         check_xyz_output(path := as_path(output, "output"), inputs.paths)
     wanted = convert(uncertainty, bool, "uncertainty"), convert(relative_energies, bool, "relative_energies")

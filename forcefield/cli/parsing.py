@@ -54,7 +54,7 @@ def parse(commands: Mapping[str, Command], argv: list[str]) -> tuple[Command, di
     for name, (run, arguments) in commands.items():
         own = subparsers.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
         reading = own.add_argument_group("reading data")
-        for flag, keywords in arguments.items():
+        for flag, keywords in sorted(arguments.items(), key=lambda each: each[0] in READER):
             (reading if flag in READER else own).add_argument(flag, **keywords)
     if not argv or argv[0] not in commands:
         parser.parse_args(argv[:1])  # prints the help, the version or the mistake, and exits

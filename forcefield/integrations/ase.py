@@ -173,10 +173,8 @@ class Calculator(calculator.Calculator):
             raise InputError(refusal)
         for name in wanted & PROPERTIES.keys():
             if not (row := PROPERTIES[name]).exists_at(graph.volume):
-                needs = (
-                    "a periodic cell with a volume" if row.periodic else "a structure that is not periodic"
-                )
-                raise calculator.PropertyNotImplementedError(f"{name} needs {needs}")
+                needs = "periodic cell with a volume" if row.periodic else "structure that is not periodic"
+                raise calculator.PropertyNotImplementedError(f"{name} needs a {needs}")
 
     def _guard(self, atoms: Atoms, uncertainties: np.ndarray) -> None:
         if self._limit is not None and uncertainties.max() > self._limit:

@@ -17,10 +17,9 @@ from tqdm import tqdm
 
 from forcefield.analysis.inputs import Inputs
 from forcefield.data.frame import Frame
-from forcefield.data.options import ReadOptions
 from forcefield.data.reading import Data
 from forcefield.data.writing import without_labels, write_frames
-from forcefield.errors import RunError, refuse_unknown
+from forcefield.errors import RunError
 from forcefield.model.loading import ModelLike, as_potential
 from forcefield.model.potential import Potential
 from forcefield.storage.schema import convert
@@ -56,8 +55,7 @@ def select(
     Each has the array `force_uncertainty` and the entry `picked_from`, and any labels get "unused_" in front.
     None has a force more uncertain than `max_uncertainty` (eV/Å). The `options` are those of `data.read`.
     """
-    refuse_unknown(options, select, ReadOptions)
-    inputs = Inputs(model, data, options)
+    inputs = Inputs(select, model, data, options)
     path = None if output is None else inputs.output_for_labelling(output)
     count = convert(count, int, "count", (1, MOST_PICKS))
     limit = convert(max_uncertainty, float | None, "max_uncertainty", (0, math.inf))
