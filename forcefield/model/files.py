@@ -154,7 +154,10 @@ def _own_network(
     stored, cutoff = header["network"], header["settings"]["cutoff"]
     name = f"{stored['name']!r:.80}"
     if given is None:
-        raise Mismatch(f"it holds a user's own network, {name}. Give an instance of it as `network`.")
+        raise Mismatch(
+            f"it holds a user's own network, {name}. Give an instance of it as `network`, in Python, to "
+            "forcefield.load or forcefield.train."
+        )
     network = copy_of(given)
     if {key: each.shape for key, each in network.state_dict().items()} != {
         key: each.shape for key, each in arrays.items()

@@ -106,7 +106,8 @@ class Potential(nn.Module):
         if self.uncertainty is None:
             raise InputError(
                 "This model has no uncertainty, as its run did not finish, its data had no forces or its "
-                "network gives no features. Finish the run with --resume, or train on forces."
+                "network gives no features. Finish the run with --resume, train on forces, or add the "
+                "head 'features'."
             )
         return self.uncertainty
 
@@ -293,10 +294,20 @@ class Potential(nn.Module):
         return checksum("", self.contents().arrays)
 
     def get_extra_state(self) -> Tensor:
-        """A digest of what predictions depend on besides the weights."""
-        text = repr({key: each for key, each in self.contents().header.items() if key != "network"})
-        return torch.tensor([*bytes.fromhex(checksum(text, {}))], dtype=torch.uint8)
+        """The numbers besides the weights that predictions depend on."""
+        known, references = self.statistics, self.references
+        parts: list[Any] = [
+            self.cutoff,
+            known.numbers,
+            known.shortest_distances,
+            known.groups,
+            known.force_scale,
+        ]
+        parts += [known.hydrogen_bonds, known.states.known, references.states, references.atoms]
+        if isinstance(self.network, EquivariantNetwork):
+            parts += vars(self.network.priors).values()
+        return torch.from_numpy(np.concatenate(parts, axis=None))
 
     def set_extra_state(self, state: Tensor) -> None:
-        if not torch.equal(state.to(HOST), self.get_extra_state()):
+        if not torch.equal(state.to(HOST).sort().values, self.get_extra_state().sort().values):
             raise InputError("These weights belong to another model. Open its file with forcefield.load.")

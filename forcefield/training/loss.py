@@ -74,7 +74,11 @@ class Objective:
         self.terms = [row for name, row in LABELS.items() if name in FIELDS or weights[name]]
         for name in (row.name for row in self.terms if row.name not in potential.properties):
             head = f"a network with the head '{name}'"
-            needs = "model.electrostatics: true" if potential.architecture else head
+            needs = (
+                "model.electrostatics: true"
+                if potential.architecture and name in ("dipole", "charges")
+                else head
+            )
             raise InputError(f"training.{name}_weight would need {needs}.")
         # Errors of energies and their derivatives are measured in the data's typical force.
         scale = potential.statistics.force_scale
