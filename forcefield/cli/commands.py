@@ -13,7 +13,6 @@ from forcefield.cli.parsing import READER, Arguments, Command, argument, switch
 from forcefield.errors import RunError
 from forcefield.model.states import State
 from forcefield.storage.yamlfile import format_yaml
-from forcefield.training.overrides import parse_override
 from forcefield.training.runtime.launch import rank_and_size
 
 COMMANDS: dict[str, Command] = {}
@@ -40,12 +39,9 @@ def _command(*arguments: Arguments) -> Callable[[Callable[..., None]], Command]:
     switch("--overwrite", "replace that run"),
     READER,
 )
-def train(
-    config: str, overrides: list[str], resume: bool = False, overwrite: bool = False, **options: Any
-) -> None:
+def train(**arguments: Any) -> None:
     """Train a model on labelled structures."""
-    changes = dict(map(parse_override, overrides)) | {f"data.{name}": each for name, each in options.items()}
-    outcome = forcefield.train(config, changes, resume=resume, overwrite=overwrite)
+    outcome = forcefield.train(**arguments)
     if rank_and_size()[0] == 0:
         print(f"{format_table(outcome.errors)}\n\nModel: {outcome.model_path}\nReport: {outcome.report_path}")
 

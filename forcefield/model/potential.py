@@ -26,7 +26,7 @@ from forcefield.model.references import References
 from forcefield.model.settings import Architecture, Backend
 from forcefield.model.states import formula
 from forcefield.model.statistics import Statistics
-from forcefield.model.tensors import Outputs, differentiable_batch
+from forcefield.model.tensors import differentiable_batch, outputs_of
 from forcefield.model.uncertainty import Uncertainty
 from forcefield.storage.tensorfile import Contents, checksum
 
@@ -193,7 +193,7 @@ class Potential(nn.Module):
         prediction = self.evaluate(moved(batch, self.device))
         if prediction.stress is None:
             prediction.stress = prediction.energy.new_zeros(len(prediction.energy), 3, 3)
-        return Outputs._make(getattr(prediction, name) for name in Outputs._fields)
+        return outputs_of(prediction)
 
     # From a batch to predictions, which lie on the batch's device
 

@@ -13,12 +13,13 @@ from torch import Tensor
 import ops
 from forcefield.data.batch import Batch, Graph
 from forcefield.data.frame import Frame
-from forcefield.data.properties import OTHER_LABELS
+from forcefield.data.properties import OTHER_LABELS, Prediction
 from forcefield.errors import InputError
 
 # A tuple, as torch's transforms and checks take those. Its first fields keep their places.
 _HEADS = [row.name for row in sorted(OTHER_LABELS, key=lambda row: not row.per_atom)]
-Outputs = namedtuple("Outputs", ["energy", "energies", "forces", "stress", *_HEADS])  # type: ignore[misc]
+_FIELDS = ["energy", "energies", "forces", "stress", *_HEADS]
+Outputs = namedtuple("Outputs", _FIELDS)  # type: ignore[misc]
 
 
 def differentiable_batch(
@@ -97,3 +98,7 @@ def _shaped(values: Any, name: str, shape: tuple[int, ...], dtype: torch.dtype) 
     if tensor.shape not in allowed:
         raise InputError(f"{name} must have the shape {[*shape]}, not {[*tensor.shape]}.")
     return tensor.expand(shape)
+
+
+def outputs_of(prediction: Prediction) -> Outputs:
+    return Outputs(*(getattr(prediction, name) for name in _FIELDS))
