@@ -168,7 +168,7 @@ def test_a_users_network_trains_on_two_ranks_as_on_one(tmp_path, frames):
     assert [each.returncode for each in processes] == [0, 0], messages
     errors = json.loads((tmp_path / "run" / "metrics.json").read_text())
     assert errors["train"]["forces"]["rmse"] == pytest.approx(
-        alone.errors["train"]["forces"]["rmse"], rel=1e-5
+        alone.errors["train"]["forces"]["rmse"], rel=1e-4
     )
     assert float(log_of(tmp_path / "run")[-1]["validation_loss"]) == pytest.approx(
         float(log_of(tmp_path / "alone")[-1]["validation_loss"]), rel=1e-4

@@ -104,7 +104,7 @@ def fingerprint(path, atoms, earlier=None):
     record = earlier and DataRecord({"data.train": [earlier]}, np.arange(0))
     settings = DataSettings([Source(path, ReadOptions())], 0.1, {}, [], {}, "stop", ReadOptions())
     fingerprinter = Fingerprinter(settings, record)
-    list(fingerprinter.watch("data.train", path, forcefield.data.read(path)))
+    list(fingerprinter.watch("data.train", Source(path, ReadOptions()), forcefield.data.read(path)))
     return fingerprinter.files["data.train"][0]
 
 
@@ -131,8 +131,8 @@ def test_a_changed_weight_is_a_change_of_the_data_unless_the_run_knew_no_weights
     change(atoms)
     with pytest.raises(InputError, match="have changed"):
         fingerprint(path, atoms, plain)
-    upgraded = fingerprint(path, atoms, Fingerprint(plain.name, plain.frames, plain.digest))
+    upgraded = fingerprint(path, atoms, Fingerprint(plain.name, plain.frames, plain.digest, False))
     assert fingerprint(path, atoms, upgraded) == upgraded
     atoms.positions[0] += 0.1
     with pytest.raises(InputError, match="have changed"):
-        fingerprint(path, atoms, Fingerprint(plain.name, plain.frames, plain.digest))
+        fingerprint(path, atoms, Fingerprint(plain.name, plain.frames, plain.digest, False))
