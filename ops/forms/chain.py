@@ -127,7 +127,7 @@ class Chain:
         )
 
     def _run_reference(self, values: dict[Key, Tensor], sizes: Mapping[Size, int]) -> tuple[Tensor, ...]:
-        keep_graph = torch.is_grad_enabled()
+        keep_graph = torch.is_grad_enabled() and any(each.requires_grad for each in values.values())
         written = (buffer for step in self._steps for buffer in step.outputs)
         varied = {each.by for each in written if isinstance(each, Gradient)}
 
