@@ -11,7 +11,7 @@ from ase import Atoms
 from forcefield.data.batch import Batch
 from ops.core import bounds
 from ops.forms.gpu import launch as form_launch
-from tests.ops.forms.test_chain import Graph
+from tests.ops.forms.test_chain import Example
 from tests.support import as_frame, python, random_potential
 
 TOLERANCES = {torch.float32: 2e-4, torch.float64: 1e-11}
@@ -69,18 +69,18 @@ def model_results(dtype, device="cpu", backend="auto", **architecture):
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("channels", [1, 13, 130])
 def test_a_chain_matches_the_reference_to_the_second_gradient(device, channels, dtype):
-    example = Graph(channels)
+    example = Example(channels)
     assert_close(derivatives(example, dtype, device), derivatives(example, dtype, reference=True), dtype)
 
 
 def test_autocast_changes_nothing_under_triton(triton):
     with torch.autocast("cpu"):
-        found = derivatives(Graph(5), torch.float32, orders=0)
-    assert_close(found, derivatives(Graph(5), torch.float32, reference=True, orders=0), torch.float32)
+        found = derivatives(Example(5), torch.float32, orders=0)
+    assert_close(found, derivatives(Example(5), torch.float32, reference=True, orders=0), torch.float32)
 
 
 def test_a_third_derivative_and_no_items(device):
-    example = Graph(3, with_gradient=True)
+    example = Example(3, with_gradient=True)
     assert_close(
         *(derivatives(example, torch.float64, *each) for each in [(device,), ("cpu", True)]), torch.float64
     )
@@ -89,7 +89,7 @@ def test_a_third_derivative_and_no_items(device):
 
 
 def test_deterministic_mode_scatters_nothing_atomically(device, deterministic, unchecked, monkeypatch):
-    example, sources = Graph(5), recorded_sources(monkeypatch)
+    example, sources = Example(5), recorded_sources(monkeypatch)
     first, second = (derivatives(example, torch.float32, device, edges=60) for _ in range(2))
     assert all(map(torch.equal, first, second))
     assert_close(first, derivatives(example, torch.float32, reference=True, edges=60), torch.float32)
@@ -98,7 +98,7 @@ def test_deterministic_mode_scatters_nothing_atomically(device, deterministic, u
 
 @pytest.mark.parametrize(("which", "value"), [(0, 4), (1, -1), (2, 4), (1, 2**32)])
 def test_a_bad_index_raises_or_sets_the_deferred_flag(device, which, value):
-    example = Graph(13)
+    example = Example(13)
     floats, indices = example.tensors()
     indices[which][3] = value
     tensors = [each.to(device) for each in floats], [each.to(device) for each in indices]
@@ -119,14 +119,14 @@ def test_the_reference_stands_in_for_a_faulty_kernel(device, unchecked, monkeypa
 
     monkeypatch.setattr(form_launch, "triton_source", spoiled)
     with pytest.warns(RuntimeWarning, match=message):
-        found = derivatives(Graph(5), torch.float32, device, orders=1)
-    assert_close(found, derivatives(Graph(5), torch.float32, reference=True, orders=1), torch.float32)
+        found = derivatives(Example(5), torch.float32, device, orders=1)
+    assert_close(found, derivatives(Example(5), torch.float32, reference=True, orders=1), torch.float32)
 
 
 def test_without_triton_the_warning_says_what_to_install(triton, unchecked, monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
     with pytest.warns(RuntimeWarning, match=r"pip install .*gpu"):
-        derivatives(Graph(5), torch.float32, orders=0)
+        derivatives(Example(5), torch.float32, orders=0)
 
 
 def recorded_sources(monkeypatch):
