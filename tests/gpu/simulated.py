@@ -36,6 +36,13 @@ class Remote(torch.Tensor):
     def __repr__(self):
         return f"Remote({self.inner})"
 
+    def __deepcopy__(self, memo):
+        """Torch's own would read a storage, which it lacks."""
+        return self.detach().clone().requires_grad_(self.requires_grad)
+
+    def numpy(self, force=False):
+        return self.detach().cpu().numpy() if force else super().numpy()
+
     def tolist(self):
         return self.cpu().tolist()
 
@@ -143,7 +150,7 @@ def install(monkeypatch):
     monkeypatch.setattr("forcefield.training.step.CudaGraphs", CudaGraphs)
     monkeypatch.setattr(torch.nn.utils, "vector_to_parameters", vector_to_parameters)
     real = devices.chosen_device
-    for module in ("device", "training.gpu", "integrations.loading"):
+    for module in ("model.device", "model.loading", "training.runtime.gpu", "learning.loop"):
         __import__(name := f"forcefield.{module}")
         monkeypatch.setattr(
             sys.modules[name], "chosen_device", lambda name, *_: DEVICE if name == "cuda" else real(name)
