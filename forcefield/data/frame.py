@@ -133,7 +133,9 @@ class Frame:
         """`info`, joined by the weight, charge, spin and config type where they are not the defaults."""
         entries = dict(self.info)
         for name, default in (("config_type", None), ("weight", 1), ("charge", 0), ("spin", None)):
-            if getattr(self, name) != default or name in entries:
+            if getattr(self, name) is None:
+                entries.pop(name, None)
+            elif getattr(self, name) != default or name in entries:
                 entries[name] = getattr(self, name)
         return entries
 

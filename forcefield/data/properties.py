@@ -31,7 +31,7 @@ class Property:
 _DIPOLE_UNITS = {
     **dict.fromkeys(("ea", "eå", "eang", "eangstrom"), 1.0),
     **dict.fromkeys(("d", "debye"), units.Debye),
-    **dict.fromkeys(("au", "ebohr", "ea0"), units.Bohr),
+    **dict.fromkeys(("au", "ebohr", "ea0", "elementarychargebohr"), units.Bohr),
 }
 _ROWS = [
     Property("energy", False, (), "eV", keys=("energy",), loss_weight=1.0),

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 
-from forcefield.data.conventions.keys import label_set, resembles
+from forcefield.data.conventions.keys import is_gradient, label_set, resembles
 from forcefield.data.conventions.labels import Labeller
 from forcefield.data.formats import iter_records
 from forcefield.data.frame import Frame
@@ -187,9 +187,10 @@ def _refuse_misspelt_label(frame: Frame, options: ReadOptions) -> None:
     rivals |= {label_set(key, "forces") for key in frame.arrays if frame.forces is not None}
     for label, key in suspects:
         if frame.weight_of(label) and label_set(key, label) not in rivals - {None} and resembles(key, label):
-            sign = " and --gradients" if label == "forces" and "grad" in key.lower() else ""
+            sign = " and --gradients" if label == "forces" and is_gradient(key) else ""
             raise InputError(
                 f"{frame.origin} has no {label}, but '{key}' looks like that label. "
                 f"Keys not read as labels: {', '.join([*frame.info, *frame.arrays])}. "
-                f"Use {remedy(f'{label}_key', key)}{sign}, or rename the key."
+                f"If it is, give {remedy(f'{label}_key', key)}{sign}, with its units unless they are "
+                "eV and Å. If not, rename the key."
             )

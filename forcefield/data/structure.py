@@ -26,6 +26,13 @@ _DESCRIPTORS = {
     "unpaired_electrons": "spin",
     "config_type": "config_type",
 }
+# Other programs' names. Some have further meanings, so they count only where the keys above are silent.
+STATE_ALIASES = {
+    **dict.fromkeys(("net_charge", "tot_charge", "molecular_charge"), ("charge",)),
+    **dict.fromkeys(("total_spin", "spin_multiplicity", "molecular_multiplicity"), ("spin",)),
+    "charge_spin": ("charge", "spin"),  # DeePMD's
+}
+_ZERO_IF_UNSET = ("spin", "total_spin", "charge_spin")  # as fairchem writes them
 
 
 def element_numbers(record: Record, species: tuple[str, ...] | None) -> np.ndarray:
@@ -125,19 +132,42 @@ def descriptors(info: Mapping[str, Any], origin: str) -> dict[str, Any]:
     """Whichever of the frame's weight, charge, spin and config_type `info` gives."""
     values: dict[str, Any] = {}
     keys: dict[str, str] = {}
-    for key, stored in info.items():
-        if (name := _describes(key)) is None:
-            continue
-        value = str(stored) if name == "config_type" else _descriptor(name, key, stored, origin)
-        if values.setdefault(name, value) != value:
-            raise InputError(f"{origin}: '{keys[name]}' and '{key}' disagree about the {name}.")
-        keys[name] = key
+    for key in sorted(filter(_describes, info), key=lambda each: each.lower() in STATE_ALIASES):
+        names, is_alias = _describes(key), key.lower() in STATE_ALIASES
+        parts = [info[key]] if len(names) == 1 else as_numbers(info[key], key, (len(names),), origin)
+        for name, stored in zip(names, parts, strict=True):
+            if is_alias and name in keys and keys[name].lower() not in STATE_ALIASES:
+                continue
+            value = str(stored) if name == "config_type" else _descriptor(name, key, stored, origin)
+            if value is None:
+                continue
+            if values.setdefault(name, value) != value:
+                raise InputError(f"{origin}: '{keys[name]}' and '{key}' disagree about the {name}.")
+            keys[name] = key
     return values
+
+
+class SpinCount:
+    """A spin of 0 means that none was set. Beside molecules with other values, it shows a count from 0."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, set[bool]] = {}
+
+    def check(self, record: Record) -> None:
+        keys = [key for key in record.info if "spin" in _describes(key)]
+        if len(keys) == 1 and keys[0].lower() in _ZERO_IF_UNSET and not record.pbc.any():
+            seen = self._seen.setdefault(keys[0], set())
+            seen.add("spin" in descriptors(record.info, record.origin))
+            if len(seen) > 1:
+                raise InputError(
+                    f"{record.origin}: '{keys[0]}' is 0 for some molecules and not for others, so it is no "
+                    "spin multiplicity. Store 2S + 1 in it, or 2S in the key unpaired_electrons."
+                )
 
 
 def electronic_state(info: Mapping[Any, Any], origin: str) -> tuple[float, int | None]:
     """The charge and the spin multiplicity in `info`, whatever else it holds."""
-    values = descriptors({key: info[key] for key in info if _describes(key) in ("charge", "spin")}, origin)
+    values = descriptors({key: info[key] for key in info if {"charge", "spin"} & {*_describes(key)}}, origin)
     return values.get("charge", 0), values.get("spin")
 
 
@@ -162,7 +192,7 @@ def frames_of(frames: Any) -> Iterator[Frame]:
 
 def with_implied_state(frame: Frame, info: Mapping[Any, Any], arrays: Mapping[str, np.ndarray]) -> Frame:
     """Where `info` is silent, ASE's initial charges give the charge, and a molecule's moments the spin."""
-    if "initial_charges" in arrays and "charge" not in map(_describes, info):
+    if "initial_charges" in arrays and not any("charge" in _describes(key) for key in info):
         frame = replace(frame, charge=round(_total(arrays, "initial_charges", (1,), frame.origin)[0]))
     if "initial_magmoms" in arrays and frame.spin is None and not frame.pbc.any():
         spin = 1 + round(np.linalg.norm(_total(arrays, "initial_magmoms", (1, 3), frame.origin)))
@@ -178,15 +208,18 @@ def _total(arrays: Mapping[str, np.ndarray], key: str, widths: tuple[int, ...], 
     return finite_numbers(arrays[key].sum(axis=0), key, widths, origin)
 
 
-def _describes(key: object) -> str | None:
-    return _DESCRIPTORS.get(str(key).lower())
+def _describes(key: object) -> tuple[str, ...]:
+    name = str(key).lower()
+    return (_DESCRIPTORS[name],) if name in _DESCRIPTORS else STATE_ALIASES.get(name, ())
 
 
-def _descriptor(name: str, key: str, stored: Any, origin: str) -> float:
+def _descriptor(name: str, key: str, stored: Any, origin: str) -> float | None:
     number = float(finite_numbers(stored, key, (1,), origin)[0])
     if name == "weight" and number < 0:
         raise InputError(f"{origin}: '{key}' is {stored}, but a weight cannot be negative.")
     if name == "spin":
+        if number == 0 and key.lower() in _ZERO_IF_UNSET:
+            return None
         number += key.lower() == "unpaired_electrons"
         if number < 1 or not number.is_integer():
             raise InputError(

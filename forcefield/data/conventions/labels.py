@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from forcefield.data import structure, weights
+from forcefield.data.conventions import rivals
 from forcefield.data.conventions.keys import LABELS, label_set
+from forcefield.data.conventions.other_labels import take_other_labels
 from forcefield.data.conventions.unit_keys import take_label_unit, take_units
 from forcefield.data.conventions.units import SIZES, size_of
 from forcefield.data.frame import Frame, set_aside
 from forcefield.data.options import ReadOptions, remedy
-from forcefield.data.properties import OTHER_LABELS
 from forcefield.data.record import Record, logger
 from forcefield.errors import InputError
 
@@ -24,6 +25,7 @@ _LABELS_OF_OPTIONS = {
     "stress_unit": "stress",
     "flip_virial": "virial",
 }
+_CONDITIONS = {"fparam", "aparam", "efield", "elec_temp", "external_field"}  # DeePMD's and MACE's inputs
 _VOIGT_TO_MATRIX = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
 _STARTS_AS_NUMBER = re.compile(r"\s*[-+−]?[.,]?\d|\*+$")
 
@@ -43,6 +45,7 @@ class Labeller:
         self._chosen: dict[str, str] = {}  # by label, the first key that gave it
         self._keys_found: dict[str, None] = {}
         self._said: set[str] = set()
+        self._spins = structure.SpinCount()
 
     def frame(self, record: Record) -> Frame:
         structure.check_geometry(record)
@@ -50,17 +53,21 @@ class Labeller:
         take_units(record, self._options)
         self._keys_found.update(dict.fromkeys([*record.info, *record.arrays]))
         descriptors = structure.descriptors(record.info, record.origin)
+        self._spins.check(record)
         is_used = self._used and descriptors.get("weight") != 0
         energy_unit = self._unit("energy_unit", record) or 1.0
         length_unit = self._unit("length_unit", record) or 1.0
         energy = None
         if (energy_key := self._key("energy", record)) is not None:
             energy_unit = self._label_unit("energy", energy_key, record, energy_unit)
-            energy = float(_take_numbers(record, "energy", energy_key, (1,), is_used)[0]) * energy_unit
+            energy = float(_take_numbers(record, "energy", energy_key, (1,), is_used)[0])
+            self._tell_of_free_energy(record, energy_key, energy)
+            energy *= energy_unit
         forces = self._forces(record, energy_unit / length_unit, is_used)
         stress = self._stress(record, energy_unit, length_unit, is_used)
-        if "" in self._passed_over and label_set(self._chosen.get("energy", ""), "energy") == "ref":
-            _take_reference_set(record)
+        leader = "energy" if "energy" in self._chosen else "forces"
+        chosen = label_set(self._chosen.get(leader, ""), leader) or ""
+        take_other_labels(record, chosen, chosen == "ref" and "" in self._passed_over)
         frame = Frame(
             numbers=numbers,
             positions=np.ascontiguousarray(record.positions, dtype=np.float64) * length_unit,
@@ -89,6 +96,26 @@ class Labeller:
         for option, label in _LABELS_OF_OPTIONS.items():
             if getattr(self._options, option) and label not in self._chosen:
                 self._say(f"--{option.replace('_', '-')} has no effect, as the file has no {label} key.")
+        for key in self._keys_found if self._used and self._chosen else ():
+            if key.lower() in _CONDITIONS:
+                self._say(
+                    f"no model takes '{key}' as an input. If the labels depend on it, train on frames that "
+                    "share one value."
+                )
+
+    def _tell_of_free_energy(self, record: Record, key: str, energy: float) -> None:
+        if not self._used or self._options.energy_key or record.conventions.energy_key:
+            return
+        name = label_set(key, "energy") or ""
+        for other, value in record.info.items():
+            is_twin = isinstance(value, float) and rivals.free_twin_of(
+                label_set(other, "energy") or "", [name]
+            )
+            if is_twin and abs(value - energy) > 1e-6 and name in self._force_sets(record):
+                self._say(
+                    f"'{key}' is the label, but '{other}' differs from it. If that comes from smeared "
+                    f"occupations, the forces are its gradient: give {remedy('energy_key', other)}."
+                )
 
     def _forces(self, record: Record, unit: float, is_used: bool) -> np.ndarray | None:
         if (key := self._key("forces", record)) is None:
@@ -103,7 +130,9 @@ class Labeller:
             counts = weights.component_weights(stored, record.arrays, record.origin) > 0
             stored = np.where(counts | np.isfinite(stored), stored, 0)
             structure.check_finite_rows(stored, f"force '{key}'", record.origin)
-        return np.ascontiguousarray(stored, dtype=np.float64) * (-unit if self._options.gradients else unit)
+        usual = record.conventions
+        is_gradient = self._options.gradients or (usual.gradients and key == usual.forces_key)
+        return np.ascontiguousarray(stored, dtype=np.float64) * (-unit if is_gradient else unit)
 
     def _stress(
         self, record: Record, energy_unit: float, length_unit: float, is_used: bool
@@ -116,12 +145,19 @@ class Labeller:
         if not record.pbc.any() or volume == 0:
             self._say("a stress or virial is no label on frames that are not periodic or have no volume.")
             return None
-        keys = _weighted_tensors(keys, record)
+        if keys.get("stress") == keys.get("virial"):
+            raise InputError(
+                f"{record.origin}: '{keys['stress']}' could be a stress or a virial. Name it as one of them, "
+                f"with {remedy('stress_key', 'KEY')} or {remedy('virial_key', 'KEY')}, with its unit."
+            )
+        keys, usual = _weighted_tensors(keys, record), record.conventions
+        is_usual = (self._options.stress_unit or record.stored_units.stress_unit) in (None, usual.stress_unit)
+        is_pressure = self._options.pressure or (usual.pressure and is_usual)
         stress_unit = self._unit("stress_unit", record) or energy_unit / length_unit**3
         stresses = []
         for label, key in keys.items():
             if label == "stress":
-                unit, factor = stress_unit, -1.0 if self._options.pressure else 1.0
+                unit, factor = stress_unit, -1.0 if is_pressure else 1.0
             else:
                 unit, factor = energy_unit, (1 if self._options.flip_virial else -1) / volume
             tensor = self._tensor(record, label, key, is_used)
@@ -153,7 +189,7 @@ class Labeller:
         if named is not None:
             keys = [named] if named in entries else [key for key in entries if key.lower() == named.lower()]
         else:
-            keys = self._unnamed_choice(label, candidates)
+            keys = self._unnamed_choice(label, candidates, record)
         # An energy that the user has named chooses its set even in a frame that lacks it.
         chosen = keys or ([named] if named and label == "energy" and self._options.energy_key else [])
         winners = {label_set(key, label) for key in chosen}
@@ -163,29 +199,39 @@ class Labeller:
             return None
         first = self._chosen.setdefault(label, keys[0])
         if len(keys) > 1 or (named is None and label_set(first, label) != label_set(keys[0], label)):
-            example = next((key for key in keys if label_set(key, label) == "ref"), first)
-            rivals = ", ".join(f"'{key}'" for key in dict.fromkeys([first, *keys]))
+            found = dict.fromkeys([first, *keys])
+            example = rivals.advisable(label, found, self._force_sets(record))
+            listed = ", ".join(f"'{key}'" for key in found)
             raise InputError(
-                f"{record.origin}: several keys of this file could be the {label}: {rivals}. "
+                f"{record.origin}: several keys of this file could be the {label}: {listed}. "
                 f"Name one, as in {remedy(option, example)}."
             )
         if keys[0] != label and getattr(self._options, option) is None:
             self._say(f"reading '{keys[0]}' as the {label}.", logging.INFO)
         return keys[0]
 
-    def _unnamed_choice(self, label: str, keys: list[str]) -> list[str]:
-        if any(label_set(key, label) == "" for key in keys):
-            keys = [key for key in keys if label_set(key, label) != "free"]
+    def _unnamed_choice(self, label: str, keys: list[str], record: Record) -> list[str]:
+        if keys and keys != [label]:
+            force_sets = self._force_sets(record)
+            keys = rivals.contenders(label, keys, force_sets, self._chosen.get(label))
+            for key in rivals.bystanders(keys, force_sets) if label == "energy" else ():
+                keys.remove(key)
+                if self._used:
+                    self._say(f"'{key}' is not used, as the forces go with the plain energy.")
         for key in [key for key in keys if label_set(key, label) in self._passed_over]:
             keys.remove(key)
             if not keys and self._used:
                 self._say(
                     f"'{key}' is not used, as it belongs to another set than the chosen labels. "
-                    f"To use it, give {remedy(f'{label}_key', key)}."
+                    f"If it is from the same calculation, give {remedy(f'{label}_key', key)}."
                 )
         if len(keys) > 1 and not self._used:
             keys = [key for key in keys if label_set(key, label) == "ref"][:1]
         return keys
+
+    def _force_sets(self, record: Record) -> set[str]:
+        keys = [*record.arrays, self._chosen.get("forces", "")]
+        return {name for key in keys if (name := label_set(key, "forces")) is not None}
 
     def _can_be(self, label: str, key: str, value: Any) -> bool:
         if (qualifier := label_set(key, label)) is None:
@@ -259,13 +305,3 @@ def _weighted_tensors(keys: dict[str, str], record: Record) -> dict[str, str]:
     for key in unused:
         set_aside(info, key, info.pop(key))
     return keys
-
-
-def _take_reference_set(record: Record) -> None:
-    """For a file whose labels are the REF_ ones beside predictions: its plain entries are predictions too."""
-    for row in OTHER_LABELS:
-        entries: dict[str, Any] = record.arrays if row.per_atom else record.info
-        for key in [key for key in entries if key.lower() in row.keys]:
-            entries[f"unused_{key}"] = entries.pop(key)
-        if f"REF_{row.name}" in entries:
-            entries[row.keys[0]] = entries.pop(f"REF_{row.name}")

@@ -2,10 +2,11 @@
 
 import math
 import re
+from functools import cache
 
 from ase import units
 
-from forcefield.errors import InputError, suggest
+from forcefield.errors import InputError
 
 SIZES: dict[str, dict[str, float]] = {
     "energy_unit": {
@@ -45,10 +46,17 @@ def size_of(label: str, spelling: str) -> float:
     return size / math.prod(SIZES["length_unit"][unit_name("length_unit", each)] for each in lengths)
 
 
+@cache
+def spellings(option: str) -> dict[str, str]:
+    """The names in `SIZES[option]`, by each way to write them in lower case."""
+    return {word: name for name in SIZES[option] for word in (name.lower(), *_OTHER_SPELLINGS.get(name, ()))}
+
+
 def unit_name(option: str, spelling: str) -> str:
     """The name in `SIZES[option]` of a unit written in any letter case."""
-    word = spelling.strip().lower()
-    for name in SIZES[option]:
-        if word == name.lower() or word in _OTHER_SPELLINGS.get(name, ()):
-            return name
-    raise InputError(f"Unknown {option} '{spelling}'. {suggest(spelling, SIZES[option])}")
+    if name := spellings(option).get(spelling.strip().lower()):
+        return name
+    # The nearest spelling is no advice: MPa is one letter from GPa.
+    molar = spellings(option).get(f"{spelling.strip().lower()}/mol")
+    advice = f"Did you mean '{molar}'?" if molar else f"The choices are {', '.join(SIZES[option])}."
+    raise InputError(f"Unknown {option} '{spelling}'. {advice}")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from forcefield.data.conventions.units import spellings
 from forcefield.data.formats.entries import as_array
 from forcefield.errors import InputError
 
@@ -26,6 +27,13 @@ _REAL = re.compile(
 _DECIMALS = re.compile(r"(?:-?[0-9]++\.[0-9]++(?:[eE][-+]?[0-9]++)?+(?: ++|$))+")  # the usual case of `_REAL`
 _PLAIN_WORD = re.compile(r"[\w.+/:-]+", re.ASCII)
 _JSON = "_JSON "
+# What a unit that stands as a word of its own applies to, unless it follows a value that can have one.
+_UNIT_WORDS = {
+    **dict.fromkeys(spellings("energy_unit"), "energy"),
+    **dict.fromkeys(spellings("stress_unit"), "stress"),
+    "debye": "dipole",
+}
+_HAS_NO_UNIT = re.compile(r"(?i)properties|lattice|pbc|config_type|(?:total_)?charge|spin|mult(?:iplicity)?")
 
 
 def parse(line: str, place: str) -> dict[str, Any]:
@@ -34,8 +42,16 @@ def parse(line: str, place: str) -> dict[str, Any]:
         return {"comment": line.strip()} if line.strip() else {}
     entries: dict[str, Any] = {}
     texts: dict[str, str | None] = {}
+    units: dict[str, str] = {}
+    owner = ""  # the last key with a value
     for match in _ENTRY.finditer(line):
         key, text = _unquoted(match["key"]), match["value"]
+        if text is None and (unit := key.strip("()[],;")).lower() in _UNIT_WORDS:  # as in "ecutwfc=80 Ry"
+            is_own = owner and not _HAS_NO_UNIT.fullmatch(owner)
+            units.setdefault(f"{owner if is_own else _UNIT_WORDS[unit.lower()]}_unit", unit)
+            continue
+        if text is not None or _REAL.fullmatch(key) or _INTEGER.fullmatch(key):
+            owner = key
         if texts.setdefault(key, text) != text:
             raise InputError(f"{place}: '{key}' appears twice, with different values.")
         if text is None:
@@ -48,7 +64,8 @@ def parse(line: str, place: str) -> dict[str, Any]:
             entries[key] = _unquoted(text)
         else:
             entries[key] = _value(_unquoted(text))
-    return entries
+    stated = {key.lower().removesuffix("s") for key in entries} if units else ()
+    return entries | {key: unit for key, unit in units.items() if key.lower() not in stated}
 
 
 def _unquoted(text: str) -> str:

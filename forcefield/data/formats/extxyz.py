@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from forcefield.data.formats import comment_line, text
-from forcefield.data.options import ReadOptions
-from forcefield.data.record import NO_OPTIONS, Record
+from forcefield.data.record import Record
 from forcefield.data.structure import as_numbers
 from forcefield.errors import InputError
 
@@ -86,8 +85,7 @@ class _Block:
             raise InputError(f"{self._header}: Properties must include the positions, as pos:R:3.")
         numbers = self._numbers(arrays)
         cell, pbc = self._cell_and_pbc()
-        units = self._stored_units()
-        return Record(self._origin, numbers, positions, cell, pbc, self._info, arrays, stored_units=units)
+        return Record(self._origin, numbers, positions, cell, pbc, self._info, arrays)
 
     def _place(self, atom: int) -> str:
         return f"{self._origin}, atom {atom}, line {self._lines[atom][0]}"
@@ -199,12 +197,3 @@ class _Block:
         if pbc.shape not in ((), (3,)) or not set(pbc.ravel().tolist()) <= {0, 1}:
             raise InputError(f'{self._header}: pbc must be three of T and F, as in "T T F", not {flags!r}.')
         return cell, np.full(3, pbc, dtype=bool)
-
-    def _stored_units(self) -> ReadOptions:
-        for word in [key for key, value in self._info.items() if value is True]:
-            with suppress(InputError):  # as in "energy = -76.4 Hartree"
-                units = ReadOptions(energy_unit=word.strip("(),"))
-                del self._info[word]
-                is_stated = _keys_among(tuple(self._info), ("energy_unit", "energy_units"))
-                return NO_OPTIONS if is_stated else units
-        return NO_OPTIONS

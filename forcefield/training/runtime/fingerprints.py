@@ -12,7 +12,7 @@ from forcefield.data.frame import Frame
 from forcefield.data.properties import LABELS, OTHER_LABELS
 from forcefield.data.reading import Entry
 from forcefield.data.settings import DataSettings, Source
-from forcefield.data.structure import electronic_state
+from forcefield.data.structure import STATE_ALIASES, electronic_state
 from forcefield.errors import InputError
 
 NEW_RUN = (
@@ -21,6 +21,8 @@ NEW_RUN = (
 )
 # A later label enters a digest only where a frame has it, so that it changes no other.
 _FIRST_LABELS = ("energy", "forces", "stress", "dipole", "charges")
+# Run state 1 saw these under their plain keys only, so each may have been absent or another entry.
+_RENAMED = ((), ("dipole",), ("charges",), ("dipole", "charges"))
 
 
 @dataclass(frozen=True)
@@ -61,17 +63,18 @@ class Fingerprinter:
         """Pass on the `entries` of the next file under `key`."""
         seen = self.files.setdefault(key, [])
         then = self._expected[key][len(seen)] if self.is_resumed else None
-        digest, bare_digest, count = hashlib.sha256(), hashlib.sha256(), 0
+        digest, count = hashlib.sha256(), 0
+        bare = {renamed: hashlib.sha256() for renamed in _RENAMED if then and not then.covers_weights}
         for entry in entries:
             digest.update(_essence(entry) + _weights(entry) if isinstance(entry, Frame) else b"unusable")
-            if then and not then.covers_weights:
-                bare_digest.update(_essence(_bare(entry)) if isinstance(entry, Frame) else b"unusable")
+            for renamed, each in bare.items():
+                each.update(_essence(_bare(entry, renamed)) if isinstance(entry, Frame) else b"unusable")
             count += 1
             yield entry
         now = Fingerprint(source.short_name, count, digest.hexdigest(), covers_weights=True)
         if then and then.frames != now.frames:
             _refuse(f"{key}: {source.name} has {now.frames} frames, where {then.name} had {then.frames}")
-        if then and then.digest != (digest if then.covers_weights else bare_digest).hexdigest():
+        if then and then.digest not in [each.hexdigest() for each in bare.values() or [digest]]:
             how = "in its numbers, weights or reader options"
             _refuse(f"{key}: {source.name} differs from the run's {then.name} {how}")
         seen.append(now)
@@ -101,13 +104,19 @@ def _weights(frame: Frame) -> bytes:
     return b"" if (values == 1).all() else values.tobytes()
 
 
-def _bare(frame: Frame) -> Frame:
-    """As it would be read if weights, fixed atoms, initial charges and moments meant nothing."""
-    charge, spin = electronic_state(frame.info, frame.origin)
+def _bare(frame: Frame, renamed: tuple[str, ...]) -> Frame:
+    """As it would be read if weights, fixed atoms, initial charges, moments and aliases meant nothing."""
+    stated = {key: value for key, value in frame.info.items() if key.lower() not in STATE_ALIASES}
+    charge, spin = electronic_state(stated, frame.origin)
     labels: dict[str, Any] = {}
     for label, entries in (("energy", frame.info), ("forces", frame.arrays), ("stress", frame.info)):
         restored: dict[str, Any] = {label: entries.get(f"unused_{label}")}
         if getattr(frame, label) is getattr(replace(frame, **restored).without_placeholders(), label) is None:
             labels |= restored
     info = {key: value for key, value in frame.info.items() if key.lower() == "dipole"}
-    return replace(frame, charge=charge, spin=spin, info=info, **labels)
+    arrays = dict(frame.arrays)
+    for name in renamed:
+        now, then = (frame.arrays, arrays) if LABELS[name].per_atom else (frame.info, info)
+        then.pop(name, None)
+        then |= {key: now[f"unused_{key}"] for key in LABELS[name].keys if f"unused_{key}" in now}
+    return replace(frame, charge=charge, spin=spin, info=info, arrays=arrays, **labels)
