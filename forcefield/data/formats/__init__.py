@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from forcefield.data.formats import deepmd, extxyz, hdf5, mtp, n2p2, npz, text
+from forcefield.data.formats.sets import ase_lmdb, pymatgen_json
 from forcefield.data.options import ReadOptions
 from forcefield.data.record import Record
 from forcefield.storage.compression import format_suffix, open_file
 
 
 def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
+    if ase_lmdb.files_of(path):
+        return ase_lmdb.iter_records(path)
     if path.is_dir():
         return deepmd.iter_records(path, options)
     suffix = format_suffix(path)
@@ -22,6 +25,8 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
             return hdf5.iter_records(path)
     with text.open_text(path) as stream:
         start = stream.read(4096)
+    if pymatgen_json.holds_structures(path, start):
+        return pymatgen_json.iter_records(path, options)
     if mtp.START.match(start):
         return mtp.iter_records(path, options)
     if n2p2.START.match(start):

@@ -21,17 +21,22 @@ _PAGE = 1000  # rows
 def iter_images(path: Path, name: str) -> Iterator[tuple[Atoms, dict[str, Any]]]:
     """Each row with all its entries in `info` and `arrays`, and a record's fields for its units."""
     with uncompressed(path) as plain:
-        backend = "aselmdb" if plain.suffix == ".aselmdb" else name
-        if backend == "db":
+        if name == "db":
             _check_tables(plain)
-        database = ase.db.connect(str(plain.absolute()), backend, use_lock_file=False, serial=True)
+        database = ase.db.connect(str(plain.absolute()), name, use_lock_file=False, serial=True)
         units: dict[str, Any] = {}
-        for row in _paged_rows(database) if backend == "db" else database.select():
-            if not units:  # SchNetPack's, which are there only once the database has been opened
-                metadata = database.metadata or {}
-                units["stored_units"] = ReadOptions(length_unit=metadata.get("_distance_unit"))
-                units["entry_units"] = dict(metadata.get("_property_unit_dict", {}))
-            yield _atoms_of(row), units
+        for row in _paged_rows(database) if name == "db" else database.select():
+            units = units or units_of(database)  # which are there only once it has been opened
+            yield atoms_of(row), units
+
+
+def units_of(database: Any) -> dict[str, Any]:
+    """A record's fields for the units in SchNetPack's metadata."""
+    metadata = database.metadata or {}
+    return {
+        "stored_units": ReadOptions(length_unit=metadata.get("_distance_unit")),
+        "entry_units": dict(metadata.get("_property_unit_dict", {})),
+    }
 
 
 def _check_tables(path: Path) -> None:
@@ -49,7 +54,7 @@ def _paged_rows(database: Any) -> Iterator[Any]:
         last = page[-1].id
 
 
-def _atoms_of(row: Any) -> Atoms:
+def atoms_of(row: Any) -> Atoms:
     atoms, data = row.toatoms(), {str(key): as_array(value) for key, value in row.data.items()}
     atoms.info, arrays = split_entries(data, len(atoms))
     for key, value in row.key_value_pairs.items():

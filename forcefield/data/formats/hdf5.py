@@ -1,4 +1,4 @@
-"""The HDF5 files of ANI and AIMNet2: groups of arrays with a row per frame."""
+"""The HDF5 files of ANI, AIMNet2 and SPICE: groups of arrays with a row per frame."""
 
 import dataclasses
 import itertools
@@ -12,13 +12,18 @@ import numpy as np
 from forcefield.data.conventions.keys import could_be
 from forcefield.data.formats import text
 from forcefield.data.formats.entries import decoded, split_entries
+from forcefield.data.formats.sets import spice
 from forcefield.data.options import ReadOptions
 from forcefield.data.record import MAX_ATOMS, NO_OPTIONS, Record, logger
 from forcefield.errors import InputError, located
 from forcefield.storage.compression import uncompressed
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_POSITIONS = {"coordinates": ReadOptions(energy_unit="Hartree"), "coord": NO_OPTIONS}  # ANI's, AIMNet2's
+_POSITIONS = {
+    "coordinates": ReadOptions(energy_unit="Hartree"),  # ANI's
+    "coord": NO_OPTIONS,  # AIMNet2's
+    spice.POSITIONS: spice.CONVENTIONS,
+}
 _ELEMENTS = ("species", "atomic_numbers", "numbers")
 _CONSTANTS = {"cell": (3, 3), "pbc": (3,)}  # the shapes with which they hold for a whole group
 _BLOCK = 1 << 20  # numbers that are read at once
@@ -36,13 +41,16 @@ def iter_records(path: Path) -> Iterator[Record]:
             names = [name for name in _contents(file) if name.rpartition("/")[2] in _POSITIONS]
             if not names:
                 raise InputError(
-                    f"{path} has neither ANI's 'coordinates' nor AIMNet2's 'coord'. "
+                    f"{path} has neither ANI's 'coordinates', AIMNet2's 'coord' nor SPICE's 'conformations'. "
                     f"It begins with: {', '.join(_contents(file)[:12]) or 'nothing'}."
                 )
             for name in names:
                 parent, _, key = f"/{name}".rpartition("/")
                 with located(f"{path}, group {parent or '/'}"):
-                    group = _Group(_datasets(file[parent or "/"]), key)
+                    datasets = _datasets(file[parent or "/"])
+                    if key not in datasets or datasets[key].shape == (0,):  # all its frames were filtered out
+                        continue
+                    group = _Group(spice.renamed(datasets) if key == spice.POSITIONS else datasets, key)
                 unread.update(group.unread)
                 for row in group.rows():
                     yield group.record(row, f"{path}, frame {next(frames)} (in {parent or '/'})")
@@ -92,6 +100,8 @@ class _Group:
         self._constants |= {
             key: _read(each, ...) for key, each in datasets.items() if each.shape == _CONSTANTS.get(key, ())
         }
+        texts = (key for key, each in datasets.items() if each.shape == (1,) and each.dtype.kind in "OS")
+        self._constants |= {key: _read(datasets[key], 0) for key in texts if key != self._elements}
         others = {key: each for key, each in datasets.items() if key not in self._constants}
         self._columns = {key: each for key, each in others.items() if (each.shape or ())[:1] == shape[:1]}
         self.unread = others.keys() - self._columns.keys()
@@ -107,8 +117,11 @@ class _Group:
         self._conventions = _POSITIONS[positions]
         if "energies" in datasets and datasets["energies"].size == self._frames:
             self._conventions = dataclasses.replace(self._conventions, energy_key="energies")
+        if self._conventions.energy_key not in datasets:
+            self._conventions = dataclasses.replace(self._conventions, energy_key=None)
         self._units = ReadOptions(length_unit=_unit(datasets[positions]))
-        self._entry_units = {key: _unit(each) for key, each in datasets.items()}
+        usual = spice.UNITS if positions == spice.POSITIONS else {}
+        self._entry_units = {key: _unit(each) or usual.get(key) for key, each in datasets.items()}
 
     def rows(self) -> Iterator[dict[str, Any]]:
         step = max(_BLOCK // max(self._row_size, 1), 1)
@@ -129,6 +142,8 @@ class _Group:
         # ANI-1x has several levels of theory, each with NaN for the frames that it lacks.
         row = {key: each for key, each in row.items() if not ("." in key and _is_all_nan(each))}
         info, arrays = split_entries(row, self._atoms)
+        if self._positions == spice.POSITIONS:
+            spice.add_charge(info, arrays, origin)
         pbc, units = np.full(3, pbc, dtype=bool), (self._units, self._entry_units)
         return Record(origin, numbers, positions, cell, pbc, info, arrays, self._conventions, *units)
 

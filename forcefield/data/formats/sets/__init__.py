@@ -1,0 +1,1 @@
+"""The layouts in which the large public data sets come."""

@@ -1,0 +1,35 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from ase import units
+from numpy.testing import assert_allclose
+
+from forcefield.data import read
+from tests.data.formats.sets.layouts import write_spice
+from tests.data.writers import assert_same, waters
+
+
+@pytest.mark.parametrize("options", [{}, {"forces_key": "dft_total_gradient", "gradients": True}])
+def test_labels_are_converted(tmp_path, caplog, options):
+    write_spice(tmp_path / "a.hdf5", waters())
+    frames = read(tmp_path / "a.hdf5", **options)
+    molecules = [dataclasses.replace(each, cell=np.zeros((3, 3)), pbc=~each.pbc) for each in waters()]
+    assert_same(frames, molecules, stress=False)
+    assert_allclose(frames[0].label("dipole"), [units.Bohr] * 3)
+    assert [*frames[0].arrays] == ["charges"] and not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("smiles", "charge"),
+    [
+        ("[Ca+2:1].[Cl-:2]", 1),
+        ("[O-:1][N+:2](=[O:3])[O-:12]", -1),
+        ("[Mg++]", 2),
+        ("c1ccccc1-[C@@H:2]-c", 0),
+        (None, -1),
+    ],
+)
+def test_the_charge_is_that_of_the_smiles_or_the_atoms(tmp_path, smiles, charge):
+    write_spice(tmp_path / "a.hdf5", waters(1), smiles)
+    assert read(tmp_path / "a.hdf5")[0].charge == charge
