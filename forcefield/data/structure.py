@@ -33,6 +33,7 @@ STATE_ALIASES = {
     "charge_spin": ("charge", "spin"),  # DeePMD's
 }
 _ZERO_IF_UNSET = ("spin", "total_spin", "charge_spin")  # as fairchem writes them
+_NO_MULTIPLICITY = "gives no spin multiplicity, which is 1 for a singlet, 2 for a doublet, and so on."
 
 
 def element_numbers(record: Record, species: tuple[str, ...] | None) -> np.ndarray:
@@ -171,6 +172,14 @@ def electronic_state(info: Mapping[Any, Any], origin: str) -> tuple[float, int |
     return values.get("charge", 0), values.get("spin")
 
 
+def state_info(charge: float | None, spin: int | None, origin: str) -> dict[str, Any]:
+    """A caller's arguments as checked entries of `info`. Unlike in a file, a spin of 0 is a mistake."""
+    info = {name: each for name, each in (("charge", charge), ("spin", spin)) if each is not None}
+    if electronic_state(info, origin)[1] is None and spin is not None:
+        raise InputError(f"{origin}: spin={spin} {_NO_MULTIPLICITY}")
+    return info
+
+
 def frame_of(atoms: Atoms, origin: str) -> Frame:
     """Its geometry, charge and spin, without labels. It shares the arrays of `atoms`."""
     charge, spin = electronic_state(atoms.info, origin)
@@ -222,8 +231,5 @@ def _descriptor(name: str, key: str, stored: Any, origin: str) -> float | None:
             return None
         number += key.lower() == "unpaired_electrons"
         if number < 1 or not number.is_integer():
-            raise InputError(
-                f"{origin}: {key}={stored} gives no spin multiplicity, which is 1 for a singlet, "
-                "2 for a doublet, and so on."
-            )
+            raise InputError(f"{origin}: {key}={stored} {_NO_MULTIPLICITY}")
     return int(number) if name != "weight" and number.is_integer() else number

@@ -11,7 +11,7 @@ import numpy as np
 from ase import Atoms, units
 from ase.data import chemical_symbols
 
-from forcefield.data.structure import frame_of
+from forcefield.data.structure import frame_of, state_info
 from forcefield.errors import InputError, refuse_unknown, require
 from forcefield.integrations.ase import Calculator
 from forcefield.model.loading import ModelLike, Precision
@@ -50,7 +50,7 @@ def create_force(
     if not numbers or not 1 <= min(numbers) <= max(numbers) < len(chemical_symbols):
         raise InputError("atomic_numbers must list one integer per atom, such as [8, 1, 1].")
     periodic = convert(bool(periodic) if periodic in (0, 1) else periodic, bool | None, "periodic")
-    atoms = Atoms(numbers, info={"charge": charge} | ({} if spin is None else {"spin": spin}))
+    atoms = Atoms(numbers, info=state_info(charge, spin, "create_force"))
     atoms.calc = calculator = Calculator(model_path, dtype, device, relative_energies=True)
     calculator.potential.check_atoms(frame_of(atoms, "create_force"))
     force = openmm.PythonForce(_Computation(atoms, must_check=periodic is None))

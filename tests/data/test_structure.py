@@ -27,3 +27,10 @@ def test_files_and_atoms_have_one_rule_for_charge_and_spin(tmp_path, info, charg
     assert (stored.charge, stored.spin) == expected
     frame = structure.frame_of(atoms, "water")
     assert (frame.charge, frame.spin) == expected and frame.positions is atoms.positions
+
+
+def test_a_spin_of_zero_is_unset_in_atoms_but_a_mistake_as_an_argument():
+    assert structure.frame_of(molecule("H2O", info={"spin": 0}), "water").spin is None
+    assert structure.state_info(None, 3, "attach") == {"spin": 3}
+    with pytest.raises(ValueError, match="spin=0 gives no spin multiplicity"):
+        structure.state_info(0, 0, "attach")

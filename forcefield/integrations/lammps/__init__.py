@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from forcefield.data.structure import electronic_state
+from forcefield.data.structure import state_info
 from forcefield.data.writing import refuse_overwriting
 from forcefield.errors import InputError, RunError, as_path, refuse_unknown, require
 from forcefield.integrations.lammps.style import INSTALL, PairStyle
@@ -64,8 +64,7 @@ def attach(
         raise InputError(f"lmp must be an open lammps.lammps(), not {lmp!r:.80}.")
     if not (lmp.has_package("ML-IAP") and lmp.has_package("PYTHON")):
         raise InputError(f"This LAMMPS lacks ML-IAP or its Python part: {INSTALL}")
-    stated = {name: each for name, each in (("charge", charge), ("spin", spin)) if each is not None}
-    electronic_state(stated, "attach")
+    stated = state_info(charge, spin, "attach")
     ranks = gpu = None
     if lmp.extract_setting("world_size") > 1:
         mpi, ranks = require("mpi4py.MPI", "conda install -c conda-forge mpi4py"), lmp.get_mpi_comm()

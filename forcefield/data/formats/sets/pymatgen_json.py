@@ -101,7 +101,7 @@ def _record(entries: dict[str, Any], origin: str) -> Record:
     positions = np.array(places, dtype=np.float64).reshape(len(sites), 3)
     species = [site["species"] for site in sites]
     for atom, each in enumerate(species):
-        if len(each) != 1 or each[0].get("occu", 1) != 1:
+        if len(each) != 1 or float(each[0].get("occu", 1)) != 1:
             raise InputError(f"{origin}, atom {atom}: the site is partly occupied, so it is no one atom.")
     numbers = text.numbers_of_symbols(
         [each[0]["element"] for each in species], lambda at: f"{origin}, atom {at}"
