@@ -32,6 +32,7 @@ model:
   max_degree: 3           # of the spherical harmonics on the edges
   message_degree: 1       # of the features passed between layers
   electrostatics: false   # learned charges with their long-range energy; see docs/model.md
+  priors: physical        # repulsion and binding beyond the data | none, for differences of two theories
   backend: auto           # auto: generated kernels | reference: plain torch operations, for checking
 
 training:

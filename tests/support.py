@@ -117,7 +117,7 @@ def random_potential(frames, backend="auto", **architecture):
     """An untrained float64 potential for these frames, in which every weight matters."""
     import torch
 
-    from forcefield.data.batch import Batch
+    from forcefield.model.fitting.adaptation import adapt
     from forcefield.model.fitting.statistics import measure_statistics
     from forcefield.model.potential import Potential
     from forcefield.model.references import Compositions
@@ -126,9 +126,9 @@ def random_potential(frames, backend="auto", **architecture):
     settings = Architecture(**architecture)
     potential = Potential.untrained(settings, measure_statistics(frames, frames, settings.cutoff)).double()
     potential.use_backend(backend)
-    potential.network.weights["readout"].data.normal_(generator=torch.Generator().manual_seed(1))
     structures = [potential.prepare(frame) for frame in frames]
-    potential.initialize(Batch.of(structures))
+    adapt(potential, structures, is_trained=False)
+    potential.network.weights["readout"].data.normal_(generator=torch.Generator().manual_seed(1))
     states = range(-1, len(potential.statistics.states))
     compositions = Compositions(potential.statistics, itertools.product(potential.elements, states))
     potential.references = dataclasses.replace(potential.references, compositions=compositions)

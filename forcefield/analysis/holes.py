@@ -10,11 +10,13 @@ from ase import units
 from forcefield.data.batch import Graph
 from forcefield.data.contacts import NOBLE_GASES
 from forcefield.data.frame import Frame
+from forcefield.model.blocks.elements import bond_lengths
 from forcefield.model.dimers import scan_dimers
 from forcefield.model.potential import Potential
 
 _INSIDE = np.array([0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.45, 0.3])  # times the shortest training distance
 _DEPTH = 0.5  # eV by which a hole lies below the way into it
+_TRIPLE_BOND = 0.75  # its length, over a single bond's
 _MOST_BONDS = 6  # between two atoms, as in W₂
 
 
@@ -33,12 +35,14 @@ def find_holes(potential: Potential, structures: Sequence[Graph]) -> list[Hole]:
 def _in_dimers(potential: Potential) -> Iterator[Hole]:
     statistics = potential.statistics
     pairs = np.argwhere(np.tri(len(statistics.numbers)).T)
-    shortest = statistics.shortest_distances[*pairs.T]
+    # A lone pair's bond may be far shorter than any in a solid.
+    lengths = _TRIPLE_BOND * bond_lengths(statistics.numbers)
+    shortest = np.minimum(statistics.shortest_distances, lengths)[*pairs.T]
     outside = np.linspace(potential.cutoff, shortest, 32, axis=1)
     distances = np.concatenate([outside, shortest[:, None] * _INSIDE], axis=1)
     curves, _ = scan_dimers(potential, pairs, distances)
-    for pair, lengths, energies in zip(pairs, distances, curves, strict=True):
-        length, binding = lengths[energies.argmin()], -energies.min()
+    for pair, scan, energies in zip(pairs, distances, curves, strict=True):
+        length, binding = scan[energies.argmin()], -energies.min()
         if depth := _depth(energies) if binding < _deepest_bond(potential, pair, length) else binding:
             positions, name = np.array([[0, 0, 0], [length, 0, 0]]), _name(potential, pair)
             frame = Frame(statistics.numbers[pair], positions, np.zeros((3, 3)), np.zeros(3, bool))

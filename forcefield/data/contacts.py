@@ -19,7 +19,6 @@ RADII = np.where(np.isin(np.arange(ELEMENTS), NOBLE_GASES), np.resize(vdw_radii,
 ENOUGH_CONTACTS = 20
 
 _CHUNK_ATOMS, _CHUNK_FRAMES = 10_000, 1000
-_LONGEST_HYDROGEN_BOND = 1.6  # Å, of a covalent one to a light atom
 _SMALL_MOLECULE = 60  # atoms, up to which trying every pair is faster than a search
 _Item = TypeVar("_Item")
 
@@ -55,8 +54,6 @@ class Contacts:
         self._reach = reach
         self.shortest = np.full((ELEMENTS, ELEMENTS), np.inf)  # Å
         self.counts = np.zeros((ELEMENTS, ELEMENTS), np.int64)  # of ordered pairs in reach; exact while few
-        # By element, in Å, the longest distance from a hydrogen atom whose closest partner it was.
-        self.hydrogen_bonds, self.has_free_hydrogen = np.zeros(ELEMENTS), False
 
     def add(self, frames: Sequence[Frame]) -> Closest:
         count = len(frames)
@@ -78,8 +75,6 @@ class Contacts:
     def extend(self, other: "Contacts") -> None:
         self.shortest = np.minimum(self.shortest, other.shortest)
         self.counts += other.counts
-        self.hydrogen_bonds = np.maximum(self.hydrogen_bonds, other.hydrogen_bonds)
-        self.has_free_hydrogen |= other.has_free_hydrogen
 
     def _add_molecules(self, frames: Sequence[Frame], places: np.ndarray, closest: Closest) -> list[int]:
         """For frames of one size. Returns the places of those that a search will refuse."""
@@ -100,13 +95,10 @@ class Contacts:
         near = np.isfinite(distances)
         self._note(first[near], second[near], distances[near])
         self._note(second[near], first[near], distances[near])
-        atoms = np.arange(numbers.size).reshape(numbers.shape)[:, pairs].transpose(1, 0, 2)[:, near]
-        self._note_hydrogen(numbers.ravel(), atoms.ravel(), atoms[::-1].ravel(), np.tile(distances[near], 2))
         return [*places[~is_sound].tolist()]
 
     def _add_by_search(self, frame: Frame, at: int, closest: Closest) -> None:
         found = find_neighbors(frame.positions, frame.cell, frame.pbc, self._cutoff_for(frame))
-        self.has_free_hydrogen |= not len(found.vectors) and 1 in frame.numbers
         if len(found.vectors):
             first, second = frame.numbers[found.receivers], frame.numbers[found.senders]
             distances = np.sqrt(np.einsum("px,px->p", found.vectors, found.vectors))
@@ -115,7 +107,6 @@ class Contacts:
             closest.ratios[at], closest.distances[at] = min(ratios[worst], 1), distances[worst]
             closest.atoms[at] = sorted((found.receivers[worst], found.senders[worst]))
             self._note(first, second, distances)
-            self._note_hydrogen(frame.numbers, found.receivers, found.senders, distances)
 
     def _cutoff_for(self, frame: Frame) -> float:
         """Once pairs are well known, only a shorter distance is news, and a short search is cheap."""
@@ -123,21 +114,8 @@ class Contacts:
         pairs = elements[:, None], elements
         if self.counts[pairs].min() < 2 * ENOUGH_CONTACTS:
             return self._reach
-        needed = max(
-            self.shortest[pairs].max(), 2 * RADII[elements].max(), _LONGEST_HYDROGEN_BOND * (1 in elements)
-        )
+        needed = max(self.shortest[pairs].max(), 2 * RADII[elements].max())
         return min(float(needed), self._reach)
-
-    def _note_hydrogen(
-        self, numbers: np.ndarray, atoms: np.ndarray, partners: np.ndarray, distances: np.ndarray
-    ) -> None:
-        own = numbers[atoms] == 1
-        atoms, elements, distances = atoms[own], numbers[partners[own]], distances[own]
-        ratios, least = distances / (RADII[1] + RADII[elements]), np.full(len(numbers), np.inf)
-        np.minimum.at(least, atoms, ratios)
-        is_closest = ratios == least[atoms]
-        np.maximum.at(self.hydrogen_bonds, elements[is_closest], distances[is_closest])
-        self.has_free_hydrogen |= bool(np.isinf(least[numbers == 1]).any())
 
     def _note(self, first: np.ndarray, second: np.ndarray, distances: np.ndarray) -> None:
         codes = first * ELEMENTS + second

@@ -43,6 +43,7 @@ _ROWS = [
     Property("stresses", True, (3, 3), "eV/Å³", periodic=True, is_written=False),
     Property("dipole", False, (3,), "e Å", keys=("dipole",), periodic=False, unit_sizes=_DIPOLE_UNITS),
     Property("charges", True, (), "e", keys=("charges", "charge"), sums_to="charge"),
+    Property("charge_excess", True, (), "e", is_written=False),  # beyond a neutral total; training shrinks it
 ]
 PROPERTIES = {row.name: row for row in _ROWS}
 LABELS = {row.name: row for row in _ROWS if row.keys}

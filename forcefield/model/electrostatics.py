@@ -1,8 +1,9 @@
 """Charges that depend on each atom's surroundings and sum to the total, and their energy.
 
-The network gives each atom a charge, a softness, an electronegativity and a hardness. What the charges
-lack of the total is dealt out by softness. No charge follows the potential of others, so distant ions keep
-theirs.
+The network gives each atom a charge, a softness, an electronegativity and a hardness. Charge moves only along
+edges, so each molecule stays neutral. The exception is a model whose data have fragments beyond the cutoff:
+those show what charge a fragment has, so an atom keeps the charge that it is given. What an ion's charges
+lack of its total is dealt out by softness. No charge follows the potential of others.
 """
 
 import functools
@@ -16,6 +17,9 @@ from forcefield.data.batch import Batch
 from forcefield.data.frame import Frame
 from forcefield.errors import InputError
 from forcefield.model import coulomb
+from forcefield.model.blocks.builder import Builder
+from forcefield.model.blocks.edges import Edges
+from ops.forms import Buffer, Symbols, form
 
 TERM_RATES = (0.05, 0.25, 0.25, 0.25)  # multipliers of the learning rate, for those four terms
 
@@ -26,6 +30,29 @@ _PAULING = np.full(119, 1.4)  # by atomic number; that of a metal, but for these
 _PAULING[[1, 5, 6, 7, 8, 9]] = 2.2, 2.0, 2.5, 3.0, 3.4, 4.0
 _PAULING[[14, 15, 16, 17, 34, 35, 53]] = 1.9, 2.2, 2.6, 3.2, 2.5, 3.0, 2.7
 _FIRST_CHARGES = 0.3 * (_PAULING[6] - _PAULING)  # e
+
+
+def table(numbers: np.ndarray, has_fragments: bool) -> np.ndarray:
+    """[elements, 2], for `with_transfers`."""
+    return np.column_stack([_FIRST_CHARGES[numbers], np.full(len(numbers), float(has_fragments))])
+
+
+def with_transfers(builder: Builder, edges: Edges, terms: Buffer, cutoff: float) -> Buffer:
+    """The network's `terms` [atoms, 4], with each atom's charge as the first."""
+
+    def transfer(own: Symbols, other: Symbols, distance: Symbols) -> Symbols:
+        nearness = 1 - distance[0] * distance[0] * cutoff**-2
+        cube = nearness * nearness * nearness
+        return [(own[0] - other[0]) * cube * cube * 0.5]
+
+    def chosen(terms: Symbols, own: Symbols, received: Symbols, element: Symbols) -> Symbols:
+        return [element[1] * own[0] + (1 - element[1]) * received[0], *terms[1:]]
+
+    element = builder.table("charges", builder.elements, 2).at(builder.species)
+    own = form(lambda terms, element: [terms[0] + element[0]], terms=terms, element=element)
+    ends = own.at(builder.receivers), own.at(builder.senders)
+    received = form(transfer, own=ends[0], other=ends[1], distance=edges.distances, into=builder.receivers)
+    return form(chosen, terms=terms, own=own, received=received, element=element)
 
 
 def check(frame: Frame, cutoff: float) -> None:
@@ -43,20 +70,23 @@ def check(frame: Frame, cutoff: float) -> None:
         )
 
 
-def outputs(batch: Batch, terms: Tensor, cutoff: float, force_scale: float) -> dict[str, Tensor]:
+def outputs(
+    batch: Batch, terms: Tensor, cutoff: float, force_scale: float, version: int
+) -> dict[str, Tensor]:
     """Each atom's energy in eV, charge in e and part of the dipole in e Å, from its `terms` [atoms, 4]."""
     assert batch.charges is not None and batch.positions is not None
     frames, (own, softness, negativity, hardness) = batch.frame_of_atom[:, None], terms.unbind(dim=1)
-    own = own + torch.from_numpy(_FIRST_CHARGES).to(terms)[batch.numbers]
     softness = torch.nn.functional.softplus(softness) + _LEAST_SOFTNESS
     both = torch.stack([own, softness], dim=1)
     sums = ops.scatter_nd_add(terms.new_zeros(len(batch.charges), 2), frames, both)
-    charges = own + softness * ops.gather_nd(
-        (batch.charges.to(terms.dtype) - sums[:, 0]) / sums[:, 1], frames
-    )
-    on_site = (negativity + hardness * charges) * charges * force_scale
-    energies = on_site + _coulomb(batch, charges, cutoff / _WIDTHS_PER_CUTOFF)
-    return {"energies": energies, "charges": charges, "dipole": charges[:, None] * batch.positions}
+    lack = softness * ops.gather_nd((batch.charges.to(terms.dtype) - sums[:, 0]) / sums[:, 1], frames)
+    # Among neutral fragments, dealing out the lack would carry charge over any distance. Training shrinks it.
+    excess = lack * ((batch.charges == 0) & (version > 1))[batch.frame_of_atom]
+    acting, charges = own + (lack - excess), own + lack
+    on_site = (negativity + hardness * acting) * acting * force_scale
+    energies = on_site + _coulomb(batch, acting, cutoff / _WIDTHS_PER_CUTOFF)
+    dipoles = charges[:, None] * batch.positions
+    return {"energies": energies, "charges": charges, "dipole": dipoles, "charge_excess": excess}
 
 
 def _coulomb(batch: Batch, charges: Tensor, width: float) -> Tensor:

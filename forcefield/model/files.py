@@ -17,7 +17,6 @@ from forcefield.data.frame import Frame
 from forcefield.data.neighbors import find_neighbors
 from forcefield.errors import InputError, Mismatch
 from forcefield.model.base import Model, copy_of
-from forcefield.model.blocks.priors import Priors
 from forcefield.model.networks.equivariant import EquivariantNetwork, builder_of
 from forcefield.model.references import Compositions, References
 from forcefield.model.settings import Architecture, checked_architecture
@@ -57,7 +56,6 @@ def contents_of(parts: Parts) -> Contents:
         "states": [state._asdict() | {"energy": energy} for state, energy in states],
         "formulas": statistics.states.by_formula,
         "compositions": [*map(list, references.compositions.basis)],
-        "hydrogen_bonds": statistics.hydrogen_bonds.tolist(),
         "force_scale": statistics.force_scale,
         "shortest_distances": statistics.shortest_distances.tolist(),
         "reference_energies": dict(zip(symbols, references.atoms.tolist(), strict=True)),
@@ -70,9 +68,9 @@ def contents_of(parts: Parts) -> Contents:
     if isinstance(network, EquivariantNetwork):
         header |= {
             "settings": dataclasses.asdict(network.architecture),
-            "binding_energies": dict(zip(symbols, network.priors.bindings.tolist(), strict=True)),
-            "core_heights": network.priors.core_heights.tolist(),
-            "bare_heights": network.priors.bare_heights.tolist(),
+            "binding_energies": dict(zip(symbols, network.prior.bindings.tolist(), strict=True)),
+            **{key: each.tolist() for key, each in vars(network.prior).items() if key != "bindings"},
+            "has_fragments": network.has_fragments,
         }
     else:
         own = {"name": type(network).__name__, "probe": _probe(network, statistics).tolist()}
@@ -102,7 +100,8 @@ def parts_of(contents: Contents, network: Model | None) -> Parts:
         raise Mismatch("it holds the built-in network. Leave out `network`.")
     else:
         weights = {name: each for name, each in arrays.items() if not name.startswith("uncertainty.")}
-        network, features = _built_in(header, weights, statistics), weights["weights.readout"].shape[1]
+        network = built_in = _built_in(header, weights, statistics)
+        features = built_in.builder.results["features"].width
     shapes = {name: each.shape for name, each in posterior.items()}
     if posterior and shapes != Uncertainty.shapes(len(statistics.numbers), features):
         raise ValueError("the uncertainty's arrays do not fit the settings")
@@ -127,9 +126,8 @@ def _statistics(header: Mapping[str, Any]) -> Statistics:
         or not ((distances > 0) & (distances < header["settings"]["cutoff"])).all()
     ):
         raise ValueError("the elements, states, groups or shortest distances are impossible")
-    bonds = _finite(header["hydrogen_bonds"], "hydrogen_bonds").reshape(count)
     return Statistics(
-        numbers, distances, groups, float(_finite(header["force_scale"], "force_scale")), states, bonds
+        numbers, distances, groups, float(_finite(header["force_scale"], "force_scale")), states
     )
 
 
@@ -137,14 +135,21 @@ def _built_in(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], stati
     keys = [each.name for each in dataclasses.fields(Architecture)]
     architecture = checked_architecture({key: header["settings"][key] for key in keys})
     # Compared before the network is made, so that a header cannot claim more memory than its file holds.
-    weights = builder_of(architecture, statistics).weights
-    shapes = {f"weights.{name}": (each.buffer.rows, *each.buffer.row_shape) for name, each in weights.items()}
+    builder = builder_of(architecture, statistics)
+    shapes = {f"weights.{name}": each.shape for name, each in builder.weights.items()}
+    shapes |= {"descriptors": (builder.elements, builder.descriptors)} if builder.descriptors else {}
     if {name: each.shape for name, each in arrays.items()} != shapes | {"gains": (architecture.layers,)}:
         raise ValueError("the weights do not fit the settings")
-    network, pairs = EquivariantNetwork(architecture, statistics), statistics.shortest_distances.shape
+    network = EquivariantNetwork(architecture, statistics)
     network.load_state_dict({name: torch.tensor(each) for name, each in arrays.items()})
-    heights = (_finite(header[key], key).reshape(pairs) for key in ("core_heights", "bare_heights"))
-    network.set_priors(Priors(_by_element(header, "binding_energies"), *heights))
+    network.has_fragments = bool(header["has_fragments"])
+    unfitted = {key: each for key, each in vars(network.prior).items() if key != "bindings"}
+    fitted = {key: _finite(header[key], key).reshape(each.shape) for key, each in unfitted.items()}
+    if not all(
+        (fitted.get(key, np.ones(1)) > 0).all() for key in ("fewest_bonds", "most_bonds", "repulsion_reach")
+    ):
+        raise ValueError("the prior's limits must be positive")
+    network.set_prior(bindings=_by_element(header, "binding_energies"), **fitted)
     return network
 
 

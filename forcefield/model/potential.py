@@ -91,9 +91,9 @@ class Potential(nn.Module):
 
     @property
     def binding_energies(self) -> np.ndarray:
-        """[elements] eV, which an atom gains with its first neighbour. Zero where free atoms are unknown."""
+        """[elements] eV, of an atom with all its bonds, relative to a free one. Zero without a prior."""
         if isinstance(self.network, EquivariantNetwork):
-            return self.network.priors.bindings
+            return self.network.prior.bindings
         return np.zeros(len(self.elements))
 
     @property
@@ -115,11 +115,6 @@ class Potential(nn.Module):
         """For the built-in network."""
         if isinstance(self.network, EquivariantNetwork):
             self.network.backend = backend
-
-    def initialize(self, batch: Batch) -> None:
-        """Scale the built-in network's layers to suit structures like these."""
-        if isinstance(self.network, EquivariantNetwork):
-            self.network.set_gains(self.placed(batch))
 
     # From frames to predictions
 
@@ -303,9 +298,9 @@ class Potential(nn.Module):
             known.groups,
             known.force_scale,
         ]
-        parts += [known.hydrogen_bonds, known.states.known, references.states, references.atoms]
+        parts += [known.states.known, references.states, references.atoms]
         if isinstance(self.network, EquivariantNetwork):
-            parts += vars(self.network.priors).values()
+            parts += vars(self.network.prior).values()
         return torch.from_numpy(np.concatenate(parts, axis=None))
 
     def set_extra_state(self, state: Tensor) -> None:

@@ -22,6 +22,10 @@ class Architecture(Settings):
     max_degree: Annotated[int, between(0, 4)] = 3  # of the spherical harmonics on the edges
     message_degree: Annotated[int, between(0, 3)] = 1  # of the features passed between layers
     electrostatics: bool = False
+    priors: Literal["auto", "none"] = "auto"
+    version: Annotated[int, between(1, 2)] = (
+        2  # the model format that brought this design; no key of a config
+    )
 
 
 class Recipe(NamedTuple):
@@ -34,8 +38,8 @@ PRESETS: dict[Preset, Recipe] = {
     "default": Recipe({}, neighbors=36),
     "accurate": Recipe({"channels": 40, "layers": 3, "message_degree": 2}, neighbors=55),
 }
-MODEL_KEYS = ("preset", *field_names(Architecture), "backend")
-_NOT_OF_PRESETS = {"cutoff": Architecture().cutoff, "electrostatics": False}
+MODEL_KEYS = ("preset", *field_names(Architecture)[:-1], "backend")
+_NOT_OF_PRESETS = {"cutoff": Architecture().cutoff, "electrostatics": False, "priors": "auto", "version": 2}
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ class ModelSettings:
         if self.architecture is None:
             return {}
         shape = asdict(self.architecture) | ({"cutoff": None} if self.cutoff_is_open else {})
+        del shape["version"]
         return {"preset": self.preset, **shape, "backend": self.backend}
 
 

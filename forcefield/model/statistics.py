@@ -17,7 +17,6 @@ class Statistics:
     groups: np.ndarray  # [elements] from zero; the elements of a group share their functions of distance
     force_scale: float  # eV/Å, the typical size of a force component
     states: States
-    hydrogen_bonds: np.ndarray  # [elements] Å; see `Contacts.hydrogen_bonds`. Zero if there is no limit
 
     def __deepcopy__(self, memo: object) -> "Statistics":
         return self  # it never changes

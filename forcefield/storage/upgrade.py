@@ -13,13 +13,14 @@ Stored = tuple[dict[str, Any], dict[str, Any]]
 
 
 def _model_1(header: dict[str, Any], arrays: dict[str, Any]) -> Stored:
-    """It lacks `compositions`, but lists the formulas of all frames, whether or not they had an energy."""
+    """It keeps its design. It lacks `compositions`, but lists the formulas of all its frames."""
     bindings, measured = header["binding_energies"], header.get("errors", {}).get("train", ["energy"])
     seen: list[Any] = []
     if "energy" in measured and any([*header["reference_energies"].values(), *bindings.values()]):
         seen += [[symbol, -1] for symbol, energy in bindings.items() if energy]
         seen += [[name, state] for name, states in header["formulas"].items() for state in states]
-    return header | {"compositions": seen}, arrays
+    settings = header["settings"] | {"priors": "auto", "version": 1}
+    return header | {"compositions": seen, "settings": settings, "has_fragments": True}, arrays
 
 
 def _run_state_1(header: dict[str, Any], arrays: dict[str, Any]) -> Stored:

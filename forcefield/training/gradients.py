@@ -54,8 +54,8 @@ class Gradients:
             return self._replay(batch, self._cuda_graphs) if self._cuda_graphs else self._add(batch)
 
     def _add(self, batch: LabelledBatch) -> None:
-        loss = batch.loss(self._potential.without_offsets(batch.inputs))
-        parts = (*torch.autograd.grad(loss, self._parameters, materialize_grads=True), loss.detach())
+        loss, reported = batch.losses(self._potential.without_offsets(batch.inputs))
+        parts = (*torch.autograd.grad(loss, self._parameters, materialize_grads=True), reported)
         self._own += torch.cat([each.reshape(-1) for each in parts])
 
     def _replay(self, batch: LabelledBatch, cuda_graphs: CudaGraphs) -> None:

@@ -5,6 +5,7 @@ the sum of the losses of its parts.
 """
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from forcefield.errors import InputError
 from forcefield.model.potential import Potential
 
 logger = logging.getLogger(__name__)
+
+_EXCESS_WEIGHT = 1.0  # V/Å: an e of excess charge counts like a force error of so many eV/Å
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,21 +46,26 @@ class LabelledBatch:
     factors: dict[str, Tensor]  # [frames or atoms]
     component_weights: Tensor  # [atoms, 3]
     size: float  # the loss for errors of the targets' `sizes`, which no sane model comes near
-    energy_size: float  # the energies' part of that
+    energy_factor: Tensor  # [], on the energies' part of the loss that is differentiated
 
     def with_energy_factor(self, factor: float) -> "LabelledBatch":
-        factors = self.factors | {"energy": self.factors["energy"] * factor}
-        return dataclasses.replace(self, factors=factors, size=self.size + (factor - 1) * self.energy_size)
+        return dataclasses.replace(self, energy_factor=torch.full_like(self.energy_factor, factor))
 
-    def loss(self, prediction: Prediction) -> Tensor:
-        """`prediction` lacks the frames' offsets."""
-        terms = []
+    def losses(self, prediction: Prediction) -> tuple[Tensor, Tensor]:
+        """The one to differentiate, and the one to report, in which the energy always has its full weight.
+
+        `prediction` lacks the frames' offsets.
+        """
+        terms = {}
         for name, label in self.labels.items():
             errors = getattr(prediction, name) - label
             errors = errors * self.component_weights if name == "forces" else errors
             sizes = torch.linalg.vector_norm(errors.flatten(1), dim=1) if errors.ndim > 1 else errors.abs()
-            terms.append(sizes.to(label.dtype).dot(self.factors[name]))
-        return sum(terms[1:], terms[0])
+            terms[name] = sizes.to(label.dtype).dot(self.factors[name])
+        if prediction.charge_excess is not None:
+            terms["excess"] = _EXCESS_WEIGHT * prediction.charge_excess.abs().dot(self.factors["forces"])
+        energy, rest = terms.pop("energy"), functools.reduce(torch.add, terms.values())
+        return rest + self.energy_factor * energy, rest.detach() + energy.detach()
 
 
 class Objective:
@@ -141,4 +149,4 @@ class Objective:
         components = tensor(np.concatenate([each.component_weights for each in part]))
         sizes = (by_frame * [each.sizes for each in part]).sum(axis=0)
         inputs = Batch.of([each.graph for each in part])
-        return LabelledBatch(inputs, labels, factors, components, float(sizes.sum()), float(sizes[0]))
+        return LabelledBatch(inputs, labels, factors, components, float(sizes.sum()), tensor(np.ones(())))

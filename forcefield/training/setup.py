@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from forcefield.data.batch import Batch, bounded_batches
 from forcefield.data.frame import Frame
 from forcefield.errors import located
 from forcefield.model.base import copy_of
+from forcefield.model.blocks.elements import MOST_DESCRIPTORS
+from forcefield.model.fitting.adaptation import adapt
 from forcefield.model.fitting.cutoff import suitable_cutoff
 from forcefield.model.fitting.extension import extended
 from forcefield.model.fitting.references import ReferenceFit
@@ -27,7 +28,7 @@ from forcefield.training.splits import Splits, bounded_sample, prepare
 
 logger = logging.getLogger(__name__)
 
-_ATOMS_PER_BATCH = 64
+_ATOMS_PER_BATCH = 64  # more with many elements, as a batch should hold a fair part of them
 _DECAY_PER_EPOCH = 0.004  # of the weights at the peak rate, so it acts only on runs long enough to overfit
 _SHORTEST_EPOCH = 50  # steps, for that rule
 
@@ -51,16 +52,16 @@ def new_setup(config: Config, ranks: int) -> Setup:
     config = _resolved(config, datasets, sample, ranks)
 
     network = config.model.architecture or copy_of(config.network)
-    frames = itertools.chain(datasets.train, datasets.held_out, datasets.replay)
-    statistics = measure_statistics(frames, sample, network.cutoff, parent.statistics if parent else None)
+    frames = itertools.chain(datasets.train, datasets.replay)
+    known = parent.statistics if parent else None
+    statistics = measure_statistics(frames, sample, network.cutoff, known, datasets.held_out)
     seed = config.training.seed
     potential = extended(parent, statistics) if parent else Potential.untrained(network, statistics, seed)
     potential.use_backend(config.model.backend)
     splits = prepare(potential, datasets, sample)
     if parent:
         _note_elements(potential, parent, datasets)
-    else:
-        potential.initialize(Batch.of(next(bounded_batches(splits.sample))))
+    adapt(potential, [*splits.sample, *splits.replay_sample], is_trained=bool(parent))
 
     checkpoint = Checkpoint(potential, config.as_mapping(), datasets.record, record)
     references = ReferenceFit(potential, datasets.isolated_atoms, config.data.reference_energies)
@@ -89,7 +90,8 @@ def _resolved(config: Config, datasets: Datasets, sample: Sequence[Frame], ranks
         cutoff = suitable_cutoff(datasets.train, model.architecture.cutoff, PRESETS[model.preset].neighbors)
         model = model.settled(model.architecture, cutoff=cutoff)
     atoms = np.mean([len(frame.numbers) for frame in sample])
-    batch_size = training.batch_size or min(max(round(_ATOMS_PER_BATCH / atoms), ranks), frames)
+    wanted = _ATOMS_PER_BATCH * max(len(datasets.elements) / MOST_DESCRIPTORS, 1) ** 0.5
+    batch_size = training.batch_size or min(max(round(wanted / atoms), ranks), frames)
     decay = training.weight_decay
     if decay is None:
         per_step = _DECAY_PER_EPOCH * min(batch_size / frames, 1 / _SHORTEST_EPOCH)

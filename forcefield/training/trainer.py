@@ -27,7 +27,7 @@ _SECONDS_BETWEEN_SAVES = 5.0
 _SAVING_FRACTION = 0.01  # of the time; slow saves are spaced out to keep to it
 _STEPS_PER_ROUND = 5000  # a longer epoch is validated several times
 _EXPLOSION = 5.0  # times a loss's `LabelledBatch.size`
-_SKIPS_BEFORE_ROLLBACK = 3
+_BAD_STEPS_BEFORE_ROLLBACK = 6
 _MOST_ROLLBACKS = 3
 _RATE_CUT = 3.0  # at each rollback
 _SKIPS_ANNOUNCED = 3
@@ -143,16 +143,17 @@ class Trainer:
         ahead = self._order[at.position : at.position + 2 * count].tolist()
         frames, upcoming = ahead[:count], ahead[count:]
         gradient, loss, size = self._train_step.gradient(frames, upcoming, energy_factor(at.fraction))
-        is_taken = loss <= _EXPLOSION * size and self._optimizer.step(gradient, self.schedule.rate())
+        is_taken = math.isfinite(loss) and self._optimizer.step(gradient, self.schedule.rate())
         at.steps, at.round_steps, at.position = at.steps + 1, at.round_steps + 1, at.position + len(frames)
         if is_taken:
-            at.round_loss, at.skips_in_a_row = at.round_loss + loss, 0
-            return
-        at.skips, at.round_skips, at.skips_in_a_row = at.skips + 1, at.round_skips + 1, at.skips_in_a_row + 1
-        if at.skips <= _SKIPS_ANNOUNCED:
-            fault = "has exploded" if loss > _EXPLOSION * size else "or its gradient is not finite"
-            logger.warning("Step %d is skipped, as its loss %s.", at.steps, fault)
-        if at.skips_in_a_row >= _SKIPS_BEFORE_ROLLBACK:
+            at.round_loss += loss
+        else:
+            at.skips, at.round_skips = at.skips + 1, at.round_skips + 1
+            if at.skips <= _SKIPS_ANNOUNCED:
+                logger.warning("Step %d is skipped, as its loss or its gradient is not finite.", at.steps)
+        # A hard frame is one to learn from. Only a model that errs so on frame after frame has diverged.
+        at.skips_in_a_row = 0 if is_taken and loss <= _EXPLOSION * size else at.skips_in_a_row + 1
+        if at.skips_in_a_row >= _BAD_STEPS_BEFORE_ROLLBACK:
             self._roll_back()
 
     def _roll_back(self) -> None:

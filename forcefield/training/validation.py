@@ -36,7 +36,7 @@ class Validator:
         with self._ranks.reducing(torch.from_numpy(sums)):
             for graphs, labelled in self._batches:
                 prediction = self._potential.without_offsets(labelled.inputs)
-                sums[:2] += float(labelled.loss(prediction)), labelled.size
+                sums[:2] += float(labelled.losses(prediction)[1]), labelled.size
                 for frame, result in split(prediction, graphs):
                     errors.add(frame, result)
             sums[2:] = errors.sums

@@ -1,15 +1,17 @@
 """Describing a network in symbols, and running that description as fused kernels."""
 
 import functools
+import math
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import torch
 from torch import Tensor, nn
 
 from forcefield.data.batch import Batch
 from forcefield.model.base import Gradient, Model
+from forcefield.model.blocks.elements import MOST_DESCRIPTORS
 from forcefield.model.settings import Backend
 from ops.forms import (
     Buffer,
@@ -25,7 +27,7 @@ from ops.forms import (
     rsqrt,
 )
 
-Rows = int | Literal["elements", "pairs of groups", "states of elements"]
+Rows = int | Literal["descriptors", "elements", "pairs of groups", "states of elements"]
 
 
 def activation(x: Expression) -> Expression:
@@ -38,6 +40,7 @@ class Weight:
     buffer: Buffer
     std: float  # at the start
     rows: Rows
+    shape: tuple[int, ...]  # as stored, whose last two axes are the matrices that SOAP sees
 
 
 class Builder:
@@ -48,10 +51,17 @@ class Builder:
     """
 
     def __init__(
-        self, describe: Callable, settings: Hashable, elements: int, groups: int, states: int
+        self,
+        describe: Callable,
+        settings: Hashable,
+        elements: int,
+        groups: int,
+        states: int,
+        descriptors: int,
     ) -> None:
-        self._arguments = describe, settings, elements, groups, states
+        self._arguments = describe, settings, elements, groups, states, descriptors
         self.elements, self.groups, self.states = elements, groups, states
+        self.descriptors = descriptors  # per element; without any, each element has weights of its own alone
         self.weights: dict[str, Weight] = {}
         self.tables: dict[str, Key] = {}
         self.results: dict[str, Buffer] = {}
@@ -73,8 +83,25 @@ class Builder:
             "states of elements": self.states * self.elements,
         }
         count = rows if isinstance(rows, int) else counts[rows]
-        self.weights[name] = Weight(Buffer(count, row_shape), std, rows)
+        self.weights[name] = Weight(Buffer(count, row_shape), std, rows, (count, *row_shape))
         return self.weights[name].buffer
+
+    def by_element(self, name: str, *row_shape: int, std: float = 1.0, own: float = 0.0) -> Buffer:
+        """A row per element that is linear in its descriptors, so that like elements learn together.
+
+        Where the descriptors are too few to tell all apart, each also has weights of its `own`, times that.
+        """
+        count, width = self.descriptors, math.prod(row_shape)
+        if not count:
+            return self.weight(name, "elements", *row_shape, std=std)
+        matrix, shape = Buffer(1, (count, width)), row_shape if count < MOST_DESCRIPTORS else (width,)
+        self.weights[name] = Weight(matrix, std, "descriptors", (count, *shape))
+        descriptors = self.tables.setdefault("descriptors", Buffer(self.elements, (1, count)))
+        shared = block_linear(cast(Buffer, descriptors), matrix, [1])
+        if not own or count == self.elements:
+            return shared
+        private = self.weight(f"{name}_own", "elements", width, std=0.0).split(width)
+        return form(lambda shared, private: [shared[0] + own * private[0]], shared=shared, private=private)
 
     def table(self, name: str, rows: str | int, width: int) -> Buffer:
         """Numbers that are not learned. `FusedModel.tables` gives them."""
@@ -136,8 +163,9 @@ class FusedModel(Model):
         self.builder = builder
         generator, self.weights = torch.Generator().manual_seed(seed), nn.ParameterDict()
         for name, weight in self.builder.weights.items():
-            shape = (int(weight.buffer.rows), *weight.buffer.row_shape)
-            self.weights[name] = torch.randn(shape, generator=generator, dtype=torch.float32) * weight.std
+            self.weights[name] = (
+                torch.randn(weight.shape, generator=generator, dtype=torch.float32) * weight.std
+            )
         self._tables: dict[tuple, dict[str, Tensor]] = {}
         self._frozen: Callable[[tuple[str, ...]], Callable] | None = None
 
@@ -190,8 +218,12 @@ class FusedModel(Model):
         return builder.chain(names)(self._constants() | inputs, reference=self.backend == "reference")
 
     def _constants(self) -> dict[Key, Tensor]:
-        builder, weights = self.builder, self.weights
-        constants: dict[Key, Any] = {each.buffer: weights[name] for name, each in builder.weights.items()}
+        builder, constants = self.builder, dict[Key, Any]()
+        for name, weight in builder.weights.items():
+            is_folded = weight.rows == "descriptors"
+            constants[weight.buffer] = (
+                self.weights[name].view(1, weight.shape[0], -1) if is_folded else self.weights[name]
+            )
         like = next(iter(constants.values()))
         if (key := (like.dtype, like.device)) not in self._tables:
             with torch.inference_mode(False):
@@ -200,4 +232,4 @@ class FusedModel(Model):
                     name: each.to(like if each.is_floating_point() else like.device)
                     for name, each in tensors.items()
                 }
-        return constants | {builder.tables[name]: each for name, each in self._tables[key].items()}
+        return constants | {each: self._tables[key][name] for name, each in builder.tables.items()}

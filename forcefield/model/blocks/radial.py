@@ -8,11 +8,11 @@ from torch import Tensor
 
 from forcefield.model.blocks import spline
 from forcefield.model.blocks.builder import Builder, activation
-from forcefield.model.statistics import Statistics
 from ops.forms import Buffer, Symbols, form, total
 
 _BASIS_FUNCTIONS = 6  # more fit the training frames better, and extrapolate worse
 _WIDTH = 32
+_FIRST_KNOT = 0.14  # of the way along the basis functions
 _RATE = 0.2  # a multiplier of the learning rate; every function of distance moves with these weights
 _OWN_WEIGHT = 0.6  # of a spline's own first weights, beside those that all share
 
@@ -37,11 +37,19 @@ def hidden_features(builder: Builder, layers: int) -> list[Buffer]:
     return [form(lambda x, gain: [x[0] * gain[0]], x=hidden, gain=each.at(zeros)) for each in gains]
 
 
-def tables(cutoff: float, statistics: Statistics, gains: Tensor) -> dict[str, np.ndarray | Tensor]:
-    """A knot's inputs are Bessel functions of about unit size, and then an envelope."""
-    distances = spline.knot_distances(cutoff, statistics)[..., None].clip(min=0)
-    bessel = np.sin(np.arange(1, _BASIS_FUNCTIONS + 1) * np.pi * distances / cutoff) / (distances + 0.3)
-    envelope = (1 - (distances / cutoff) ** 2) ** 2
+def even_knots(count: int) -> np.ndarray:
+    """[count, spline.POINTS], for `tables`: the same for every spline."""
+    return np.tile(_FIRST_KNOT + (1 - _FIRST_KNOT) * spline.KNOTS, (count, 1))
+
+
+def tables(knots: np.ndarray, length: float, gains: Tensor) -> dict[str, np.ndarray | Tensor]:
+    """A knot's inputs are Bessel functions of about unit size, and then an envelope.
+
+    `knots` [splines, spline.POINTS] are fractions of `length`, which is in Å.
+    """
+    knots = knots[..., None].clip(min=0)
+    bessel = np.sin(np.arange(1, _BASIS_FUNCTIONS + 1) * np.pi * knots) / (length * knots + 0.3)
+    envelope = (1 - knots**2) ** 2
     envelope[:, 1 - spline.SPAN :] = 0  # the value and two derivatives vanish at the cutoff
     inputs = np.concatenate(np.concatenate([bessel * 3 * _BASIS_FUNCTIONS**-0.5, envelope], axis=2))
     splines = np.arange(len(inputs)) // spline.POINTS

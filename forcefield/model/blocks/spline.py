@@ -1,54 +1,49 @@
 """Where a distance falls on its pair's spline.
 
-A spline serves one ordered pair of groups of elements. Its knots run from a little inside their shortest
-training distance to the cutoff. A pair of elements enters it at its own shortest distance, and shorter ones
-are squeezed smoothly into that place: no data say what the network should do there, and a polynomial left
-to itself digs holes that no repulsive core can fill.
+A spline serves one ordered pair of groups of elements. Each pair of elements has a grid of its own on it,
+scaled to its bond length, so that pairs of any size can share a spline. Well inside that length the grid
+closes up smoothly and the network levels off, as no data say what it should do there.
 """
 
 import numpy as np
 
+from forcefield.model.blocks.elements import bond_lengths
 from forcefield.model.statistics import Statistics
 from ops.forms import Expression, floor, relu, rsqrt
 
 PIECES = 22
 SPAN = 4  # control points under one piece of a cubic B-spline
 POINTS = PIECES + SPAN - 1
-GRID_WIDTH = 5
+KNOTS = (np.arange(POINTS) - 1) / PIECES  # about where each point has the most weight, from 0 to 1
+GRID_WIDTH = 6
 
-_START, _SOFTNESS = 0.9, 0.04  # as shares of the shortest distance
+_START, _SOFTNESS = 0.55, 0.08  # of a grid, in bond lengths
+_BOND_PLACE = 0.3  # of the way along the spline, towards which a grid is bent so as to put its bond there
 _JUST_BELOW_ONE = 1 - 1e-6  # puts the cutoff itself into the last piece
+
+
+def of_pairs(statistics: Statistics) -> np.ndarray:
+    """[pairs of elements]: the number of each one's spline."""
+    return np.add.outer(statistics.groups * statistics.group_count, statistics.groups).ravel()
 
 
 def grids(cutoff: float, statistics: Statistics) -> np.ndarray:
     """[pairs of elements, GRID_WIDTH]: what `locate` needs."""
-    splines, starts = _splines(statistics)
-    start, softness = (share * statistics.shortest_distances.ravel() for share in (_START, _SOFTNESS))
-    entry = PIECES * (start - starts[splines]) / (cutoff - starts[splines])
-    scale = (PIECES - entry) / (cutoff - start + np.hypot(cutoff - start, softness))
-    return np.stack([splines * POINTS, entry, start, softness, scale], axis=1)
-
-
-def knot_distances(cutoff: float, statistics: Statistics) -> np.ndarray:
-    """[splines, POINTS] Å: about where each control point has the most weight."""
-    starts = _splines(statistics)[1][:, None]
-    return starts + (cutoff - starts) * (np.arange(POINTS) - 1) / PIECES
-
-
-def _splines(statistics: Statistics) -> tuple[np.ndarray, np.ndarray]:
-    """The spline [pairs] of each pair of elements, and where each spline starts [splines], in Å."""
-    splines = np.add.outer(statistics.groups * statistics.group_count, statistics.groups).ravel()
-    shortest = np.full(statistics.group_count**2, np.inf)
-    np.minimum.at(shortest, splines, statistics.shortest_distances.ravel())
-    return splines, _START * shortest
+    lengths = bond_lengths(statistics.numbers).ravel().clip(max=0.75 * cutoff)
+    start, softness = _START * lengths, _SOFTNESS * lengths
+    bond, end = (each - start + np.hypot(each - start, softness) for each in (lengths, cutoff))
+    bend = np.sqrt(bond / (end - bond) * (1 - _BOND_PLACE) / _BOND_PLACE)
+    return np.column_stack([of_pairs(statistics) * POINTS, 0 * start, start, softness, 1 / end, bend])
 
 
 def locate(distance: Expression, grid: list[Expression]) -> tuple[Expression, list[Expression]]:
     """The row of the first of the SPAN control points at `distance`, and their weights."""
-    first_row, entry, start, softness, scale = grid
+    first_row, entry, start, softness, scale, bend = grid
     beyond = distance - start
     square = beyond * beyond + softness * softness
-    position = entry + (beyond + square * rsqrt(square)) * scale
+    way = entry + (beyond + square * rsqrt(square)) * scale
+    divisor = way + bend * relu(1 - way)
+    position = PIECES * way * rsqrt(divisor * divisor)
     position = position - relu(position - PIECES)
     piece = floor(position * _JUST_BELOW_ONE)
     return first_row + piece, _point_weights(position - piece)

@@ -1,12 +1,11 @@
 """Carrying a trained potential over to data with more elements, more states or shorter distances."""
 
-import dataclasses
-
 import numpy as np
 import torch
 
 from forcefield.errors import InputError
-from forcefield.model.networks.equivariant import EquivariantNetwork
+from forcefield.model.blocks.elements import more_descriptors
+from forcefield.model.networks.equivariant import EquivariantNetwork, rate_ratio
 from forcefield.model.potential import Potential
 from forcefield.model.references import Compositions, References
 from forcefield.model.statistics import Statistics
@@ -15,14 +14,13 @@ from forcefield.model.statistics import Statistics
 def extended(parent: Potential, statistics: Statistics) -> Potential:
     """About the same function, for `statistics` that hold the parent's.
 
-    A new element starts as a copy of the most alike, apart from its energies, which start at zero.
+    A new element starts as a blend of those like it, apart from its reference energy, which starts at zero.
     """
     old, network = parent.statistics, parent.network
     sources = old.most_alike(statistics.numbers)
     is_old = old.numbers[sources] == statistics.numbers
     if isinstance(network, EquivariantNetwork):
-        bindings, network = network.priors.bindings[sources] * is_old, _extended(network, statistics, sources)
-        network.set_priors(dataclasses.replace(network.priors, bindings=bindings))
+        network = _extended(network, statistics, sources, is_old)
     elif not is_old.all():
         new = ", ".join(np.array(statistics.symbols)[~is_old])
         raise InputError(
@@ -37,7 +35,9 @@ def extended(parent: Potential, statistics: Statistics) -> Potential:
 
 
 @torch.no_grad()
-def _extended(parent: EquivariantNetwork, statistics: Statistics, sources: np.ndarray) -> EquivariantNetwork:
+def _extended(
+    parent: EquivariantNetwork, statistics: Statistics, sources: np.ndarray, is_old: np.ndarray
+) -> EquivariantNetwork:
     old, child = parent.statistics, EquivariantNetwork(parent.architecture, statistics)
     source_groups, is_in_new_group = np.arange(statistics.group_count), statistics.groups >= old.group_count
     source_groups[statistics.groups[is_in_new_group]] = old.groups[sources[is_in_new_group]]
@@ -47,9 +47,19 @@ def _extended(parent: EquivariantNetwork, statistics: Statistics, sources: np.nd
         "states of elements": np.add.outer(np.arange(len(old.states)) * len(old.numbers), sources).ravel(),
     }
     child.gains.copy_(parent.gains)
+    child.has_fragments = parent.has_fragments
+    if parent.architecture.priors != "none":
+        child.prior = parent.prior.extended(statistics, sources, is_old)
+    if parent.builder.descriptors:
+        child.descriptors.copy_(
+            torch.tensor(more_descriptors(statistics.numbers, is_old, parent.descriptors.numpy()))
+        )
     for name, weight in child.weights.items():
-        weight.zero_()  # a new state starts as no change
+        weight.zero_()  # a new state, descriptor or set of own weights starts as no change
         if name in parent.weights:
             kept = parent.weights[name][rows.get(parent.builder.weights[name].rows, slice(None))]
-            weight[: len(kept)] = kept
+            weight[: len(kept)] = kept.reshape(len(kept), *weight.shape[1:])
+        if name.endswith("_own") and child.builder.weights[name].rows == "elements":
+            weight[torch.from_numpy(~is_old)] = 0
+        weight *= rate_ratio(name, parent.builder, child.builder)
     return child

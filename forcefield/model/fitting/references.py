@@ -43,6 +43,7 @@ class ReferenceFit:
                 "A network of your own has no binding energies, so its reference energies are all fitted."
             )
             known.clear()
+        self._has_prior = bool(self._network and self._network.architecture.priors != "none")
         unused = [symbol for symbol in known if symbol not in potential.elements]
         if unused:
             logger.warning(
@@ -59,12 +60,15 @@ class ReferenceFit:
         )
         graphs = _with_energies(graphs)
         if graphs:
-            self._absorb(graphs, is_new)
+            # Multiple bonds make up for a lack of neighbours, so a typical atom lies its whole cohesive
+            # energy below the free one. The network learns the part of that which the prior leaves out.
+            guessed = self.potential.binding_energies * (is_new[: len(self._is_known)] & ~self._is_known)
+            self._absorb(graphs, is_new, self._unbound(graphs) @ guessed)
         self._record_compositions(graphs, self._old_energies() - before)
         if not graphs:
             return
         counts = self._counts(graphs)[:, : len(self._is_known)]
-        binding = np.median(counts @ self.potential.binding_energies / counts.sum(axis=1))
+        binding = np.median(counts @ (self.potential.binding_energies * self._is_known) / counts.sum(axis=1))
         if not _PLAUSIBLE_BINDING[0] < binding < _PLAUSIBLE_BINDING[1]:
             message = (
                 f"The training frames lie {binding:+.1f} eV per atom from the free atoms, which no bond "
@@ -121,29 +125,31 @@ class ReferenceFit:
         atoms = [np.bincount(each.species, minlength=len(self._is_known)) for each in graphs]
         return np.hstack([atoms, has_energy[[each.state for each in graphs]]])
 
-    def _amounts(self, graphs: Sequence[Graph]) -> np.ndarray:
-        """[frames, elements]: how many times each fitted energy enters each frame."""
-        blocks = []
-        for batch in map(Batch.of, bounded_batches(graphs)):
-            species, amounts = batch.species.numpy(), np.ones(len(batch.species))
-            if self._network:
-                freedom = self._network.run(self.potential.placed(batch), "freedom")[0].numpy(force=True)
-                amounts -= self._is_known[species] * freedom[:, 0]
-            blocks.append(np.zeros((len(batch.volumes), len(self._is_known))))
-            np.add.at(blocks[-1], (batch.frame_of_atom.numpy(), species), amounts)
-        return np.concatenate(blocks)
+    def _unbound(self, graphs: Sequence[Graph]) -> np.ndarray:
+        """[frames, elements]: how many atoms' worth of each binding energy each frame lacks."""
+        lacks, start = np.zeros((len(graphs), len(self._is_known))), 0
+        for batch in map(Batch.of, bounded_batches(graphs if self._has_prior else [])):
+            assert self._network
+            unbound = self._network.run(self.potential.placed(batch), "unbound")[0].numpy(force=True)
+            np.add.at(lacks, (start + batch.frame_of_atom.numpy(), batch.species.numpy()), unbound[:, 0])
+            start += len(batch.volumes)
+        return lacks
 
-    def _absorb(self, graphs: Sequence[Graph], is_new: np.ndarray) -> None:
+    def _absorb(self, graphs: Sequence[Graph], is_new: np.ndarray, extra: np.ndarray | float = 0) -> None:
+        """`extra` [frames] eV counts as part of the predictions."""
         weights = _fit_weights(graphs)
         counts, elements = self._counts(graphs), len(self._is_known)
-        matrix = np.hstack([self._amounts(graphs), counts[:, elements:]]) * weights[:, None]
-        residuals, shifts = self._residuals(graphs) * weights, np.zeros(len(is_new))
+        matrix = (
+            counts - np.pad(self._unbound(graphs) * self._is_known, [(0, 0), (0, len(is_new) - elements)])
+        ) * weights[:, None]
+        residuals, shifts = (self._residuals(graphs) - extra) * weights, np.zeros(len(is_new))
         is_reference = np.pad(~self._is_known, (0, len(is_new) - elements))
+        is_state = np.arange(len(is_new)) >= elements
         # Reference energies go first: where the data cannot tell the two apart, binding energies stay small.
         for is_free in (is_new & is_reference, is_new, is_reference, True):
             # Only the compositions may tell elements apart. Slight differences in how bound their atoms are
             # would do it too, with huge energies of opposite signs.
-            basis = row_space(counts * is_free)
+            basis = row_space(counts * (is_free & (is_reference | is_state | self._has_prior)))
             shifts += basis @ robust_fit(matrix @ basis, residuals - matrix @ shifts)
         states = self.potential.statistics.states.known
         if GROUND in states and is_new[elements + states.index(GROUND)]:
@@ -156,9 +162,7 @@ class ReferenceFit:
         atoms = old.atoms + (shifts[:elements] - bound)
         self.potential.references = References(atoms, old.states + shifts[elements:], old.compositions)
         if self._network:
-            self._network.set_priors(
-                dataclasses.replace(self._network.priors, bindings=self.potential.binding_energies + bound)
-            )
+            self._network.set_prior(bindings=self.potential.binding_energies + bound * self._has_prior)
 
 
 def _fit_weights(graphs: Sequence[Graph]) -> np.ndarray:

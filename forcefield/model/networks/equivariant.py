@@ -4,6 +4,7 @@ Features are [atoms, (degree + 1)², channels]. A rule gets each operand as a li
 for every row and channel.
 """
 
+import dataclasses
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from torch import Tensor
 from forcefield.data.batch import Batch
 from forcefield.data.frame import Frame
 from forcefield.model import electrostatics
-from forcefield.model.blocks import priors, radial, spline
+from forcefield.model.blocks import elements, prior, radial, spline, version1
 from forcefield.model.blocks.builder import Builder, FusedModel, activation, built
 from forcefield.model.blocks.coupling import Path, couple, couple_along_edge, coupling_paths, edge_routes
 from forcefield.model.blocks.edges import Edges, describe_edges
@@ -26,9 +27,13 @@ from ops.forms import Buffer, Expression, Symbols, View, form, forms, rsqrt, tot
 _COPIES = 2  # of the convolution's output that enter the product
 _INNER_DEGREE = 2  # of the product's first stage, unless messages go higher
 _RADIAL_RATE, _PRODUCT_RATE, _READOUT_RATE = 0.5, 3.75, 0.25  # multipliers of the learning rate
+_BINDING_RATE = 0.5  # the same, within the readout
+_FEW_ELEMENTS = 4  # more share their splines, which then learn more slowly
 _PRODUCT_STD = 1.5  # of its weights at the start
 _GATHERED_SIZE = 0.3  # the root mean square of each convolution's output at the start
 _SATURATION = 3.0  # the inverse of the mean square that damped features tend to
+_OUTPUT_SATURATION = 0.3  # the same for a layer's output
+_OWN = 0.3  # the factor on an element's own weights, beside those that it shares
 _SKIP = 0.5  # the weight of an atom's own features, beside what it gathers
 
 
@@ -60,24 +65,35 @@ def describe(builder: Builder, architecture: Architecture) -> None:
             sent = builder.linear(f"{name}_send", previous, channels).at(builder.senders)
             own = builder.linear(f"{name}_own", previous, channels)
         gathered = convolution(builder, name, degrees, sent, edges, functions[number])
-        features = many_body_product(builder, name, degrees, damped(gathered, previous), own)
+        features = many_body_product(builder, name, degrees, damped(gathered, _SATURATION, previous), own)
+        if architecture.version > 1:
+            features = damped(features, _OUTPUT_SATURATION)
         layers.append(form(_plus, features=features, extra=previous) if 0 < number < last else features)
         builder.results[f"gathered{number}"] = gathered
 
     scalars = {"hidden": builder.linear("readout_hidden", layers[-1], channels)}
     scalars |= {f"layer{number}": each for number, each in enumerate(layers)}
-    learned = readout(builder, scalars, channels)
-    builder.results["energies"] = priors.added_to(learned, builder, edges, architecture.cutoff)
+    if architecture.version == 1:
+        energies = version1.added_to(readout(builder, scalars, channels), builder, edges, architecture.cutoff)
+    elif architecture.priors == "none":
+        unit = builder.table("scales", builder.elements, 2).at(builder.species)
+        energies = form(lambda x, unit: [x[0] * unit[0]], x=readout(builder, scalars, channels), unit=unit)
+    else:
+        unbound = prior.unbound_fractions(builder, edges)
+        energies = prior.added_to(readout(builder, scalars, channels, unbound), unbound, builder, edges)
+    builder.results["energies"] = energies
     builder.results["features"] = form(_readout_features, **scalars)  # type: ignore[arg-type]
     if architecture.electrostatics:
-        builder.results["charge_terms"] = charge_terms(builder, scalars, channels)
+        builder.results["charge_terms"] = electrostatics.with_transfers(
+            builder, edges, charge_terms(builder, scalars, channels), architecture.cutoff
+        )
     else:
         builder.differentiate()
 
 
 def embedding(builder: Builder, edges: Edges, channels: int) -> tuple[View, Buffer | None]:
     """What each edge's sender gives the first layer, and what an atom knows of its charge and spin."""
-    by_element = builder.weight("embedding", "elements", channels).split(channels)
+    by_element = builder.by_element("embedding", channels, own=_OWN).split(channels)
     if builder.states == 1:
         return by_element.at(edges.sender_species), None
     by_state = builder.weight("state_embedding", "states of elements", 2, channels)
@@ -99,7 +115,7 @@ def convolution(
         radials = [total(map(operator.mul, basis, points[at :: len(routes)])) for at in range(len(routes))]
         return couple_along_edge(routes, radials, sent, harmonics)
 
-    splines = builder.linear(f"{name}_radial", functions, len(routes) * channels, _RADIAL_RATE)
+    splines = builder.linear(f"{name}_radial", functions, len(routes) * channels, _radial_rate(builder))
     return form(
         message,
         sent=sent,
@@ -110,21 +126,22 @@ def convolution(
     )
 
 
-def damped(gathered: Buffer, previous: Buffer | None) -> Buffer:
-    """`gathered`, shrunk as a whole where it is large, plus the atom's features from the layer before.
+def damped(features: Buffer, saturation: float, previous: Buffer | None = None) -> Buffer:
+    """`features`, shrunk as a whole where it is large, plus the atom's features from the layer before.
 
-    The products that follow would otherwise grow as a high power of an unusual surrounding's size.
+    Products would otherwise grow as a high power of an unusual surrounding's size. This bounds the energy.
     """
+    width = features.width
 
     def mean_square(features: Symbols) -> Symbols:
-        return [total(each * each for each in features) * (1 / gathered.width)]
+        return [total(each * each for each in features) * (1 / width)]
 
     def shrunk(features: Symbols, size: Symbols, previous: Sequence[Expression] = ()) -> Symbols:
-        factor = rsqrt(1 + _SATURATION * size[0])
+        factor = rsqrt(1 + saturation * size[0])
         return _plus([each * factor for each in features], previous, _SKIP)
 
-    size = form(mean_square, features=gathered, sum_channels=True)
-    return form(shrunk, features=gathered, size=size, previous=previous)
+    size = form(mean_square, features=features, sum_channels=True)
+    return form(shrunk, features=features, size=size, previous=previous)
 
 
 def many_body_product(
@@ -138,8 +155,10 @@ def many_body_product(
     first = coupling_paths(inner, degrees.gathered, degrees.gathered)
     second = coupling_paths(degrees.outgoing, inner, degrees.gathered)
 
+    rate = _product_rate(builder)
+
     def stage(paths: list[Path], weights: Symbols, left: Symbols, right: Symbols, a: Symbols) -> Symbols:
-        terms = couple(paths, [_PRODUCT_RATE * weight for weight in weights], left, right)
+        terms = couple(paths, [rate * weight for weight in weights], left, right)
         return [term + each for term, each in zip(terms, a, strict=False)]
 
     def product(mixed: Symbols, weights: Symbols, own: Sequence[Expression] = ()) -> Symbols:
@@ -148,21 +167,29 @@ def many_body_product(
         return stage(second, weights[len(first) :], pairs, c, a)
 
     mixed = builder.linear(f"{name}_mix", gathered, _COPIES * channels)
-    weights = builder.weight(
-        f"{name}_product", "elements", len(first + second), channels, std=_PRODUCT_STD / _PRODUCT_RATE
+    weights = builder.by_element(
+        f"{name}_product", len(first + second), channels, std=_PRODUCT_STD / _PRODUCT_RATE
     )
-    return form(product, mixed=mixed.split(channels), weights=weights.at(builder.species), own=own)
+    return form(
+        product, mixed=mixed.split(channels), weights=weights.split(channels).at(builder.species), own=own
+    )
 
 
-def readout(builder: Builder, scalars: Mapping[str, Any], channels: int) -> Buffer:
-    """[atoms, 1]: a sum of the readout's features with weights per element, which start at zero."""
+def readout(
+    builder: Builder, scalars: Mapping[str, Any], channels: int, unbound: Buffer | None = None
+) -> Buffer:
+    """[atoms, 1]: a sum of the readout's features with weights per element, which start at zero.
 
-    def energy(weights: Symbols, **scalars: Symbols) -> Symbols:
-        terms = map(operator.mul, weights, _readout_features(**scalars))
-        return [total(terms) * (_READOUT_RATE * channels**-0.5)]
+    With the prior's `unbound` fractions, one more term corrects the binding energies.
+    """
 
-    weights = builder.weight("readout", "elements", len(scalars) * channels, std=0.0)
-    return form(energy, weights=weights.split(channels).at(builder.species), **scalars, sum_channels=True)
+    def energy(weights: Symbols, unbound: Sequence[Expression] = (), **scalars: Symbols) -> Symbols:
+        features = [*_readout_features(**scalars), *(_BINDING_RATE * (1 - each) for each in unbound)]
+        return [total(map(operator.mul, weights, features)) * (_READOUT_RATE * channels**-0.5)]
+
+    count = len(scalars) + (unbound is not None)
+    weights = builder.by_element("readout", count * channels, std=0.0, own=_OWN).split(channels)
+    return form(energy, weights=weights.at(builder.species), unbound=unbound, **scalars, sum_channels=True)
 
 
 def charge_terms(builder: Builder, scalars: Mapping[str, Any], channels: int) -> Buffer:
@@ -178,6 +205,20 @@ def charge_terms(builder: Builder, scalars: Mapping[str, Any], channels: int) ->
     return form(terms, weights=weights.at(builder.species), **scalars, sum_channels=True)
 
 
+def _radial_rate(builder: Builder) -> float:
+    return _RADIAL_RATE * (_FEW_ELEMENTS / max(builder.descriptors, _FEW_ELEMENTS)) ** 0.5
+
+
+def _product_rate(builder: Builder) -> float:
+    return _PRODUCT_RATE * max(builder.descriptors, 1) ** -0.5  # a step moves the weights of every descriptor
+
+
+def rate_ratio(name: str, parent: Builder, child: Builder) -> float:
+    """By which the weights of that name must grow, for a child with more elements to be the same function."""
+    rate = {"radial": _radial_rate, "product": _product_rate}.get(name.rpartition("_")[2])
+    return rate(parent) / rate(child) if rate else 1.0
+
+
 def _readout_features(hidden: Symbols, **layers: Symbols) -> Symbols:
     """The scalars of one hidden layer on the last, and those of every layer."""
     return [activation(hidden[0]), *(layer[0] for layer in layers.values())]
@@ -190,37 +231,50 @@ def _plus(features: Symbols, extra: Sequence[Expression], weight: float = 1) -> 
 
 
 def builder_of(architecture: Architecture, statistics: Statistics) -> Builder:
-    return built(
-        describe, architecture, len(statistics.numbers), statistics.group_count, len(statistics.states)
-    )
+    count = len(statistics.numbers)
+    descriptors = min(count, elements.MOST_DESCRIPTORS) * (architecture.version > 1)
+    return built(describe, architecture, count, statistics.group_count, len(statistics.states), descriptors)
 
 
 class EquivariantNetwork(FusedModel):
     """The weights and the tables for `describe`."""
 
     gains: Tensor  # [layers] of the convolutions, set once before training
+    descriptors: Tensor  # [elements, descriptors]
 
     def __init__(self, architecture: Architecture, statistics: Statistics, seed: int = 0) -> None:
         super().__init__(builder_of(architecture, statistics), seed)
         self.architecture, self.statistics = architecture, statistics
         self.cutoff, self.is_local = architecture.cutoff, not architecture.electrostatics
-        self.priors = priors.Priors.of(statistics)
+        self.has_fragments = architecture.version == 1  # see `electrostatics`
         self.register_buffer("gains", torch.ones(architecture.layers, dtype=torch.float32))
+        self.prior: prior.Prior | version1.Prior = version1.Prior.of(statistics)
+        if architecture.version > 1:
+            self.prior = prior.Prior.of(statistics)
+            self.register_buffer(
+                "descriptors", torch.tensor(elements.descriptors(statistics.numbers)).float()
+            )
+        if architecture.priors == "none":
+            self.set_prior(bindings=np.zeros(len(statistics.numbers)))
         if self.is_local:
             self.receptive_field = architecture.layers * architecture.cutoff
         else:
-            self.heads = ("features", "charges", "dipole")
+            self.heads = ("features", "charges", "dipole", "charge_excess")
 
     def tables(self) -> Mapping[str, np.ndarray | Tensor]:
         cutoff, statistics = self.cutoff, self.statistics
-        return {
-            "spline_grids": spline.grids(cutoff, statistics),
-            **radial.tables(cutoff, statistics, self.gains),
-            **self.priors.tables(cutoff, statistics),
-        }
+        tables: dict[str, Any] = self.prior.tables(cutoff, statistics)
+        tables["charges"] = electrostatics.table(statistics.numbers, self.has_fragments)
+        if self.architecture.version == 1:
+            grids, knots = version1.splines(cutoff, statistics)
+            return tables | {"spline_grids": grids} | radial.tables(knots / cutoff, cutoff, self.gains)
+        tables |= {"spline_grids": spline.grids(cutoff, statistics), "descriptors": self.descriptors[:, None]}
+        return tables | radial.tables(
+            radial.even_knots(statistics.group_count**2), Architecture.cutoff, self.gains
+        )
 
-    def set_priors(self, fitted: priors.Priors) -> None:
-        self.priors = fitted
+    def set_prior(self, **changes: Any) -> None:
+        self.prior = dataclasses.replace(self.prior, **changes)
         self.forget_tables()
 
     @torch.no_grad()
@@ -235,7 +289,9 @@ class EquivariantNetwork(FusedModel):
         if self.is_local:
             return super().forward(batch)
         local, terms, features = self.run(batch, "energies", "charge_terms", "features")
-        outputs = electrostatics.outputs(batch, terms, self.cutoff, self.statistics.force_scale)
+        outputs = electrostatics.outputs(
+            batch, terms, self.cutoff, self.statistics.force_scale, self.architecture.version
+        )
         return outputs | {"energies": local.view(-1) + outputs["energies"], "features": features}
 
     def check(self, frame: Frame) -> None:

@@ -14,7 +14,6 @@ from forcefield.analysis.metrics import Errors
 from forcefield.data.batch import Graph, bounded_batches
 from forcefield.data.dataset import Dataset
 from forcefield.model.fitting.calibration import calibrate
-from forcefield.model.fitting.wall import calibrated_repulsion, calibration_cost
 from forcefield.model.potential import Potential
 from forcefield.training.runtime.checkpoint import FORMAT
 from forcefield.training.runtime.folder import RunFolder
@@ -44,7 +43,7 @@ class Recorder:
             self._folder.write_config(self._setup.config.as_mapping())
             self._has_config = True
         if self._progress.best_epoch and self._progress.best_loss != self._saved_loss:
-            with self._trainer.at_best_weights(), calibrated_repulsion(self._potential):
+            with self._trainer.at_best_weights():
                 self._save_model({}, self._folder.best_model)
             self._saved_loss = self._progress.best_loss
         self._folder.restore_modes()
@@ -54,7 +53,7 @@ class Recorder:
 
         potential, setup, splits = self._potential, self._setup, self._setup.splits
         sample = [*splits.sample, *splits.replay_sample]
-        with self._trainer.at_best_weights(), calibrated_repulsion(potential):
+        with self._trainer.at_best_weights():
             setup.references.refit(sample, setup.checkpoint.is_new)
             calibrate(potential, sample, splits.validation_subset)
             results = {name: potential.predict_prepared(graphs) for name, graphs in splits.reported.items()}
@@ -95,7 +94,7 @@ def closing_seconds(potential: Potential, splits: Splits) -> float:
     seconds_per_cost = min(durations) / sum(each.cost for each in sample)
     # Validation and the refit make one pass over these, and the uncertainty another.
     cost = 2 * sum(each.cost for each in [*splits.validation_subset, *splits.sample, *splits.replay_sample])
-    cost += sum(map(_total_cost, splits.reported.values())) + calibration_cost(potential)
+    cost += sum(map(_total_cost, splits.reported.values()))
     return _FIXED_SECONDS + seconds_per_cost * cost
 
 
