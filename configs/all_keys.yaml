@@ -32,13 +32,13 @@ model:
   max_degree: 3           # of the spherical harmonics on the edges
   message_degree: 1       # of the features passed between layers
   electrostatics: false   # learned charges with their long-range energy; see docs/model.md
-  priors: physical        # repulsion and binding beyond the data | none, for differences of two theories
+  priors: auto            # repulsion and binding beyond the data | none, for differences of two theories
   backend: auto           # auto: generated kernels | reference: plain torch operations, for checking
 
 training:
   minutes: 10             # a wall-clock budget for all but compiling kernels
   epochs: null            # a budget in passes over the data instead, which makes a run repeatable
-  batch_size: null        # frames per step; null: as many as have about 64 atoms
+  batch_size: null        # frames per step; null: as many as have about 64 atoms, or more past 24 elements
   seed: 0
   optimizer: soap         # soap | adamw
   learning_rate: null     # at its peak; null: 0.1 for soap, 0.02 for adamw; a tenth in fine-tuning

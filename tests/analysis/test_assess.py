@@ -11,6 +11,7 @@ import forcefield
 from forcefield.analysis.bonds import Bonds
 from forcefield.analysis.holes import find_holes
 from forcefield.data import read
+from forcefield.model.blocks.prior import nuclear_constants
 from forcefield.model.dimers import scan_dimers
 from tests.support import SAMPLES, relabelled, sample, tiny_config
 
@@ -57,15 +58,18 @@ def test_a_model_of_four_frames_fails_and_leaves_its_frames(command, tmp_path):
     )[1].splitlines()
 
 
-def test_a_hole_is_found_and_the_dynamics_explode_in_it(molecule_model, tmp_path):
+def test_a_hole_is_found_and_the_dynamics_explode_in_it(molecule_model, monkeypatch):
+    def with_attraction(numbers):
+        strengths, decays = nuclear_constants(numbers)
+        strengths[[1, len(numbers)]] *= -1e4  # of H–C and C–H
+        return strengths, decays
+
+    monkeypatch.setattr("forcefield.model.blocks.prior.nuclear_constants", with_attraction)
     potential = forcefield.load(molecule_model)
-    heights = potential.network.priors.core_heights
-    heights[0, 1] = heights[1, 0] = -1e5
     holes = find_holes(potential, [*map(potential.prepare, read("one.xyz"))])
     # On its way to another hydrogen, one falls into their carbon.
     assert [(each.pair, len(each.frame.numbers)) for each in holes] == [("H–C", 2), ("H–H", 9), ("H–C", 9)]
-    potential.save(tmp_path / "holed.safetensors")
-    found = assessed(tmp_path / "holed.safetensors", temperature=5000)
+    found = assessed(potential, temperature=5000)
     assert found.holes == 3 and any(each.exploded for each in found.trajectories)
     assert "exploded after" in " ".join(found.reasons) and len(found.offending) == len(found.reasons)
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 from ase import Atoms
+from scipy.optimize import brentq
 from scipy.spatial.transform import Rotation
 
-from forcefield.model.blocks import priors, spline
+from forcefield.model.blocks import prior, spline, version1
 from ops.forms import linear
 from ops.forms import step as form
 from ops.forms.gpu import form_kernel as form_triton
@@ -21,32 +22,42 @@ NARROWER = {16: ("x86-64", ""), 32: ("haswell", "+avx,+avx2,+fma")}
 HOST = compiler.host()
 
 
-def model_and_boundaries(**shape):
-    """A potential for H and C, and for each pair of them the distances of its knots, switches and guards.
+def switches(network):
+    """[pairs, switches] Å. The limits are set so low that one neighbour passes both."""
+    network.set_prior(fewest_bonds=np.full(2, 0.5), most_bonds=np.full(2, 0.6))
+    tables = network.tables()
+    (broken, per_width), (lower, upper) = tables["bonds"].T[..., None], tables["limits"][0]
+    corners = 1 + prior._ROUNDING * np.array([-1, 0, 1])
+    counts = [*corners / lower, *corners / upper]
+    places = [brentq(lambda x, c=c: x**3 * (10 - 15 * x + 6 * x**2) - c, 0, 1, xtol=1e-14) for c in counts]
+    return np.hstack([1 / tables["cores"][:, :1], broken - np.array([0, *places, 1]) / per_width])
 
-    All that these tests know of the model's insides is here.
-    """
-    frame = as_frame(Atoms("C2H2", [[0, 0, 0], [1.3, 0, 0], [-0.5, 0.9, 0], [-0.6, -0.5, 0.6]]))
-    potential = random_potential([frame], "reference", layers=1, max_degree=1, **shape)
-    cutoff, statistics = potential.cutoff, potential.statistics
-    potential.network.weights["readout"].data *= 300  # so that the network matters as much as the rest
-    bindings = np.array([-priors._TETHER_HEIGHT, 0])  # both switches on the binding energy
-    potential.network.set_priors(priors.Priors(bindings, np.ones((2, 2)), np.full((2, 2), 0.5)))
-    ramps = potential.network.tables()["ramps"]
-    _, entry, start, softness, scale = spline.grids(cutoff, statistics).T[..., None]
-    reach = (np.arange(spline.PIECES) / spline._JUST_BELOW_ONE - entry) / scale
-    reach[reach <= 0] = np.nan  # a knot before the pair's entry
+
+def switches_of_version_1(network):
+    bindings = np.array([-version1._BARRIER_HEIGHT, 0])  # both switches on the binding energy
+    steps = {"core_heights": np.ones((2, 2)), "bare_heights": np.full((2, 2), 0.5)}
+    network.set_prior(bindings=bindings, hydrogen_bonds=np.array([0, 1.1]), **steps)
+    ramps, shortest = network.tables()["ramps"], network.statistics.shortest_distances.reshape(-1, 1)
     ends, slopes = ramps[:, ::2], ramps[:, 1::2]
-    assert ends[:, 1].min() < cutoff  # there is a tether
-    columns = [
-        start + (reach**2 - softness**2) / (2 * reach),
-        ends,
-        ends - 1 / slopes,  # where one neighbour counts in full
-        statistics.shortest_distances.reshape(-1, 1) * [priors.CORE_ONSET, priors.BARE_ONSET],
-        np.full((4, 2), cutoff) * [1 - priors._COMPANY_FADE, 1],
-    ]
-    pairs = [(first, second) for first in statistics.numbers for second in statistics.numbers]
-    rows = zip(pairs, np.hstack(columns), strict=True)
+    assert ends[:, 1].min() < network.cutoff  # there is a barrier
+    onsets = shortest * [version1.CORE_ONSET, version1.BARE_ONSET]
+    fade = np.full((4, 1), network.cutoff * (1 - version1._COUNT_FADE))
+    return np.hstack([ends, ends - 1 / slopes, onsets, fade])
+
+
+def model_and_boundaries(version=2, **shape):
+    """A potential for H and C, and for each pair of them the distances of its knots, switches and guards."""
+    frame = as_frame(Atoms("C2H2", [[0, 0, 0], [1.3, 0, 0], [-0.5, 0.9, 0], [-0.6, -0.5, 0.6]]))
+    potential = random_potential([frame], "reference", layers=1, max_degree=1, version=version, **shape)
+    network, cutoff, numbers = potential.network, potential.cutoff, potential.statistics.numbers
+    network.weights["readout"].data *= 300  # so that the network matters as much as the rest
+    others = (switches if version > 1 else switches_of_version_1)(network)
+    _, entry, start, softness, scale, bend = network.tables()["spline_grids"].T[..., None]
+    places = np.arange(spline.PIECES) / spline.PIECES / spline._JUST_BELOW_ONE
+    reach = (places * bend / (1 - places + places * bend) - entry) / scale
+    reach[reach <= 0] = np.nan  # a knot before the pair's entry
+    columns = [start + (reach**2 - softness**2) / (2 * reach), others, np.full((4, 1), cutoff)]
+    rows = zip([(first, second) for first in numbers for second in numbers], np.hstack(columns), strict=True)
     return potential, [(pair, each) for pair, row in rows for each in np.unique(row) if 0.3 < each <= cutoff]
 
 
@@ -68,9 +79,9 @@ def results(potential, numbers, positions, sizes):
     positions = torch.tensor(positions, requires_grad=True)
     outputs = potential(numbers, positions, sizes)
     found = {"energies": outputs.energies[:, None], "forces": outputs.forces}
-    pulls = outputs.forces[np.cumsum(sizes) - sizes].sum(dim=0)
+    sums = outputs.forces[np.cumsum(sizes) - sizes].sum(dim=0)
     found["hessians"] = torch.hstack(
-        [torch.autograd.grad(each, positions, retain_graph=True)[0] for each in pulls]
+        [torch.autograd.grad(each, positions, retain_graph=True)[0] for each in sums]
     )
     labels = torch.from_numpy(np.random.default_rng(1).normal(size=positions.shape))
     named = dict(potential.named_parameters())
@@ -102,6 +113,10 @@ def test_each_vector_width_on_every_boundary(width, monkeypatch):
             monkeypatch.setattr(module, "_kernel", module._kernel.__wrapped__)
     # One whole vector and a rest. No other test has this shape, so no kernel of another width is reused.
     assert_agreement(repeats=12, channels=width // 4 + 1, cutoff=3.1)
+
+
+def test_a_model_of_version_1_on_every_boundary():
+    assert_agreement(repeats=12, channels=8, cutoff=3.1, version=1)
 
 
 def test_tritons_interpreter_on_every_boundary(triton, monkeypatch):

@@ -8,6 +8,7 @@ import torch
 from ase import Atoms, units
 from ase.build import bulk
 from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_stress
+from ase.data import covalent_radii
 from ase.md.verlet import VelocityVerlet
 from scipy.spatial.transform import Rotation
 
@@ -280,6 +281,7 @@ def test_symmetric_geometry_has_finite_derivatives(crystal_model, atoms):
 
 @pytest.mark.parametrize(("model", "name"), [("molecule_model", "ethanol"), ("crystal_model", "crystal")])
 def test_the_energy_rises_from_the_shortest_seen_distance(request, model, name):
+    """Or from inside the pair's own bond: two hydrogens of ethanol are 1.5 Å apart, but H₂ must bind."""
     potential = forcefield.load(request.getfixturevalue(model)).double()
     shortest = {}
     for frame in forcefield.data.read(SAMPLES / f"{name}_train.xyz"):
@@ -291,7 +293,8 @@ def test_the_energy_rises_from_the_shortest_seen_distance(request, model, name):
         ):
             shortest[pair] = min(distance, shortest.get(pair, np.inf))
     for pair in itertools.combinations_with_replacement(potential.statistics.numbers, 2):
-        frames = [as_frame(dimer(pair, each)) for each in np.linspace(shortest.get(pair, 1.3), 0.1, 300)]
+        start = min(shortest.get(pair, np.inf), 0.7 * covalent_radii[[*pair]].sum())
+        frames = [as_frame(dimer(pair, each)) for each in np.linspace(start, 0.1, 300)]
         energies = np.array(
             [result.energy for _, result in potential.predict(frames, relative_energies=True)]
         )

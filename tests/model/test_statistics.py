@@ -40,5 +40,5 @@ def test_few_elements_keep_their_own_splines():
     assert groups_of("CHNO") == ["H", "C", "N", "O"]
 
 
-def test_rare_elements_share_splines_with_those_of_their_size():
-    assert groups_of("H500C300O200FSClP") == ["H", "C", "O F", "P S Cl"]
+def test_many_elements_share_one():
+    assert groups_of("H5C3O2FS") == ["H C O F S"]

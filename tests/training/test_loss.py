@@ -33,7 +33,7 @@ def loss_and_gradient(potential, frames, settings):
     objective = Objective(potential, settings.loss_weights, examples, np.float64)
     targets = [*map(objective.target, examples)]
     batch = objective.batch(targets, objective.totals(targets))
-    loss = batch.loss(potential.without_offsets(batch.inputs))
+    loss = batch.losses(potential.without_offsets(batch.inputs))[0]
     return loss, torch.cat([each.flatten() for each in torch.autograd.grad(loss, [*potential.parameters()])])
 
 
