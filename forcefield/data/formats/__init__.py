@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from forcefield.data.formats import deepmd, extxyz, hdf5, mtp, n2p2, npz, text
+from forcefield.data.formats import codes, deepmd, extxyz, hdf5, mtp, n2p2, npz, text
 from forcefield.data.formats.sets import ase_lmdb, pymatgen_json
 from forcefield.data.options import ReadOptions
 from forcefield.data.record import Record
@@ -16,23 +16,25 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
     if path.is_dir():
         return deepmd.iter_records(path, options)
     suffix = format_suffix(path)
-    if suffix in extxyz.SUFFIXES:
-        return extxyz.iter_records(path)
     if suffix == ".npz":
         return npz.iter_records(path, options)
     with open_file(path, "rb") as stream:
         if stream.read(len(hdf5.SIGNATURE)) == hdf5.SIGNATURE:
             return hdf5.iter_records(path)
     with text.open_text(path) as stream:
-        start = stream.read(4096)
+        start = stream.read(codes.HEAD)
+    if extxyz.START.match(start):
+        return extxyz.iter_records(path)
+    if program := codes.program_of(start, is_xyz=suffix in extxyz.SUFFIXES):
+        return codes.iter_records(program, path, options)
+    if suffix in extxyz.SUFFIXES:
+        return extxyz.iter_records(path)
     if pymatgen_json.holds_structures(path, start):
         return pymatgen_json.iter_records(path, options)
     if mtp.START.match(start):
         return mtp.iter_records(path, options)
     if n2p2.START.match(start):
         return n2p2.iter_records(path, options)
-    if extxyz.START.match(start):
-        return extxyz.iter_records(path)
 
     from forcefield.data.formats import ase_io  # slow to import
 
@@ -41,4 +43,6 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
         return extxyz.iter_records(path)
     if name == "runnerdata":
         return n2p2.iter_records(path, options)
+    if name in codes.ASE_FORMATS:
+        return codes.iter_records(codes.ASE_FORMATS[name], path, options)
     return ase_io.iter_records(path, name, options)

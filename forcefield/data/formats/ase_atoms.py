@@ -50,16 +50,23 @@ def record_of(atoms: Atoms, origin: str) -> Record:
         if key in entries and not np.array_equal(entries[key], value):
             key = f"calculator_{key}"
         entries[key] = np.asarray(value) if per_atom else value
+    if (movable := movable_of(atoms)) is not None:
+        arrays["move_mask"] = movable
+    if (projected := _projected(atoms, arrays)).any():
+        arrays["constraint_weight"] = 1.0 - projected
+    return Record(origin, atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, info, arrays)
+
+
+def movable_of(atoms: Atoms) -> np.ndarray | None:
+    """[atoms] or [atoms, 3], or None if nothing is fixed."""
     movable = np.ones((len(atoms), 3), dtype=bool)
     for constraint in atoms.constraints:
         # VASP's selective dynamics, which ASE reads as FixScaled, are taken axis by axis too.
         if isinstance(constraint, FixAtoms | FixCartesian | FixScaled):
             movable[constraint.index] &= ~np.asarray(getattr(constraint, "mask", True))
-    if not movable.all():
-        arrays["move_mask"] = movable[:, 0] if (movable == movable[:, :1]).all() else movable
-    if (projected := _projected(atoms, arrays)).any():
-        arrays["constraint_weight"] = 1.0 - projected
-    return Record(origin, atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, info, arrays)
+    if movable.all():
+        return None
+    return movable[:, 0] if (movable == movable[:, :1]).all() else movable
 
 
 def _projected(atoms: Atoms, arrays: dict[str, np.ndarray]) -> np.ndarray:

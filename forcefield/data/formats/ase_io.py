@@ -3,10 +3,10 @@
 import dataclasses
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import ase.io
 import numpy as np
@@ -15,6 +15,7 @@ from ase.io.formats import UnknownFileTypeError, filetype, ioformats
 
 from forcefield.data.formats import ase_db
 from forcefield.data.formats.ase_atoms import record_of
+from forcefield.data.formats.codes.steps import IN_OUR_UNITS
 from forcefield.data.options import ReadOptions
 from forcefield.data.record import Record
 from forcefield.errors import InputError
@@ -22,9 +23,6 @@ from forcefield.storage.compression import open_file, uncompressed
 
 # ASE converts the output of other programs to eV and Å. These hold whatever numbers were put in.
 _ANY_UNITS = ("traj", "lammps-data", "lammps-dump-text", "lammps-dump-binary")
-_CONVERTED = ReadOptions(energy_unit="eV", length_unit="Angstrom", stress_unit="eV/Angstrom^3")
-# VASP's forces are the gradient of the free energy, not of the energy at zero smearing.
-_VASP = ReadOptions(energy_key="free_energy")
 
 
 def format_name(path: Path) -> str:
@@ -50,26 +48,16 @@ def format_name(path: Path) -> str:
 
 
 def iter_records(path: Path, name: str, options: ReadOptions) -> Iterator[Record]:
-    if name == "vasp-xml":
-        _check_whole_xml(path)
     images = ase_db.iter_images(path, name) if name in ("db", "json") else _images(path, name)
     for index in count():
         origin = f"{path}, frame {index}"
-        try:
+        with failures_named(origin, name):
             atoms, units = next(images, (None, {}))
-        except InputError as error:
-            raise InputError(f"{origin}: {error}") from None
-        except Exception as error:  # ASE's readers raise every kind
-            raise InputError(f"{origin}: ASE cannot read this as {name}: {error!r}") from error
         if atoms is None:
-            if name == "vasp-out" and _force_table_count(path) > index:
-                raise InputError(f"{origin}: the file is cut off before this frame's energy.")
             return
         record = dataclasses.replace(record_of(atoms, origin), **units)
-        if name in ("vasp-out", "vasp-xml"):
-            record.conventions = _VASP
         if name.startswith("lammps"):
-            _undo_lammps_guesses(record, name, options)
+            undo_lammps_guesses(record, name, options)
         yield record
 
 
@@ -78,26 +66,20 @@ def _images(path: Path, name: str) -> Iterator[tuple[Atoms, dict[str, Any]]]:
     with uncompressed(path) as plain:
         images = ase.io.iread(str(plain.absolute()), ":", name, parallel=False, do_not_split_by_at_sign=True)
         for atoms in images:
-            yield atoms, {} if name in _ANY_UNITS else {"stored_units": _CONVERTED}
+            yield atoms, {} if name in _ANY_UNITS else {"stored_units": IN_OUR_UNITS}
 
 
-def _check_whole_xml(path: Path) -> None:
-    """ASE returns whatever precedes a cut or a fault, without a word."""
-    with open_file(path, "rb") as stream:
-        try:
-            for _, element in ElementTree.iterparse(stream):
-                element.clear()
-        except ElementTree.ParseError as error:
-            raise InputError(f"{path} is cut off or damaged: {error}.") from error
+@contextmanager
+def failures_named(origin: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+    except Exception as error:  # ASE's readers raise every kind
+        raise InputError(f"{origin}: ASE cannot read this as {name}: {error!r}") from error
 
 
-def _force_table_count(path: Path) -> int:
-    """How many frames an OUTCAR has begun. ASE drops an unfinished one without a word."""
-    with open_file(path, "rb") as stream:
-        return sum(b"TOTAL-FORCE (eV/Angst)" in line and b"(ML)" not in line for line in stream)
-
-
-def _undo_lammps_guesses(record: Record, name: str, options: ReadOptions) -> None:
+def undo_lammps_guesses(record: Record, name: str, options: ReadOptions) -> None:
     """ASE gives a dump with forces an energy of zero, and takes bare type numbers for atomic numbers."""
     record.info.pop("energy", None)
     if "type" not in record.arrays or record.numbers is None:

@@ -93,5 +93,5 @@ def test_vasp_gives_the_free_energy(shared, tmp_path):
 def test_an_outcar_cut_before_its_last_energy_is_refused(shared, tmp_path):
     text = (shared / "formats/vasp_h2o/OUTCAR").read_text()
     (tmp_path / "OUTCAR").write_text(text[: text.rindex("FREE ENERGIE")])
-    with pytest.raises(InputError, match=r"frame 2.*cut off"):
+    with pytest.raises(InputError, match=r"line \d+: the file is cut off before the energy"):
         read(tmp_path / "OUTCAR")

@@ -2,13 +2,16 @@
 
 import dataclasses
 import logging
+import re
 import sys
 
 import numpy as np
 import pytest
 
+from forcefield.data import read
 from forcefield.data.writing import write_frames
 from forcefield.errors import InputError
+from tests.data.formats.codes import outputs
 from tests.data.writers import FORMATS, TEXT_FORMATS, assert_same, files_of, waters
 from tests.support import ROOT, python, read_labelled
 
@@ -97,6 +100,57 @@ def test_damage_is_never_silent(tmp_path, caplog, name, damage):
                 assert_same([*map(in_order, found)], [*map(in_order, expected)])
         path.write_bytes(content)
     assert refusals > TRIALS / 10
+
+
+def smudge_number(content, rng):
+    """A damaged word of a program's output is only a line that no rule knows."""
+    digits = [at for each in re.finditer(rb"\d\.\d{14}", content) for at in range(*each.span())]
+    at = rng.choice(digits)
+    return content[:at] + smudge(content[at : at + 1], rng) + content[at + 1 :]
+
+
+def drop_row(content, rng):
+    row = rng.choice([*re.finditer(rb".*(?:\d\.\d{14}\b.*){3}\n", content)])
+    return content[: row.start()] + content[row.end() :]
+
+
+def is_at(frame, other):
+    return np.allclose(frame.positions[0], other.positions[0])
+
+
+@pytest.mark.parametrize("damage", [cut, smudge_number, drop_row])
+@pytest.mark.parametrize("name", [*outputs.PROGRAMS, "water-pos-1.xyz"])
+def test_damage_to_a_programs_output_is_never_silent(tmp_path, caplog, name, damage):
+    if name in outputs.PROGRAMS:
+        write, truth = outputs.PROGRAMS[name]
+        files = {name: write(truth)}
+    else:
+        truth = outputs.crystals()
+        files = outputs.cp2k_trajectory(truth) | {"water.out": outputs.cp2k(truth)}
+    for file, text in files.items():
+        (tmp_path / file).write_text(text)
+    rng, noticed, trials = np.random.default_rng(0), 0, 40
+    for _ in range(trials):
+        path = tmp_path / rng.choice([*files][:3])
+        content = path.read_bytes()
+        path.write_bytes(damage(content, rng))
+        caplog.clear()
+        try:
+            found = read(tmp_path / name)
+        except InputError as error:
+            assert str(tmp_path) in str(error)
+            noticed += 1
+        else:
+            is_warned = any(each.levelno >= logging.WARNING for each in caplog.records)
+            noticed += is_warned
+            # A warning may excuse a missing frame or stress, or a cut number, but no other wrong label.
+            if "final newline" not in caplog.text:
+                expected = truth[: len(found)] if damage is cut else truth
+                if is_warned:
+                    expected = [each for each in truth if any(is_at(each, other) for other in found)]
+                assert_same(found, expected, stress=not is_warned)
+        path.write_bytes(content)
+    assert noticed > trials / 4
 
 
 TINY_CELL = '2\nLattice="0.01 0 0 0 0.01 0 0 0 0.01" energy=-1.0\nH 0 0 0\nH 0 0 0.005\n'
