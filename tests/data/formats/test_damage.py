@@ -136,7 +136,7 @@ def test_damage_to_a_programs_output_is_never_silent(tmp_path, caplog, name, dam
         path.write_bytes(damage(content, rng))
         caplog.clear()
         try:
-            found = read(tmp_path / name)
+            found = (read if truth[0].energy is None else read_labelled)(tmp_path / name)
         except InputError as error:
             assert str(tmp_path) in str(error)
             noticed += 1

@@ -69,7 +69,8 @@ def _steps(path: Path) -> Iterator[Step]:
             step.arrays["forces"], waiting = waiting.vectors * (Hartree / Bohr), next(forces, None)
         if len(step.arrays.get("forces", block.numbers)) != len(block.numbers):
             raise InputError(f"{block.origin} has another number of atoms than the forces in the output.")
-        if "forces" in step.arrays and 0 < (moves := step.arrays["forces"].any(axis=1)).sum() < len(moves):
+        moves = np.asarray(step.arrays.get("forces", np.zeros((1, 3))).any(axis=1))
+        if moves.any() and not moves.all():
             step.arrays["move_mask"] = moves  # CP2K zeroes the forces on fixed atoms
         yield step
 
@@ -96,7 +97,8 @@ def _cells(path: Path | None) -> dict[int | None, list[np.ndarray]]:
 
 def _logged(folder: Path, project: str) -> tuple[dict[float, Step], bool]:
     """The steps in this project's outputs by their energy, and whether the cell moves."""
-    steps, has_moving_cell = {}, False
+    steps: dict[float, Step] = {}
+    has_moving_cell = False
     for path in sorted(folder.iterdir()):
         if format_suffix(path) not in (".out", ".log") or not path.is_file():
             continue

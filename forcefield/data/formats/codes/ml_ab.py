@@ -25,7 +25,8 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
 
 
 class _TrainingSet(Output):
-    stated = 0
+    ends_in_table = True
+    stated = 0  # the number of configurations
     _numbers, _cell = np.zeros(0, int), np.zeros((3, 3))
 
     def end_job(self, normally: bool) -> None:

@@ -42,6 +42,8 @@ def element_of(label: str) -> str:
 class Output:
     """A subclass has a rule for each kind of line, which fills `step` or begins the next with `place`."""
 
+    ends_in_table = False  # whether a whole file does
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.state: dict[str, Any] = {}  # the charge and spin of this job
@@ -86,7 +88,7 @@ class Output:
         """Begin a step at `positions` [atoms, 3] in Å."""
         self.end_step()
         cell = np.zeros((3, 3)) if cell is None else cell
-        self._step = Step(self.where, numbers, positions, cell, cell.any(axis=1))
+        self._step = Step(self.where, numbers, positions, cell, np.asarray(cell.any(axis=1)))
 
     def repeat(self, fault: str | None) -> None:
         """Begin a step at the last geometry."""
@@ -128,7 +130,9 @@ class Output:
     def line(self) -> str:
         self._number, line = next(self._lines, (self._number, ""))
         if not line.endswith("\n"):
-            raise InputError(f"{self.where}: the file is cut off inside a table.")
+            if not (line and self.ends_in_table):
+                raise InputError(f"{self.where}: the file is cut off inside a table.")
+            text.warn_of_no_newline(self.where)
         return line.strip()
 
     def rows(self, first: str, end: str | int) -> list[text.Line]:
