@@ -72,7 +72,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def as_path(value: object, argument: str) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"{argument} must be a path, not {value!r:.80}.")
-    return Path(value)
+    return Path(os.path.expanduser(value))  # noqa: PTH111 - Path's raises on an unknown ~name
 
 
 def require(module: str, install: str) -> ModuleType:

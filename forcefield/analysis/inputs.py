@@ -22,7 +22,7 @@ class Inputs:
         refuse_unknown(options, caller, ReadOptions)
         self.sources = sources_of(data, options, "data")
         given = [model, *(each.path for each in self.sources)]
-        self.paths = [Path(each) for each in given if isinstance(each, str | os.PathLike)]
+        self.paths = [as_path(each, "model") for each in given if isinstance(each, str | os.PathLike)]
 
     def frames(self) -> Iterator[Frame]:
         """For work that needs no labels."""

@@ -4,7 +4,6 @@ import itertools
 import logging
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -13,7 +12,7 @@ from forcefield.data.checking import audited
 from forcefield.data.frame import Frame
 from forcefield.data.reading import Data, said_once, sources_of
 from forcefield.data.writing import refuse_overwriting, write_frames
-from forcefield.errors import FrameError, InputError
+from forcefield.errors import FrameError, InputError, as_path
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +22,7 @@ def convert(data: Data, output: str | os.PathLike[str], *, drop: bool = False, *
 
     `drop` leaves out placeholder labels, and the frames in which `check` finds an error.
     """
-    sources, path = sources_of(data, options, "data"), Path(output)
+    sources, path = sources_of(data, options, "data"), as_path(output, "output")
     refuse_overwriting(path, [each.path for each in sources if each.path])
 
     def frames() -> Iterator[Frame]:  # lazily, so that a wrong output is refused before the audit

@@ -13,6 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from forcefield.data.conventions.unit_keys import retire_units
 from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions
 from forcefield.data.structure import with_implied_state
@@ -146,6 +147,7 @@ def _decoded(body: bytes, origin: str) -> Frame:
     numbers, pbc = take("u1", atoms).astype(np.int64), (flags & _AXES) > 0
     extras = json.loads(take("u1", text_length).tobytes(), object_hook=from_json) if text_length else {}
     frame = Frame(numbers, positions, cell, pbc, energy, forces, stress, origin=origin, **extras)
+    retire_units(frame.info)
     # A store may hold these entries unchecked. It opens all the same, and training refuses a bad weight.
     with suppress(InputError):
         frame = frame.without_placeholders()

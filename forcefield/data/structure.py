@@ -133,8 +133,8 @@ def descriptors(info: Mapping[str, Any], origin: str) -> dict[str, Any]:
     """Whichever of the frame's weight, charge, spin and config_type `info` gives."""
     values: dict[str, Any] = {}
     keys: dict[str, str] = {}
-    for key in sorted(filter(_describes, info), key=lambda each: each.lower() in STATE_ALIASES):
-        names, is_alias = _describes(key), key.lower() in STATE_ALIASES
+    for key in sorted(filter(describes, info), key=lambda each: each.lower() in STATE_ALIASES):
+        names, is_alias = describes(key), key.lower() in STATE_ALIASES
         parts = [info[key]] if len(names) == 1 else as_numbers(info[key], key, (len(names),), origin)
         for name, stored in zip(names, parts, strict=True):
             if is_alias and name in keys and keys[name].lower() not in STATE_ALIASES:
@@ -155,7 +155,7 @@ class SpinCount:
         self._seen: dict[str, set[bool]] = {}
 
     def check(self, record: Record) -> None:
-        keys = [key for key in record.info if "spin" in _describes(key)]
+        keys = [key for key in record.info if "spin" in describes(key)]
         if len(keys) == 1 and keys[0].lower() in _ZERO_IF_UNSET and not record.pbc.any():
             seen = self._seen.setdefault(keys[0], set())
             seen.add("spin" in descriptors(record.info, record.origin))
@@ -168,7 +168,7 @@ class SpinCount:
 
 def electronic_state(info: Mapping[Any, Any], origin: str) -> tuple[float, int | None]:
     """The charge and the spin multiplicity in `info`, whatever else it holds."""
-    values = descriptors({key: info[key] for key in info if {"charge", "spin"} & {*_describes(key)}}, origin)
+    values = descriptors({key: info[key] for key in info if {"charge", "spin"} & {*describes(key)}}, origin)
     return values.get("charge", 0), values.get("spin")
 
 
@@ -201,7 +201,7 @@ def frames_of(frames: Any) -> Iterator[Frame]:
 
 def with_implied_state(frame: Frame, info: Mapping[Any, Any], arrays: Mapping[str, np.ndarray]) -> Frame:
     """Where `info` is silent, ASE's initial charges give the charge, and a molecule's moments the spin."""
-    if "initial_charges" in arrays and not any("charge" in _describes(key) for key in info):
+    if "initial_charges" in arrays and not any("charge" in describes(key) for key in info):
         frame = replace(frame, charge=round(_total(arrays, "initial_charges", (1,), frame.origin)[0]))
     if "initial_magmoms" in arrays and frame.spin is None and not frame.pbc.any():
         spin = 1 + round(np.linalg.norm(_total(arrays, "initial_magmoms", (1, 3), frame.origin)))
@@ -217,7 +217,7 @@ def _total(arrays: Mapping[str, np.ndarray], key: str, widths: tuple[int, ...], 
     return finite_numbers(arrays[key].sum(axis=0), key, widths, origin)
 
 
-def _describes(key: object) -> tuple[str, ...]:
+def describes(key: object) -> tuple[str, ...]:
     name = str(key).lower()
     return (_DESCRIPTORS[name],) if name in _DESCRIPTORS else STATE_ALIASES.get(name, ())
 

@@ -12,7 +12,7 @@ from forcefield.errors import InputError
 
 _WORDS = {
     "energy": "energy|energies",
-    "forces": "forces?|(?:per_)?atom(?:ic|s)?",
+    "forces": "forces?|(?:per_)?atoms?",
     "stress": "stress|stresses",
     "virial": "virials?",
     **{row.name: f"{row.name.removesuffix('s')}s?" for row in OTHER_LABELS},

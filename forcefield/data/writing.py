@@ -5,7 +5,6 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,13 @@ from forcefield.data import store
 from forcefield.data.conventions.keys import could_be
 from forcefield.data.formats import extxyz
 from forcefield.data.formats.xyz_text import frame_text
-from forcefield.data.frame import Frame
+from forcefield.data.frame import Frame, set_aside
 from forcefield.data.properties import FIELDS, PROPERTIES, Prediction, Property
+from forcefield.data.structure import describes
+from forcefield.data.weights import keys_of
 from forcefield.errors import InputError
 from forcefield.storage.compression import format_suffix, open_file
-from forcefield.storage.files import real_path, replacing
+from forcefield.storage.files import real_path, writing
 
 _XYZ_NAMES = "End the name in .xyz or .extxyz, and add .gz, .xz or .bz2 to compress it."
 
@@ -42,8 +43,16 @@ def check_xyz_output(path: Path, inputs: Sequence[Path]) -> None:
 
 
 def without_labels(frame: Frame) -> Frame:
-    """Its labels are kept under names that no reader takes for them."""
-    return functools.reduce(Frame.without, FIELDS, frame)
+    """Its labels and their weights are kept under names that no reader takes for those of new labels."""
+    frame = functools.reduce(Frame.without, FIELDS, frame)
+    info, arrays = dict(frame.info), dict(frame.arrays)
+    keys = [key for label in (*FIELDS, "virial") for key in keys_of(label, info)]
+    if not frame.weight:
+        keys += [key for key in info if "weight" in describes(key)]
+    for entries, names in ((info, keys), (arrays, keys_of("atoms", arrays))):
+        for key in names:
+            set_aside(entries, key, entries.pop(key))
+    return dataclasses.replace(frame, info=info, arrays=arrays, weight=frame.weight or 1.0)
 
 
 def write_predictions(path: Path | None, frames_and_results: Iterable[tuple[Frame, Prediction]]) -> None:
@@ -96,7 +105,7 @@ def write_frames(path: Path, frames: Iterable[Frame]) -> int:
             raise InputError(f"No frame is left to write to {path}.")
 
     if path.suffix.lower() == store.SUFFIX:
-        with _writing(path) as scratch, scratch.open("wb") as file:
+        with writing(path) as scratch, scratch.open("wb") as file:
             store.write_store(file, plain())
     elif format_suffix(path) in extxyz.SUFFIXES:
         labelled = ((each, {"energy": each.energy, "stress": each.stress}) for each in plain())
@@ -117,17 +126,5 @@ def _without_rivals(entries: dict[str, Any]) -> dict[str, Any]:
 
 
 def _write_texts(path: Path, texts: Iterable[str]) -> None:
-    with _writing(path) as scratch, open_file(scratch, "wt", encoding="utf-8") as stream:
+    with writing(path) as scratch, open_file(scratch, "wt", encoding="utf-8") as stream:
         stream.writelines(texts)
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[Path]:
-    if real_path(path).is_dir():
-        raise InputError(f"{path} is a folder. Name a file.")
-    try:
-        real_path(path).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as scratch:
-            yield scratch
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror or error}.") from error

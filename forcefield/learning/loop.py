@@ -21,7 +21,7 @@ from forcefield.data.frame import Frame
 from forcefield.data.neighbors import find_neighbors
 from forcefield.data.structure import frame_of
 from forcefield.data.writing import write_frames
-from forcefield.errors import InputError, RunError, located, refuse_unknown
+from forcefield.errors import InputError, RunError, as_path, located, refuse_unknown
 from forcefield.learning.exploration import Explorer, placed, rattled
 from forcefield.learning.folder import LoopFolder, Round
 from forcefield.learning.labelling import labelled
@@ -103,7 +103,7 @@ def learn(
         convert(seed, int, "seed", (0, 2**63 - 1)),
         str(chosen_device(device)),
     )
-    folder = LoopFolder(Path(output).absolute())
+    folder = LoopFolder(as_path(output, "output").absolute())
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
     except OSError as error:

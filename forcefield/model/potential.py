@@ -28,6 +28,7 @@ from forcefield.model.states import formula
 from forcefield.model.statistics import Statistics
 from forcefield.model.tensors import differentiable_batch, outputs_of
 from forcefield.model.uncertainty import Uncertainty
+from forcefield.storage.files import writing
 from forcefield.storage.tensorfile import Contents, checksum
 
 _ALWAYS = ("energy", "energies", "forces", "stress", "stresses")
@@ -269,7 +270,8 @@ class Potential(nn.Module):
         """Write it as a model file, in float32."""
         header, arrays = self.contents()
         header |= {"provenance": self.provenance, "errors": self.errors}
-        files.FORMAT.write(as_path(path, "path"), Contents(header, arrays))
+        with writing(as_path(path, "path")) as scratch:
+            scratch.write_bytes(files.FORMAT.encoded(Contents(header, arrays)))
 
     def contents(self) -> Contents:
         """All that its predictions depend on."""

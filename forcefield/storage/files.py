@@ -13,6 +13,8 @@ from pathlib import Path
 
 import filelock
 
+from forcefield.errors import InputError
+
 _TAG_LENGTH = 12
 _NO_FLOCK = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
 
@@ -44,6 +46,19 @@ def replacing(path: Path) -> Iterator[Path]:
                     _sync(target.parent, os.O_RDONLY)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """`replacing` for a file that the user has named. Its folder is made, and a failure names the file."""
+    if real_path(path).is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    try:
+        real_path(path).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as scratch:
+            yield scratch
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror or error}.") from error
 
 
 def write_text(path: Path, text: str) -> None:

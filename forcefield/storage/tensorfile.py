@@ -45,11 +45,14 @@ class Format:
     def upgraded(self, contents: Contents) -> Contents:
         return Contents(*upgraded(self.noun, *contents))
 
-    def write(self, path: Path, contents: Contents) -> None:
+    def encoded(self, contents: Contents) -> bytes:
         header = json.dumps({"format_version": self.version, **contents.header}, allow_nan=False)
         metadata = {self.key: header, _CHECKSUM_KEY: checksum(header, contents.arrays)}
+        return safetensors.numpy.save(contents.arrays, metadata)
+
+    def write(self, path: Path, contents: Contents) -> None:
         with replacing(path) as scratch:
-            scratch.write_bytes(safetensors.numpy.save(contents.arrays, metadata))
+            scratch.write_bytes(self.encoded(contents))
 
     def read(self, path: Path) -> Contents:
         with located(path):

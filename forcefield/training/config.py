@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from forcefield.data.settings import DATA_KEYS, SOURCE_KEYS, DataSettings, data_settings, resolve_path
-from forcefield.errors import InputError, located, suggest
+from forcefield.errors import InputError, as_path, located, suggest
 from forcefield.model.settings import MODEL_KEYS, ModelSettings, model_settings
 from forcefield.storage.schema import device_name, field_names, in_lower_case, section
 from forcefield.storage.yamlfile import format_yaml, read_yaml
@@ -52,7 +52,7 @@ def load_config(config: object, overrides: object, network: Any = None) -> Confi
     """Paths in a file are relative to the file; all others, to the working directory."""
     if not isinstance(config, str | os.PathLike | Mapping):
         raise InputError(f"config must be the path of a YAML file or a mapping, not {reprlib.repr(config)}.")
-    changes, file = by_key(overrides), None if isinstance(config, Mapping) else Path(config)
+    changes, file = by_key(overrides), None if isinstance(config, Mapping) else as_path(config, "config")
     folder = file.absolute().parent if file else Path.cwd()
     tree = read_yaml(file, functools.partial(is_text, folder)) if file else config
     if not isinstance(tree, Mapping):

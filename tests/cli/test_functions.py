@@ -163,3 +163,18 @@ def test_a_mistake_is_named(molecule_model, name, mistake, message):
     given = {"input": __file__} if name == "lammps" else {"data": sample("ethanol_test")}
     with pytest.raises(forcefield.InputError, match=message):
         getattr(forcefield, name)(**{"model": molecule_model} | given | mistake)
+
+
+def test_paths_may_begin_at_home_and_folders_are_made(molecule_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    forcefield.load(molecule_model).save("~/new/model.safetensors")
+    forcefield.convert(sample("ethanol_test"), "~/a.xyz")
+    forcefield.predict("~/new/model.safetensors", "~/a.xyz", "~/b.xyz")
+    assert [each.name for each in tmp_path.iterdir()] == ["home"]
+    assert {each.name for each in (tmp_path / "home").iterdir()} == {"new", "a.xyz", "b.xyz"}
+    with pytest.raises(ValueError, match="also an input"):
+        forcefield.convert("~/a.xyz", "~/a.xyz")
+    with pytest.raises(ValueError, match="output must be a path"):
+        forcefield.convert("~/a.xyz", None)
+    with pytest.raises(ValueError, match=r"a\.xyz/model\.safetensors cannot be written"):
+        forcefield.load(molecule_model).save("~/a.xyz/model.safetensors")

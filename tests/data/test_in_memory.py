@@ -128,3 +128,14 @@ def test_training_from_atoms_is_training_from_their_file(tmp_path):
     with pytest.raises(InputError, match=r"data\.train in memory differs"):
         train(images[::-1], "memory", resume=True)
     assert train(images, "memory", resume=True).errors.keys() == outcome.errors.keys()
+
+
+def test_a_result_for_another_charge_is_no_label(molecule_model):
+    atoms = sample("ethanol_test")
+    atoms.info["charge"] = 1  # which only describes a stored result
+    assert read(atoms)[0].charge == 1
+    atoms.info["charge"], atoms.calc = 0, forcefield.Calculator(molecule_model)
+    assert atoms.get_potential_energy() == read(atoms)[0].energy
+    atoms.info["charge"] = 1
+    with pytest.raises(InputError, match="charge or spin changed"):
+        read(atoms)

@@ -5,10 +5,11 @@ import pytest
 from ase import Atoms, units
 from numpy.testing import assert_allclose
 
+import forcefield
 from forcefield.data import read
 from forcefield.data.writing import write_frames
 from forcefield.errors import InputError
-from tests.support import relabelled
+from tests.support import relabelled, sample
 
 
 @pytest.mark.parametrize("name", ["a.xyz", "a.traj"])
@@ -39,3 +40,41 @@ def test_a_dipole_in_debye(xyz):
     assert_allclose(
         read(xyz(('dipole="0 0 1" dipole_unit=Debye', "")))[0].label("dipole"), [0, 0, 0.2081943], 1e-6
     )
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        'units="eV, Angstrom, Debye"',
+        'units="energy:eV forces:eV/A"',
+        "units=eV/Ang^3",
+        "unit=monomer",
+        'units="eV, GPa"',
+        'units="forces in Hartree/Bohr" forces_unit=Hartree/Bohr',
+        'units="eV, Bohr" length_unit=Bohr',
+    ],
+)
+def test_a_bare_unit_that_changes_nothing_is_harmless(xyz, entries):
+    assert read(xyz((f"energy=2 {entries}", "")))[0].energy == 2
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        'energy_unit=eV units="forces in Hartree/Bohr"',
+        'units="Hartree, Hartree/Bohr" forces_unit=Hartree/Bohr',
+        "units=a.u.",
+        "units=kcal_per_mol",
+        'units="eV, GPa" stress="1 0 0 0 1 0 0 0 1"',
+    ],
+)
+def test_a_foreign_unit_that_nothing_applies_is_refused(xyz, entries):
+    with pytest.raises(InputError, match="does not settle every unit"):
+        read(xyz((f"energy=2 {entries}", "")))
+
+
+def test_the_unit_of_an_absent_label_does_not_apply_to_a_prediction(molecule_model):
+    atoms = sample("ethanol_test").copy()
+    atoms.info["forces_unit"] = "Hartree/Bohr"
+    [predicted] = forcefield.predict(molecule_model, atoms)
+    assert_allclose(read(predicted)[0].forces, predicted.get_forces())

@@ -170,3 +170,10 @@ def test_a_placeholder_energy_is_no_misspelt_label(tmp_path):
         "H 0 0 0 1 0 0\nH 0.7 0 0 -1 0 0\n"
     )
     assert read_labelled(tmp_path / "a.xyz")[0].energy is None
+
+
+@pytest.mark.parametrize("key", ["atomic_weight", "atomic_weights"])
+def test_a_column_of_masses_weighs_no_force(key):
+    atoms = slab(FixAtoms([]))
+    atoms.new_array(key, atoms.get_masses())
+    assert (read(atoms)[0].component_weights == 1).all()

@@ -8,7 +8,7 @@ import forcefield
 from forcefield.data import Frame, read
 from forcefield.learning import select as selecting
 from forcefield.learning.select import select_frames
-from tests.support import SAMPLES, sample
+from tests.support import SAMPLES, relabelled, sample
 
 
 def stretched(atom, shift):
@@ -104,3 +104,14 @@ def test_nothing_is_written_without_a_pick(command, molecule_model, pool, option
         "select", "--model", molecule_model, pool, "--output", pool.with_name("out.xyz"), *options
     )
     assert found[0] == status and message in found[2] and not pool.with_name("out.xyz").exists()
+
+
+def test_the_weights_of_placeholders_do_not_silence_new_labels(molecule_model, tmp_path):
+    atoms = relabelled(sample("ethanol_test"), energy=0.0, forces=np.zeros((9, 3)))
+    atoms.info |= {"config_energy_weight": 0, "config_forces_weight": 0, "config_weight": 0}
+    atoms.new_array("weight", np.zeros(9))
+    [picked] = forcefield.select(molecule_model, atoms, 1, output=tmp_path / "picked.xyz")
+    for each in (picked, ase.io.read(tmp_path / "picked.xyz")):
+        [frame] = read(relabelled(each, energy=-1.0, forces=np.ones((9, 3))))
+        assert (frame.energy, frame.weight_of("energy"), frame.weight_of("forces")) == (-1, 1, 1)
+        assert frame.component_weights.all()

@@ -11,7 +11,7 @@ from forcefield.data import structure, weights
 from forcefield.data.conventions import rivals
 from forcefield.data.conventions.keys import LABELS, label_set
 from forcefield.data.conventions.other_labels import take_other_labels
-from forcefield.data.conventions.unit_keys import take_label_unit, take_units
+from forcefield.data.conventions.unit_keys import retire_units, take_label_unit, take_units
 from forcefield.data.conventions.units import SIZES, size_of
 from forcefield.data.frame import Frame, set_aside
 from forcefield.data.options import ReadOptions, remedy
@@ -68,6 +68,7 @@ class Labeller:
         leader = "energy" if "energy" in self._chosen else "forces"
         chosen = label_set(self._chosen.get(leader, ""), leader) or ""
         take_other_labels(record, chosen, chosen == "ref" and "" in self._passed_over)
+        retire_units(record.info)
         frame = Frame(
             numbers=numbers,
             positions=np.ascontiguousarray(record.positions, dtype=np.float64) * length_unit,

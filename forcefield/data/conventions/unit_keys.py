@@ -5,8 +5,8 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from forcefield.data.conventions.keys import LABELS, label_set
-from forcefield.data.conventions.units import unit_name
+from forcefield.data.conventions.keys import LABELS, could_be, label_set
+from forcefield.data.conventions.units import SIZES, unit_name, units_in
 from forcefield.data.options import ReadOptions, remedy
 from forcefield.data.record import Record
 from forcefield.errors import InputError, located
@@ -16,7 +16,7 @@ _OPTIONS = {
     "stress": "stress_unit",
     **dict.fromkeys(("length", "distance", "pos", "position", "positions", "coord", "coords"), "length_unit"),
 }
-_OUR_UNITS = re.compile(r"(?i)(?:(?:ev|angstroms?|ang|[aå]|metal|ase)(?:\W+|$))*")
+_OF_FORCES = re.compile(r"(?i)\w+(?:/mol)?\s*/\s*(?!mol)\w+\b(?![*^])")  # such as Hartree/Bohr
 
 
 def take_units(record: Record, options: ReadOptions) -> None:
@@ -32,13 +32,32 @@ def take_units(record: Record, options: ReadOptions) -> None:
             # A bare "units" does not say which quantities it covers.
             value = record.info.pop(key)
             text = " ".join(map(str, value.values())) if isinstance(value, dict) else value
-            is_named = options.energy_unit or options.length_unit or record.stored_units.energy_unit
-            if not (is_named or _OUR_UNITS.fullmatch(text)):
+            if option := _unsettled(text, record, options):
                 raise InputError(
                     f"{record.origin}: '{key}' is {value!r:.200}, which does not settle every unit. Give "
-                    f"{remedy('energy_unit', 'UNIT')}, and likewise any other that is not eV or Å."
+                    f"{remedy(option, 'UNIT')}, and likewise any other that is not eV or Å."
                 )
             record.info[f"input_{key}"] = value
+
+
+def _unsettled(text: str, record: Record, options: ReadOptions) -> str | None:
+    """The option that is needed for a unit in `text` which is neither ours nor the one that applies."""
+    subjects = [subject for _, subject in _unit_keys(tuple(record.info))]
+    if options.forces_unit or any(could_be(each, ("forces",)) for each in subjects):
+        text = _OF_FORCES.sub(" ", text)
+    for option, name in units_in(text):
+        applied = getattr(record.stored_units, option) or getattr(record.conventions, option)
+        if SIZES[option][name] == 1 or name == applied or getattr(options, option):
+            continue
+        if option != "stress_unit" or any(could_be(key, ("stress",)) for key in record.info):
+            return option
+    return None
+
+
+def retire_units(info: dict[str, Any]) -> None:
+    """Put "input_" before the units of labels that the frame lacks, as later labels need not have them."""
+    for key in [key for key, subject in _unit_keys(tuple(info)) if subject and states_unit(key)]:
+        info[f"input_{key}"] = info.pop(key)
 
 
 def take_label_unit(record: Record, label: str, key: str) -> object:

@@ -30,6 +30,24 @@ _OTHER_SPELLINGS = {
         f"ev/{length}{cubed}" for length in ("a", "å", "ang", "angstrom") for cubed in ("3", "^3", "**3", "³")
     ),
 }
+_SYSTEMS = {  # LAMMPS's "real", and atomic units
+    "real": "kcal/mol",
+    **dict.fromkeys(("atomic", "au", "a.u", "electron"), "Hartree Bohr"),
+    "kcal": "kcal/mol",
+    "kj": "kJ/mol",
+}
+
+
+def units_in(text: str) -> list[tuple[str, str]]:
+    """The option and the name of each unit that free text names."""
+    found = re.findall(r"a\.u\b|[^\W\d_]+", text.lower())
+    words = {each.removesuffix("s") for word in found for each in _SYSTEMS.get(word, word).lower().split()}
+    return [
+        (option, name)
+        for option, names in SIZES.items()
+        for name in names
+        if words & {name.lower(), *_OTHER_SPELLINGS.get(name, ())}
+    ]
 
 
 def size_of(label: str, spelling: str) -> float:

@@ -10,6 +10,7 @@ from ase.constraints import FixAtoms, FixCartesian, FixedLine, FixedPlane, FixSc
 from forcefield.data.conventions.keys import OTHER_KEYS, label_set
 from forcefield.data.properties import PROPERTIES
 from forcefield.data.record import Record
+from forcefield.data.structure import electronic_state
 from forcefield.errors import InputError
 
 _OTHERS_PER_ATOM = ("magmoms", "born_effective_charges")  # among the results of ASE's calculators
@@ -22,12 +23,22 @@ def snapshot(atoms: Atoms) -> Atoms:
         calculated = getattr(atoms.calc, "atoms", None)
         frozen.calc = SinglePointCalculator(atoms if calculated is None else calculated)
         frozen.calc.results = copy.deepcopy(results)
+        # Unless the calculator reads `info`, a charge that was put there later only describes the results.
+        if isinstance(atoms.calc, SinglePointCalculator) or "info" not in _changes(atoms):
+            frozen.calc.atoms.info = frozen.info
     return frozen
 
 
+def _changes(atoms: Atoms) -> list[str]:
+    return getattr(atoms.calc, "check_state", lambda _: [])(atoms)
+
+
 def snapshot_record(atoms: Atoms, origin: str, labels_used: bool) -> Record:
-    """Results for another geometry are refused, or left out if no labels are used."""
-    if atoms.calc is None or not (changes := atoms.calc.check_state(atoms, tol=1e-12)):
+    """Results for another geometry, charge or spin are refused, or left out if no labels are used."""
+    changes = atoms.calc.check_state(atoms, tol=1e-12) if atoms.calc else []
+    if atoms.calc and electronic_state(atoms.calc.atoms.info, origin) != electronic_state(atoms.info, origin):
+        changes.append("charge or spin")
+    if not changes:
         return record_of(atoms, origin)
     if labels_used:
         raise InputError(

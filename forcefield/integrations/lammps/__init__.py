@@ -28,7 +28,7 @@ def lammps(
     if not isinstance(var, Mapping | None):
         raise InputError(f"var must map names to values, not {var!r:.80}.")
     inputs = [script, as_path(model, "model")] if isinstance(model, str | os.PathLike) else [script]
-    refuse_overwriting(as_path(log, "log"), inputs)
+    refuse_overwriting(log := as_path(log, "log"), inputs)
     switches = ["-log", log, *(word for pair in (var or {}).items() for word in ("-var", *pair))]
     with require("lammps", INSTALL).lammps(cmdargs=[*map(str, switches)]) as lmp:
         style, usual = attach(lmp, model, **options), sys.excepthook
