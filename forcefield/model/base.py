@@ -15,7 +15,7 @@ from forcefield.data.properties import PROPERTIES
 from forcefield.errors import InputError
 
 
-class Gradient(NamedTuple):
+class Derivatives(NamedTuple):
     """A network's outputs, and the gradient of the sum of its energies, in eV and Å."""
 
     outputs: dict[str, Tensor]  # "energies" [atoms], and the heads
@@ -66,7 +66,7 @@ class Model(nn.Module):
                 raise InputError(f"{name} must give {key} of shape {needed}, one row per atom, not {shape}.")
         return outputs
 
-    def with_gradient(self, batch: Batch, wanted: Collection[str] = ()) -> Gradient:
+    def with_gradient(self, batch: Batch, wanted: Collection[str] = ()) -> Derivatives:
         """By autograd. A fused network overrides this, and may leave out heads that are not `wanted`.
 
         The result can be differentiated again, which is how forces are trained.
@@ -87,7 +87,7 @@ class Model(nn.Module):
                 energy, [own[name] for name in names], create_graph=keep, materialize_grads=True
             )
         outputs = outputs if keep else {name: each.detach() for name, each in outputs.items()}
-        return Gradient(outputs, by_vectors, None, *others)
+        return Derivatives(outputs, by_vectors, None, *others)
 
 
 def _variable(tensor: Tensor) -> Tensor:

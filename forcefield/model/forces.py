@@ -8,10 +8,10 @@ from torch import Tensor
 import ops
 from forcefield.data.batch import Batch
 from forcefield.data.properties import PROPERTIES, Prediction
-from forcefield.model.base import Gradient
+from forcefield.model.base import Derivatives
 
 
-def derive(batch: Batch, gradient: Gradient, wanted: Collection[str] = ()) -> Prediction:
+def derive(batch: Batch, gradient: Derivatives, wanted: Collection[str] = ()) -> Prediction:
     """In the precision of `gradient`. It has `stresses` only if they are `wanted`."""
     atoms, frames, by_vectors = len(batch.species), len(batch.volumes), gradient.by_vectors
     values = {
@@ -32,7 +32,7 @@ def derive(batch: Batch, gradient: Gradient, wanted: Collection[str] = ()) -> Pr
     return Prediction(**values)
 
 
-def _by_strain(batch: Batch, gradient: Gradient, is_shared: bool) -> Tensor:
+def _by_strain(batch: Batch, gradient: Derivatives, is_shared: bool) -> Tensor:
     """[atoms, 3, 3] eV. An edge's part goes to its receiver, or `is_shared` by its two atoms."""
     atoms, by_vectors = len(batch.species), gradient.by_vectors
     if gradient.by_strain is not None and not is_shared:

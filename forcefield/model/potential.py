@@ -18,7 +18,7 @@ from forcefield.data.properties import PROPERTIES, Prediction
 from forcefield.data.structure import frames_of
 from forcefield.errors import InputError, as_path, located
 from forcefield.model import files
-from forcefield.model.base import Gradient, Model
+from forcefield.model.base import Derivatives, Model
 from forcefield.model.device import HOST, batch_limit, memory_advice, moved
 from forcefield.model.forces import derive
 from forcefield.model.networks.equivariant import EquivariantNetwork
@@ -226,7 +226,7 @@ class Potential(nn.Module):
             + states[self.statistics.states.of(frame)]
         )
 
-    def gradient(self, batch: Batch, wanted: Collection[str] = ()) -> Gradient:
+    def gradient(self, batch: Batch, wanted: Collection[str] = ()) -> Derivatives:
         """The network's, in float64 on this potential's device, with the offsets in its energies."""
         batch = self._here(batch)
         outputs, *slopes = self.network.with_gradient(self.placed(batch), wanted)
@@ -236,7 +236,7 @@ class Potential(nn.Module):
         if len(self.statistics.states) > 1 and batch.owned is None:
             shares = states[batch.states] / torch.bincount(batch.frame_of_atom)
             outputs["energies"] = outputs["energies"] + shares[batch.frame_of_atom]
-        return Gradient(outputs, *(None if each is None else each.double() for each in slopes))  # type: ignore[arg-type]
+        return Derivatives(outputs, *(None if each is None else each.double() for each in slopes))  # type: ignore[arg-type]
 
     def state_energy(self, state: int) -> float:
         """eV, of a whole system. A batch with ghosts is only part of one, so its energies lack this."""
@@ -250,7 +250,9 @@ class Potential(nn.Module):
     def _here(self, batch: Batch) -> Batch:
         return batch if batch.species.device == (device := self.device) else moved(batch, device)
 
-    def _derived(self, here: Batch, gradient: Gradient, wanted: Collection[str], given: Batch) -> Prediction:
+    def _derived(
+        self, here: Batch, gradient: Derivatives, wanted: Collection[str], given: Batch
+    ) -> Prediction:
         prediction = derive(here, gradient, wanted)
         return prediction if here is given else moved(prediction, given.species.device)
 

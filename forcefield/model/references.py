@@ -23,7 +23,7 @@ class Compositions:
     """The linear span of those that are `seen`. Its `basis` is the first of them that are independent."""
 
     def __init__(self, statistics: Statistics, seen: Iterable[Composition] = ()) -> None:
-        self._domain, states = statistics, statistics.states.known
+        self._statistics, states = statistics, statistics.states.known
         self._has_energy = [len(states) > 1 and each != GROUND for each in states]
         self.basis: list[Composition] = []
         self._unknown = np.eye(len(statistics.numbers) + len(states))  # projects onto what is not spanned
@@ -35,13 +35,13 @@ class Compositions:
 
     def counts(self, name: str) -> np.ndarray:
         """[elements] of a formula."""
-        counts, symbols = np.zeros(len(self._domain.numbers)), self._domain.symbols
+        counts, symbols = np.zeros(len(self._statistics.numbers)), self._statistics.symbols
         for symbol, count in Formula(name).count().items():
             counts[symbols.index(symbol)] = count
         return counts
 
     def includes(self, species: np.ndarray, state: int) -> bool:
-        rest = self._rest(np.bincount(species, minlength=len(self._domain.numbers)), state)
+        rest = self._rest(np.bincount(species, minlength=len(self._statistics.numbers)), state)
         return bool(rest @ rest < _TOLERANCE**2)
 
     def refusal(self, name: str) -> str:

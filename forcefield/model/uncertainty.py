@@ -42,7 +42,7 @@ class Uncertainty:
         units of what training leaves open, whose squares sum to the leverage.
         """
         tensors = batch.species, batch.receivers, batch.senders, batch.vectors, features.flatten(1), forces
-        species, receivers, senders, vectors, plain, pulls = (each.numpy(force=True) for each in tensors)
+        species, receivers, senders, vectors, plain, scaled = (each.numpy(force=True) for each in tensors)
         whitened = np.empty(plain.shape, np.float32)
         for element in np.flatnonzero(np.bincount(species)):
             own = species == element
@@ -55,7 +55,7 @@ class Uncertainty:
             return _OWN_WEIGHT * values + (1 - _OWN_WEIGHT) * others
 
         leverages = around(around(_squares(whitened) + self.least_leverages[species]))
-        sizes = np.sqrt(around(_squares(pulls)) / 3 + _FORCE_FLOOR**2)
+        sizes = np.sqrt(around(_squares(scaled)) / 3 + _FORCE_FLOOR**2)
         errors = (totals > 0) * self.scales[species] * leverages**_LEVERAGE_POWER * sizes**_FORCE_POWER
         return [np.where(np.isnan(errors), np.inf, errors), whitened]
 

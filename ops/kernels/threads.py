@@ -17,22 +17,22 @@ from ops.kernels.writer import Writer
 
 _HEADER = 6  # words: those that `_worker` takes as arguments, and any failure
 
-_shares: ContextVar[int | None] = ContextVar("shares", default=None)
+_partitions: ContextVar[int | None] = ContextVar("partitions", default=None)
 
 
 def available_threads() -> int:
-    """How many shares work is divided into. One where torch has no runtime that we can reach."""
-    return (_shares.get() or torch.get_num_threads()) if openmp.RUNTIME else 1
+    """How many partitions work is divided into. One where torch has no runtime that we can reach."""
+    return (_partitions.get() or torch.get_num_threads()) if openmp.RUNTIME else 1
 
 
 @contextmanager
-def fixed_shares(count: int) -> Iterator[None]:
+def fixed_partitions(count: int) -> Iterator[None]:
     """Divide work as for `count` threads, so that results stay the same if torch is set to fewer."""
-    token = _shares.set(count)
+    token = _partitions.set(count)
     try:
         yield
     finally:
-        _shares.reset(token)
+        _partitions.reset(token)
 
 
 def run_together(kernel: Kernel, calls: Sequence[Sequence[int]]) -> bool:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from forcefield.data.batch import Batch
-from forcefield.model.base import Gradient, Model
+from forcefield.model.base import Derivatives, Model
 from forcefield.model.blocks.elements import MOST_DESCRIPTORS
 from forcefield.model.settings import Backend
 from ops.forms import (
@@ -180,7 +180,7 @@ class FusedModel(Model):
         energies, features = self.run(batch, "energies", "features")
         return {"energies": energies.view(-1), "features": features}
 
-    def with_gradient(self, batch: Batch, wanted: Collection[str] = ()) -> Gradient:
+    def with_gradient(self, batch: Batch, wanted: Collection[str] = ()) -> Derivatives:
         if not self.is_local:  # the gradient has to wait for what torch adds to the chain's results
             return super().with_gradient(batch, wanted)
         heads = [name for name in self.heads if name in wanted]
@@ -189,7 +189,7 @@ class FusedModel(Model):
         else:
             energies, *found = self.run(batch, "owned_energies", "owned_by_vectors", *heads)
         outputs = {name: found.pop() for name in reversed(heads)}
-        return Gradient({"energies": energies.view(-1), **outputs}, *found)
+        return Derivatives({"energies": energies.view(-1), **outputs}, *found)
 
     def frozen(self) -> Self:
         """It computes once all that depends on the weights alone."""

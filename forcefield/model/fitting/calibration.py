@@ -14,7 +14,7 @@ from forcefield.model.uncertainty import Uncertainty
 
 logger = logging.getLogger(__name__)
 
-_RIDGE = 1e-4  # per training atom, on features of unit spread
+_RIDGE = 1e-4  # per training atom, on features of unit variance
 _PRIOR_ATOMS = 5  # how many atoms' worth pull an element's scale toward that of all
 _COVERAGE, _HALF_WIDTH = 0.9, 1.645  # of a normal distribution, in standard deviations
 _LEAST_ERROR = 1e-3  # of the typical force; symmetry makes some errors zero
@@ -62,10 +62,10 @@ def _posterior(potential: Potential, graphs: Sequence[Graph]) -> Uncertainty:
     by_element = [features[species == element] for element in range(len(potential.elements))]
     counts = np.array([max(len(own), 1) for own in by_element])
     centers = np.array([own.sum(axis=0) for own in by_element]) / counts[:, None]
-    spreads = np.mean((features - centers[species]) ** 2, axis=0) + 1e-6 * np.mean(features**2) + 1e-12
+    variances = np.mean((features - centers[species]) ** 2, axis=0) + 1e-6 * np.mean(features**2) + 1e-12
     whitening = []
     for own, center, count in zip(by_element, centers, counts, strict=True):
-        precision = (own - center).T @ (own - center) + np.diag(_RIDGE * count * spreads)
+        precision = (own - center).T @ (own - center) + np.diag(_RIDGE * count * variances)
         root = torch.linalg.cholesky(torch.from_numpy(precision), upper=True)
         whitening.append(ops.solve(root, torch.eye(len(root), dtype=root.dtype)).numpy())
     arrays = (centers, whitening, 1 / counts, np.ones(len(counts)))

@@ -15,7 +15,7 @@ from typing import Self
 
 import torch
 
-from ops.kernels.threads import fixed_shares
+from ops.kernels.threads import fixed_partitions
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class ThreadLimiter(ExitStack):
 
     def __enter__(self) -> Self:
         self.callback(torch.set_num_threads, torch.get_num_threads())
-        self.enter_context(fixed_shares(self._count))
+        self.enter_context(fixed_partitions(self._count))
         self._begin_window(self.most_running)
         return self
 

@@ -73,8 +73,8 @@ class Plan:
         self._row_steps = row_bytes * [
             each.at_tile and each.key not in schedule.fleeting for each in addresses
         ]
-        self._is_per_share = np.array(
-            [each.key in stored[len(self._whole) :] and not each.of_first_share for each in addresses]
+        self._is_per_partition = np.array(
+            [each.key in stored[len(self._whole) :] and not each.of_first_partition for each in addresses]
         )
 
         # Holding the kernels keeps their code loaded.
@@ -82,7 +82,7 @@ class Plan:
         self._constants = np.array([each if isinstance(each, int) else each.address for each in self._fixed])
         kinds = (Count.ROWS, Count.FIRST_ROW_OF_TILE, Count.ROWS_OF_TILE)
         counts = [Number(kind, size) for kind in kinds for size in sizes]
-        columns = [*self._fixed, Number(Count.SHARES), Number(Count.IS_FIRST_TILE), *counts, *addresses]
+        columns = [*self._fixed, Number(Count.PARTITIONS), Number(Count.IS_FIRST_TILE), *counts, *addresses]
         place = {word: number for number, word in enumerate(columns)}
         self._row_length = len(place)
         if any(len(call) > driver.LONGEST_CALL for stage in schedule.stages for call in stage):
@@ -109,10 +109,10 @@ class Plan:
         starts += [tensor.data_ptr() for tensor in inputs + outputs]
         values = self._values(tiling, np.array([*starts, *earlier.addresses], np.int64), strides)
 
-        tiles, kernel, first = len(values) // tiling.shares, driver.running(), values.ctypes.data
+        tiles, kernel, first = len(values) // tiling.partitions, driver.running(), values.ctypes.data
         parts = [
-            (tiles, first + share * tiles * self._row_length * _WORD, self._row_length)
-            for share in range(tiling.shares)
+            (tiles, first + partition * tiles * self._row_length * _WORD, self._row_length)
+            for partition in range(tiling.partitions)
         ]
         for stage in self._stages:
             if not run_together(kernel, [stage + part for part in parts]):
@@ -126,13 +126,13 @@ class Plan:
         return outputs, Workspace(self._buffers, addresses, (*earlier.memory, loan), earlier.spares)
 
     def _allocate(self, tiling: Tiling, spare: list[Tensor]) -> tuple[Tensor, list[int], np.ndarray]:
-        """The memory, each stored buffer's address, and the bytes from one share's part to the next's."""
+        """The memory, each stored buffer's address, and the bytes from one partition's part to the next's."""
         bounds, fleeting = tiling.bounds, slice(self._first_fleeting, None)
         rows = bounds[-1][self._stored_sizes]
         rows[fleeting] = (bounds[1:] - bounds[:-1]).max(axis=0)[self._stored_sizes[fleeting]]
         strides = rows * self._stored_bytes
         lengths = strides.copy()
-        lengths[len(self._whole) :] *= tiling.shares
+        lengths[len(self._whole) :] *= tiling.partitions
         # An odd number of cache lines keeps buffers of equal size from competing for the same cache sets.
         lengths = (lengths + driver.ALIGNMENT - 1) & -driver.ALIGNMENT | driver.ALIGNMENT
         memory = _at_least(int(lengths.sum()), spare)
@@ -142,15 +142,19 @@ class Plan:
         """[tiles, row length]"""
         bounds, fixed = tiling.bounds, len(self._constants)
         tiles, sizes = len(bounds) - 1, bounds.shape[1]
-        share, turn = np.divmod(np.arange(tiles), tiles // tiling.shares)
+        partition, turn = np.divmod(np.arange(tiles), tiles // tiling.partitions)
         values = np.empty((tiles, self._row_length), np.int64)
-        values[:, :fixed], values[:, fixed], values[:, fixed + 1] = self._constants, tiling.shares, turn == 0
+        values[:, :fixed], values[:, fixed], values[:, fixed + 1] = (
+            self._constants,
+            tiling.partitions,
+            turn == 0,
+        )
         counts, addresses = values[:, fixed + 2 :], values[:, fixed + 2 + 3 * sizes :]
         counts[:, :sizes], counts[:, sizes : 2 * sizes] = bounds[-1], bounds[:-1]
         counts[:, 2 * sizes : 3 * sizes] = bounds[1:] - bounds[:-1]
         addresses[:] = starts[self._keys] + bounds[:-1, self._sizes] * self._row_steps
-        if tiling.shares > 1 and len(strides):
-            addresses += share[:, None] * (strides.take(self._keys, mode="clip") * self._is_per_share)
+        if tiling.partitions > 1 and len(strides):
+            addresses += partition[:, None] * (strides.take(self._keys, mode="clip") * self._is_per_partition)
         return values
 
 

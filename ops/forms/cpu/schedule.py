@@ -1,9 +1,10 @@
 """Ordering steps so that threads can share them, a tile at a time.
 
-The rows of every size are cut into the same number of tiles, and consecutive tiles form a share. Within a
-stage, a thread takes each tile of a share through all steps while the tile is in its cache. A new stage
+The rows of every size are cut into the same number of tiles, and consecutive tiles form a partition. Within a
+stage, a thread takes each tile of a partition through all steps while the tile is in its cache. A new stage
 begins where a step needs the results of other tiles. A step that adds to rows of other tiles adds to its
-share's own copy, and the copies are summed in a fixed order, so the same shares always give the same bits.
+partition's own copy, and the copies are summed in a fixed order, so the same partitions always give the same
+bits.
 """
 
 import enum
@@ -24,8 +25,8 @@ class Count(enum.Enum):
     ROWS = enum.auto()
     FIRST_ROW_OF_TILE = enum.auto()
     ROWS_OF_TILE = enum.auto()
-    SHARES = enum.auto()
-    IS_FIRST_TILE = enum.auto()  # of its share
+    PARTITIONS = enum.auto()
+    IS_FIRST_TILE = enum.auto()  # of its partition
 
 
 class Number(NamedTuple):
@@ -34,11 +35,11 @@ class Number(NamedTuple):
 
 
 class Address(NamedTuple):
-    """Of the first row of `key`, or of the tile's first row. Each share may have a `key` of its own."""
+    """Of the first row of `key`, or of the tile's first row. Each partition may have a `key` of its own."""
 
     key: Key
     at_tile: bool
-    of_first_share: bool = False
+    of_first_partition: bool = False
 
 
 Word = int | Kernel | Number | Address
@@ -64,7 +65,7 @@ class Schedule:
         for step, stage in stage_of.items():
             for key in step.inputs + step.indices + tuple(self._targets(step)):
                 used_in[key].add(stage)
-        # Those that no other stage sees need room for one tile per share.
+        # Those that no other stage sees need room for one tile per partition.
         self.fleeting = [
             buffer
             for buffer, stage in complete.items()
@@ -117,9 +118,9 @@ class Schedule:
         return [driver.zeroing(self._dtype), address, rows, buffer.width, wanted]
 
     def _merging(self, buffer: Buffer) -> Call:
-        copies = Address(self.copies[buffer], at_tile=False, of_first_share=True)
+        copies = Address(self.copies[buffer], at_tile=False, of_first_partition=True)
         shape: list[Word] = [Number(Count.ROWS, buffer.rows), buffer.width]
-        return [driver.merging(self._dtype), *_window(buffer, True), copies, Number(Count.SHARES), *shape]
+        return [driver.merging(self._dtype), *_window(buffer, True), copies, Number(Count.PARTITIONS), *shape]
 
 
 def _window(buffer: Buffer, at_tile: bool) -> list[Word]:

@@ -13,8 +13,8 @@ from ops.kernels.threads import available_threads
 # Of all that a chain computes for a tile. A stage touches about a third, which fits a second-level cache.
 TILE_BYTES = 1 << 20
 THREAD_BYTES = 3 << 17  # less work than this takes about as long as waking a thread
-_SHARES_PER_THREAD = 2  # with several, a thread on a faster core takes more
-_COPIED_BYTES = 1 << 26  # the most that those further shares may add
+_PARTITIONS_PER_THREAD = 2  # with several, a thread on a faster core takes more
+_COPIED_BYTES = 1 << 26  # the most that those further partitions may add
 
 
 @dataclass(frozen=True)
@@ -22,16 +22,16 @@ class Cost:
     """Numbers per row of each size."""
 
     computed: Mapping[Size, int]
-    shared: Mapping[Size, int]  # read across tiles, so each share needs a copy of their gradients
+    shared: Mapping[Size, int]  # read across tiles, so each partition needs a copy of their gradients
 
 
 @dataclass(frozen=True, eq=False)
 class Tiling:
-    """Each share is the same number of consecutive tiles, which one thread takes."""
+    """Each partition is the same number of consecutive tiles, which one thread takes."""
 
     sizes: Mapping[Size, int]
     dtype: torch.dtype
-    shares: int
+    partitions: int
     bounds: np.ndarray  # [tiles + 1, sizes], rising from zero to each size
 
 
@@ -47,11 +47,11 @@ def tile(
         dtype.itemsize * sum(sizes[size] * width for size, width in widths.items())
         for widths in (cost.computed, cost.shared)
     )
-    shares = max(min(available_threads(), work // THREAD_BYTES), 1)
-    if shares > 1:
-        affordable = min(2 * work // 3, _COPIED_BYTES) // (shares * max(shared, THREAD_BYTES))
-        shares *= min(max(affordable, 1), _SHARES_PER_THREAD)
-    tiles = shares * max(round(work / (shares * TILE_BYTES)), 1)
+    partitions = max(min(available_threads(), work // THREAD_BYTES), 1)
+    if partitions > 1:
+        affordable = min(2 * work // 3, _COPIED_BYTES) // (partitions * max(shared, THREAD_BYTES))
+        partitions *= min(max(affordable, 1), _PARTITIONS_PER_THREAD)
+    tiles = partitions * max(round(work / (partitions * TILE_BYTES)), 1)
     bounds = np.arange(tiles + 1)[:, None] * np.array([*sizes.values()], np.int64) // tiles
     if index is not None and index.sorted_into and tiles > 1 and sizes[index.rows]:
         items, rows = (bounds[1:-1, [*sizes].index(size)] for size in (index.rows, index.sorted_into))
@@ -60,4 +60,4 @@ def tile(
         by_items = np.minimum(np.maximum(values[items], 0), sizes[index.sorted_into])
         rows[:] = np.sort((rows + by_items) // 2)
         items[:] = np.sort(values.searchsorted(rows))
-    return Tiling(sizes, dtype, shares, bounds)
+    return Tiling(sizes, dtype, partitions, bounds)
