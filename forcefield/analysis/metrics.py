@@ -10,7 +10,7 @@ from forcefield.data.frame import Frame
 from forcefield.data.properties import LABELS, Prediction
 
 UNITS = {"energy": "meV", "energy_per_atom": "meV/atom"}
-UNITS |= {name: f"m{row.unit}" for name, row in LABELS.items()}
+UNITS |= {name: ("m" if row.unit.startswith("eV") else "10⁻³ ") + row.unit for name, row in LABELS.items()}
 TITLES = {quantity: quantity.removesuffix("_per_atom") for quantity in UNITS}
 MILLI = 1000
 _DISTINCT = np.triu_indices(3)

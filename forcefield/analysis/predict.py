@@ -65,7 +65,7 @@ def _noting_gaps(results: Iterable[tuple[Frame, Prediction]]) -> Iterator[tuple[
     if count:
         logger.warning(
             f"{first} is the first of {count} frame(s) that get no energy, as the training data fix it only "
-            "up to a constant for their composition. --relative-energies gives it all the same."
+            "up to a constant for their composition. relative_energies (--relative-energies) gives it anyway."
         )
 
 

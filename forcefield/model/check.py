@@ -1,8 +1,9 @@
 """Testing a network against the contract and against physics, before any training."""
 
-import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,16 +12,21 @@ from ase.data import atomic_numbers
 from forcefield.data.batch import Batch, Graph
 from forcefield.data.frame import Frame
 from forcefield.data.neighbors import find_neighbors
-from forcefield.data.properties import Prediction
+from forcefield.data.properties import PROPERTIES, Prediction
 from forcefield.errors import InputError
 from forcefield.model.base import Model, copy_of
 from forcefield.model.forces import derive
 from forcefield.model.potential import Potential
+from forcefield.model.states import FREE_ATOM
 
 logger = logging.getLogger(__name__)
 
 _STEP = 1e-5  # of finite differences
 _TOLERANCE = 1e-4  # of the largest value
+_ADVICE = {  # by a word in torch's message
+    "double": ". Keep constant tensors with register_buffer, and make new ones like batch.vectors.",
+    "index": ". Tables must hold every element, and batch.states is -1 for a free atom.",
+}
 
 
 def check_model(model: Model | Potential, elements: Sequence[str] = ("H", "C", "O")) -> None:
@@ -35,9 +41,14 @@ def check_model(model: Model | Potential, elements: Sequence[str] = ("H", "C", "
         raise InputError(f"elements must be symbols, not {unknown[0]!r}.")
     with torch.enable_grad():
         trial = _Trial(copy_of(model).double().eval(), np.unique([atomic_numbers[each] for each in elements]))
-        faults = [fault for check, fault in trial.checks() if not check()]
-        if faults:
-            raise InputError("\n- ".join([f"{type(model).__name__} fails these checks:", *faults]))
+        faults = [f"{type(model).__name__} fails these checks:"]
+        try:
+            faults.extend(fault for check, fault in trial.checks() if not check())
+        except Exception as error:  # of the user's code
+            advice = next((text for word, text in _ADVICE.items() if word in str(error).lower()), "")
+            raise InputError("\n- ".join([*faults, f"{type(error).__name__}: {error}{advice}"])) from error
+        if len(faults) > 1:
+            raise InputError("\n- ".join(faults))
         if not trial.is_continuous():
             logger.warning("The energy jumps as a pair crosses the cutoff, so dynamics will not conserve it.")
 
@@ -53,14 +64,19 @@ class _Trial:
         self._molecule = Frame(np.resize(numbers, 5), sites[:5], np.zeros((3, 3)), np.zeros(3, bool))
         self._crystal = Frame(np.resize(numbers[::-1], 8), sites, cell, np.ones(3, bool))
         self._frames = [self._molecule, self._crystal]
-        self._found = self._predict(*self._frames)
+
+    @functools.cached_property
+    def _found(self) -> Prediction:
+        return self._predict(*self._frames)
 
     def checks(self) -> list[tuple[Callable[[], bool], str]]:
+        fault = "The head '{}' depends on the batch or the order of the atoms, or does not rotate with them."
         return [
             (self._is_finite, "Its forces are zero or not finite, or those of a lone atom are not finite."),
             (self._batches, "A frame's result depends on the others in its batch."),
             (self._permutes, "The energy depends on the order of the atoms."),
             (self._rotates, "The energy changes under a rotation, a reflection or a translation."),
+            *((functools.partial(self._follows, name), fault.format(name)) for name in self._network.heads),
             (self._has_forces, "The forces differ from finite differences of the energy."),
             (self._has_stress, "The stress differs from finite differences of the energy."),
             (self._trains, "The forces' gradient by the weights differs from finite differences."),
@@ -69,15 +85,13 @@ class _Trial:
     def is_continuous(self) -> bool:
         def energy(distance: float) -> torch.Tensor:
             positions = np.array([[0, 0, 0], [distance * self._network.cutoff, 0, 0]])
-            pair = dataclasses.replace(
-                self._molecule, numbers=self._molecule.numbers[:2], positions=positions
-            )
+            pair = replace(self._molecule, numbers=self._molecule.numbers[:2], positions=positions)
             return self._predict(pair).energy
 
         return bool(abs(energy(1 - 1e-9) - energy(1 + 1e-9)) <= _TOLERANCE * self._found.forces.abs().max())
 
     def _is_finite(self) -> bool:
-        lone = dataclasses.replace(self._molecule, numbers=self._numbers[:1], positions=np.zeros((1, 3)))
+        lone = replace(self._molecule, numbers=self._numbers[:1], positions=np.zeros((1, 3)))
         values = [*vars(self._found).values(), *vars(self._predict(lone)).values()]
         return all(each.isfinite().all() for each in values) and bool(self._found.forces.any())
 
@@ -90,7 +104,7 @@ class _Trial:
 
     def _permutes(self) -> bool:
         frame, order = self._crystal, self._rng.permutation(len(self._crystal.numbers))
-        shuffled = dataclasses.replace(frame, numbers=frame.numbers[order], positions=frame.positions[order])
+        shuffled = replace(frame, numbers=frame.numbers[order], positions=frame.positions[order])
         return _agree(self._predict(shuffled).forces, self._predict(frame).forces[order])
 
     def _rotates(self) -> bool:
@@ -99,14 +113,24 @@ class _Trial:
         expected = self._found.forces @ torch.from_numpy(turn)
         return _agree(found[0], expected) and _agree(found[1], -expected)
 
+    def _follows(self, head: str) -> bool:
+        """A head of vectors or matrices must rotate. Other shapes could mean anything, and are not turned."""
+        frame, shape = self._molecule, PROPERTIES[head].shape if head in PROPERTIES else ()
+        turn = np.linalg.qr(self._rng.normal(size=(3, 3)))[0] if {*shape} <= {3} else np.eye(3)
+        turn *= np.linalg.det(turn)  # no reflection, which axial vectors would not follow
+        moved = replace(frame, numbers=frame.numbers[::-1], positions=frame.positions[::-1] @ turn)
+        found = getattr(self._predict(moved), head)
+        expected = getattr(self._found, head)[: len(found)].flip(0)
+        for _ in shape if {*shape} == {3} else ():
+            expected = expected.movedim(1, -1) @ torch.from_numpy(turn)
+        return _agree(found, expected)
+
     def _has_forces(self) -> bool:
         moves = self._rng.normal(size=(13, 3))
 
         def energy(step: float) -> torch.Tensor:
             frames = zip(self._frames, np.split(step * moves, [5]), strict=True)
-            return self._predict(
-                *(dataclasses.replace(f, positions=f.positions + by) for f, by in frames)
-            ).energy
+            return self._predict(*(replace(f, positions=f.positions + by) for f, by in frames)).energy
 
         return _agree(-(self._found.forces * torch.from_numpy(moves)).sum(), _slope(energy))
 
@@ -132,7 +156,7 @@ class _Trial:
 
     def _moved(self, matrix: np.ndarray, shift: float = 0.0) -> list[Frame]:
         return [
-            dataclasses.replace(each, positions=each.positions @ matrix + shift, cell=each.cell @ matrix)
+            replace(each, positions=each.positions @ matrix + shift, cell=each.cell @ matrix)
             for each in self._frames
         ]
 
@@ -141,8 +165,10 @@ class _Trial:
         for frame in frames:
             near = find_neighbors(frame.positions, frame.cell, frame.pbc, network.cutoff)
             species = self._numbers.searchsorted(frame.numbers)
-            graphs.append(Graph(frame, species, near, frame.volume, is_local=network.is_local))
-        return derive(batch := Batch.of(graphs), network.with_gradient(batch))
+            state = FREE_ATOM if len(species) == 1 else 0
+            graphs.append(Graph(frame, species, near, frame.volume, state, network.is_local))
+        gradient = network.with_gradient(batch := Batch.of(graphs), network.heads)
+        return Prediction(**gradient.outputs | vars(derive(batch, gradient)))
 
     def _random(self, like: torch.Tensor) -> torch.Tensor:
         return torch.tensor(self._rng.normal(size=like.shape))

@@ -20,10 +20,8 @@ def scan_dimers(
     """
     distances = np.column_stack([distances, np.full(len(pairs), potential.cutoff)])
     dimers, lengths = pairs.repeat(distances.shape[1], axis=0), distances.reshape(-1, 1)
-    frozen, parts = (
-        potential.frozen(),
-        np.array_split(np.arange(len(dimers)), math.ceil(len(dimers) / _DIMERS_AT_ONCE)),
-    )
+    frozen = potential.frozen()
+    parts = np.array_split(np.arange(len(dimers)), math.ceil(len(dimers) / _DIMERS_AT_ONCE))
     found = [frozen.evaluate(_batch(potential, dimers[part], lengths[part], state)) for part in parts]
     energies = np.concatenate([each.energy.numpy() for each in found]).reshape(distances.shape)
     pushes = np.concatenate([each.forces[1::2, 0].numpy() for each in found]).reshape(distances.shape)
@@ -43,10 +41,8 @@ def _batch(potential: Potential, dimers: np.ndarray, lengths: np.ndarray, state:
         "states": np.full(count, state),
     }
     if not potential.is_local:
-        arrays["positions"], arrays["cells"] = (
-            np.kron(lengths, [[0.0, 0, 0], [1.0, 0, 0]]),
-            np.zeros((count, 3, 3)),
-        )
+        arrays["positions"] = np.kron(lengths, [[0.0, 0, 0], [1.0, 0, 0]])
+        arrays["cells"] = np.zeros((count, 3, 3))
         arrays["charges"] = np.full(count, float(potential.statistics.states.known[state].charge))
     return Batch(
         has_volume=False, owned=None, **{name: torch.from_numpy(each) for name, each in arrays.items()}

@@ -4,7 +4,7 @@ docs/file-formats.md describes it. Nothing in a file is ever run.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +12,10 @@ import numpy as np
 import torch
 from ase.data import atomic_numbers
 
-from forcefield.data.batch import Batch, Graph
-from forcefield.data.frame import Frame
-from forcefield.data.neighbors import find_neighbors
 from forcefield.errors import InputError, Mismatch
-from forcefield.model.base import Model, copy_of
+from forcefield.model.base import Model, copy_of, probe
 from forcefield.model.networks.equivariant import EquivariantNetwork, builder_of
+from forcefield.model.networks.own import OwnNetwork
 from forcefield.model.references import Compositions, References
 from forcefield.model.settings import Architecture, checked_architecture
 from forcefield.model.states import MOST_STATES, State, States
@@ -44,23 +42,21 @@ def read(path: Path) -> Contents:
 
 def contents_of(parts: Parts) -> Contents:
     network, statistics, references, uncertainty = parts
-    symbols, states = (
-        statistics.symbols,
-        zip(statistics.states.known, references.states.tolist(), strict=True),
-    )
+    symbols, states = statistics.symbols, zip(statistics.states.known, references.states, strict=True)
     header: dict[str, Any] = {
         "format_version": FORMAT.version,
         "units": {"energy": "eV", "length": "Angstrom"},
         "elements": symbols,
         "radial_groups": statistics.groups.tolist(),
-        "states": [state._asdict() | {"energy": energy} for state, energy in states],
+        "states": [state._asdict() | {"energy": float(energy)} for state, energy in states],
         "formulas": statistics.states.by_formula,
         "compositions": [*map(list, references.compositions.basis)],
         "force_scale": statistics.force_scale,
         "shortest_distances": statistics.shortest_distances.tolist(),
         "reference_energies": dict(zip(symbols, references.atoms.tolist(), strict=True)),
     }
-    tensors = {name: each.cpu() for name, each in network.state_dict().items()}
+    inner = network.inner if isinstance(network, OwnNetwork) else network
+    tensors = {name: each.cpu() for name, each in inner.state_dict().items()}
     arrays = {
         name: (each.float() if each.is_floating_point() else each).numpy() for name, each in tensors.items()
     }
@@ -72,9 +68,16 @@ def contents_of(parts: Parts) -> Contents:
             **{key: each.tolist() for key, each in vars(network.prior).items() if key != "bindings"},
             "has_fragments": network.has_fragments,
         }
-    else:
-        own = {"name": type(network).__name__, "probe": _probe(network, statistics).tolist()}
-        header |= {"settings": {"cutoff": network.cutoff}, "network": own}
+    elif isinstance(network, OwnNetwork):
+        own = {
+            "name": type(inner).__name__,
+            "parameters": sum(each.numel() for each in inner.parameters()),
+            "heads": [*network.heads],
+            "probe": _probe(inner, statistics, network.heads),
+            "free_atoms": np.array(symbols)[network.is_known].tolist(),
+        }
+        bindings = dict(zip(symbols, network.bindings.tolist(), strict=True))
+        header |= {"settings": {"cutoff": network.cutoff}, "network": own, "binding_energies": bindings}
         arrays = prefixed("network", {name: each.copy() for name, each in arrays.items()})
     if uncertainty:
         _check_finite(vars(uncertainty))
@@ -163,32 +166,38 @@ def _own_network(
             f"it holds a user's own network, {name}. Give an instance of it as `network`, in Python, to "
             "forcefield.load or forcefield.train."
         )
-    network = copy_of(given)
-    if {key: each.shape for key, each in network.state_dict().items()} != {
-        key: each.shape for key, each in arrays.items()
-    }:
-        raise Mismatch(f"its network {name} has other weights than this {type(given).__name__}.")
-    network.load_state_dict({key: torch.tensor(each) for key, each in arrays.items()})
-    tolerance = 1e-3 * np.abs(stored["probe"]).max() + 1e-6
-    if network.cutoff != cutoff or not np.allclose(
-        _probe(network, statistics), stored["probe"], 0, tolerance
-    ):
-        raise Mismatch(
-            f"with these weights, this {type(given).__name__} gives other energies than {name} did, "
-            f"whose cutoff was {cutoff} Å. Use the same code and arguments as in training."
-        )
+    try:
+        inner, kind = copy_of(given), type(given).__name__
+    except InputError as error:
+        raise Mismatch(str(error)) from None
+    if missing := [head for head in stored["heads"] if head not in inner.heads]:
+        raise Mismatch(f"its network {name} has the head {missing[0]!r:.80}, which this {kind} lacks.")
+    shapes = {key: each.shape for key, each in inner.state_dict().items()}
+    if shapes != {key: each.shape for key, each in arrays.items()}:
+        raise Mismatch(f"its network {name} has other weights than this {kind}.")
+    inner.load_state_dict({key: torch.tensor(each) for key, each in arrays.items()})
+    for key, found in _probe(inner, statistics, stored["heads"]).items():
+        expected = stored["probe"][key]
+        tolerance = 1e-3 * np.abs(expected).max() + 1e-6
+        is_comparable = inner.cutoff == cutoff and len(found) == len(expected)
+        if not (is_comparable and np.allclose(found, expected, 0, tolerance)):
+            raise Mismatch(
+                f"with these weights, this {kind} gives other {key} than {name} did, "
+                f"whose cutoff was {cutoff} Å. Use the same code and arguments as in training."
+            )
+    network = OwnNetwork(inner, statistics.numbers)
+    network.heads, is_known = tuple(stored["heads"]), np.isin(header["elements"], stored["free_atoms"])
+    network.set_bindings(_by_element(header, "binding_energies"), is_known)
     return network
 
 
-def _probe(network: Model, statistics: Statistics) -> np.ndarray:
-    """[4] eV: the energies in a fixed cluster, by which the same code is told from other code."""
-    species = np.arange(4) % len(statistics.numbers)
-    positions = 0.3 * network.cutoff * np.array([[0, 0, 0], [1, 0, 0], [0.3, 1.1, 0], [0.4, 0.2, 1.2]])
-    frame = Frame(statistics.numbers[species], positions, np.zeros((3, 3)), np.zeros(3, bool))
-    near = find_neighbors(positions, frame.cell, frame.pbc, network.cutoff)
-    batch = Batch.of([Graph(frame, species, near, is_local=network.is_local)])
-    batch = dataclasses.replace(batch, vectors=batch.vectors.float())
-    return copy_of(network).eval().outputs(batch)["energies"].detach().double().numpy()
+def _probe(network: Model, statistics: Statistics, heads: Sequence[str]) -> dict[str, list[float]]:
+    """What tells the same code from other code."""
+    try:
+        found = probe(copy_of(network).eval(), statistics.numbers)
+    except Exception as error:  # of the user's code, so the file is not to blame
+        raise Mismatch(f"this {type(network).__name__} fails on four atoms: {error!r}") from error
+    return {key: found[key].flatten().tolist() for key in ("energies", *heads)}
 
 
 def _by_element(header: Mapping[str, Any], key: str) -> np.ndarray:

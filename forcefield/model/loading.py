@@ -49,5 +49,6 @@ def info(model: ModelLike) -> dict[str, Any]:
         header, arrays = files.read(as_path(model, "model"))
         if "network" not in header:
             return info(load(model)) | {"format_version": header["format_version"]}
-    count = sum(each.size for name, each in arrays.items() if name.startswith(("weights.", "network.")))
+    weights = (each.size for name, each in arrays.items() if name.startswith("weights."))
+    count = header.get("network", {}).get("parameters") or sum(weights)
     return {"cutoff": header["settings"]["cutoff"], "parameters": count, **header}

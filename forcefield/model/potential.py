@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from forcefield.data.batch import BATCH_COST, Batch, Graph, bounded_batches, split
 from forcefield.data.frame import Frame
 from forcefield.data.neighbors import Neighbors, find_neighbors
-from forcefield.data.properties import PROPERTIES, Prediction
+from forcefield.data.properties import LABELS, PROPERTIES, Prediction
 from forcefield.data.structure import frames_of
 from forcefield.errors import InputError, as_path, located
 from forcefield.model import files
@@ -22,6 +22,7 @@ from forcefield.model.base import Derivatives, Model
 from forcefield.model.device import HOST, batch_limit, memory_advice, moved
 from forcefield.model.forces import derive
 from forcefield.model.networks.equivariant import EquivariantNetwork
+from forcefield.model.networks.own import OwnNetwork
 from forcefield.model.references import References
 from forcefield.model.settings import Architecture, Backend
 from forcefield.model.states import formula
@@ -36,7 +37,7 @@ _MEMORY_ADVICE = "End its other programs, take fewer atoms, or choose the device
 
 
 class Potential(nn.Module):
-    """Its parts are `network`, `references` and `uncertainty`. Only this folder reads or changes them."""
+    """Only this folder uses its `network`, `references` and `uncertainty`. Its `statistics` are public."""
 
     def __init__(
         self,
@@ -57,8 +58,8 @@ class Potential(nn.Module):
     @classmethod
     def untrained(cls, network: Architecture | Model, statistics: Statistics, seed: int = 0) -> Self:
         if isinstance(network, Architecture):
-            network = EquivariantNetwork(network, statistics, seed)
-        return cls(network, statistics)
+            return cls(EquivariantNetwork(network, statistics, seed), statistics)
+        return cls(OwnNetwork(network, statistics.numbers), statistics)
 
     # What it is
 
@@ -87,6 +88,11 @@ class Potential(nn.Module):
         return self.network.architecture if isinstance(self.network, EquivariantNetwork) else None
 
     @property
+    def own_network(self) -> Model | None:
+        """The user's, with its trained weights."""
+        return self.network.inner if isinstance(self.network, OwnNetwork) else None
+
+    @property
     def device(self) -> torch.device:
         return self._like.device
 
@@ -95,7 +101,7 @@ class Potential(nn.Module):
         """[elements] eV, of an atom with all its bonds, relative to a free one. Zero without a prior."""
         if isinstance(self.network, EquivariantNetwork):
             return self.network.prior.bindings
-        return np.zeros(len(self.elements))
+        return cast(OwnNetwork, self.network).bindings
 
     @property
     def properties(self) -> list[str]:
@@ -111,6 +117,11 @@ class Potential(nn.Module):
                 "head 'features'."
             )
         return self.uncertainty
+
+    def keep_heads(self, trained: Collection[str]) -> None:
+        """Of the labels that a user's network gives, predict only these."""
+        if (own := self.own_network) is not None:
+            self.network.heads = tuple(name for name in own.heads if name in trained or name not in LABELS)
 
     def use_backend(self, backend: Backend) -> None:
         """For the built-in network."""
@@ -236,7 +247,8 @@ class Potential(nn.Module):
         if len(self.statistics.states) > 1 and batch.owned is None:
             shares = states[batch.states] / torch.bincount(batch.frame_of_atom)
             outputs["energies"] = outputs["energies"] + shares[batch.frame_of_atom]
-        return Derivatives(outputs, *(None if each is None else each.double() for each in slopes))  # type: ignore[arg-type]
+        doubled: list[Any] = [None if each is None else each.double() for each in slopes]
+        return Derivatives(outputs, *doubled)
 
     def state_energy(self, state: int) -> float:
         """eV, of a whole system. A batch with ghosts is only part of one, so its energies lack this."""
@@ -277,9 +289,8 @@ class Potential(nn.Module):
 
     def contents(self) -> Contents:
         """All that its predictions depend on."""
-        return files.contents_of(
-            files.Parts(self.network, self.statistics, self.references, self.uncertainty)
-        )
+        parts = files.Parts(self.network, self.statistics, self.references, self.uncertainty)
+        return files.contents_of(parts)
 
     @classmethod
     def of(cls, contents: Contents, network: Model | None = None) -> Self:

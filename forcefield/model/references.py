@@ -70,6 +70,5 @@ class References:
     @classmethod
     def of(cls, statistics: Statistics) -> Self:
         """Before any fit."""
-        return cls(
-            np.zeros(len(statistics.numbers)), np.zeros(len(statistics.states)), Compositions(statistics)
-        )
+        atoms, states = np.zeros(len(statistics.numbers)), np.zeros(len(statistics.states))
+        return cls(atoms, states, Compositions(statistics))

@@ -17,8 +17,8 @@ from forcefield.data.properties import OTHER_LABELS, Prediction
 from forcefield.errors import InputError
 
 # A tuple, as torch's transforms and checks take those. Its first fields keep their places.
-_HEADS = [row.name for row in sorted(OTHER_LABELS, key=lambda row: not row.per_atom)]
-_FIELDS = ["energy", "energies", "forces", "stress", *_HEADS]
+_FIELDS = ["energy", "energies", "forces", "stress", "charges", "dipole"]
+_FIELDS += [row.name for row in OTHER_LABELS if row.name not in _FIELDS]
 Outputs = namedtuple("Outputs", _FIELDS)  # type: ignore[misc]
 
 
@@ -44,9 +44,7 @@ def differentiable_batch(
     positions = _shaped(positions, "positions", (len(numbers), 3), torch.float64)
 
     charges = _shaped(charge, "charge", (len(sizes),), torch.float64).tolist()
-    spins = (
-        [None] * len(sizes) if spin is None else _shaped(spin, "spin", (len(sizes),), torch.float64).tolist()
-    )
+    spins = [None] * len(sizes) if spin is None else _shaped(spin, "spin", sizes.shape, torch.double).tolist()
     frames = _frames(numbers, positions.detach().numpy(), sizes, cells.detach().numpy(), pbc.numpy())
     graphs = [
         prepare(dataclasses.replace(frame, charge=own, spin=multiplicity))
@@ -55,13 +53,10 @@ def differentiable_batch(
     batch = Batch.of(graphs)
     images = torch.from_numpy(np.concatenate([*map(_images, graphs)]))
     edge_cells = ops.gather_nd(cells, batch.frame_of_atom[batch.receivers, None])
-    vectors = ops.gather_nd(positions, batch.senders[:, None]) - ops.gather_nd(
-        positions, batch.receivers[:, None]
-    )
-    vectors = vectors + (images[:, :, None] * edge_cells).sum(dim=1)
-    volumes = (torch.linalg.cross(cells[:, 0], cells[:, 1]) * cells[:, 2]).sum(dim=1).abs() * (
-        batch.volumes > 0
-    )
+    ends, starts = (ops.gather_nd(positions, each[:, None]) for each in (batch.senders, batch.receivers))
+    vectors = ends - starts + (images[:, :, None] * edge_cells).sum(dim=1)
+    determinants = (torch.linalg.cross(cells[:, 0], cells[:, 1]) * cells[:, 2]).sum(dim=1)
+    volumes = determinants.abs() * (batch.volumes > 0)
     whole = {} if batch.positions is None else {"positions": positions, "cells": cells}
     return dataclasses.replace(batch, vectors=vectors, volumes=volumes, **whole)
 
@@ -91,10 +86,7 @@ def _whole(values: Any, name: str) -> np.ndarray:
 def _shaped(values: Any, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """Apart from positions, one value may serve all frames."""
     tensor = (values if isinstance(values, Tensor) else torch.tensor(np.asarray(values))).cpu().to(dtype)
-    allowed = {
-        "positions": [shape],
-        "cells": [shape, shape[1:]],
-    }.get(name, [shape, shape[1:], ()])
+    allowed = {"positions": [shape], "cells": [shape, shape[1:]]}.get(name, [shape, shape[1:], ()])
     if tensor.shape not in allowed:
         raise InputError(f"{name} must have the shape {[*shape]}, not {[*tensor.shape]}.")
     return tensor.expand(shape)

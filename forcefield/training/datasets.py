@@ -82,9 +82,11 @@ class _Set:
         return self.frames.take(self.report.spanning_frames(marks))
 
 
-def load_datasets(settings: DataSettings, seed: int, earlier: DataRecord | None = None) -> Datasets:
+def load_datasets(
+    settings: DataSettings, seed: int, earlier: DataRecord | None = None, trained: Sequence[str] = ()
+) -> Datasets:
     """With the record of an `earlier` start, the files must be the same, and are split as they were."""
-    fingerprinter = Fingerprinter(settings, earlier)
+    fingerprinter = Fingerprinter(settings, earlier, trained)
     read = functools.partial(_Set, on_error=settings.on_error, prints=fingerprinter)
     files = read("data.train", settings.train)
     is_held_out = np.zeros_like(files.kept)

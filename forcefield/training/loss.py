@@ -90,7 +90,7 @@ class Objective:
             raise InputError(f"training.{name}_weight would need {needs}.")
         # Errors of energies and their derivatives are measured in the data's typical force.
         scale = potential.statistics.force_scale
-        self._typical = np.array([scale if row.unit.startswith("eV") else 1.0 for row in self.terms])
+        self._typical = np.array([scale if row.scales_with_forces else 1.0 for row in self.terms])
         usual = np.mean([each.frame.weight for each in training if each.frame.weight])
         self._weights = np.array([weights[row.name] for row in self.terms]) / self._typical / usual
 
@@ -122,7 +122,7 @@ class Objective:
                 label[components == 0] = 0
                 errors, by_atom = label * components, components.max(axis=1)
                 rows, typical = int(np.count_nonzero(by_atom)), by_atom.sum()
-            volume = graph.volume if row.unit.endswith("/Å³") else 1  # makes a density a total
+            volume = (row.per_volume and graph.volume) or 1  # makes a density a total
             counts[at], factors[at] = rows, bool(rows) * weight * self._weights[at] * factor * volume
             sizes[at] = np.linalg.norm(errors.reshape(len(label), -1), axis=1).sum()
             sizes[at] += self._typical[at] * typical / volume

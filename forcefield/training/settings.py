@@ -41,6 +41,10 @@ class TrainingSettings(_LossWeights):
         return {name: getattr(self, f"{name}_weight") for name in LABELS}
 
     @property
+    def trained_labels(self) -> list[str]:
+        return [name for name, weight in self.loss_weights.items() if weight]
+
+    @property
     def peak_rate(self) -> float:
         factor = _FINE_TUNING_FACTOR if self.start_from else 1
         return self.learning_rate or round(factor * DEFAULT_LEARNING_RATES[self.optimizer], 9)

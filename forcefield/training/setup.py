@@ -47,7 +47,7 @@ def new_setup(config: Config, ranks: int) -> Setup:
     if parent and parent.architecture:
         with located(f"training.start_from: {config.training.start_from}"):
             config = replace(config, model=config.model.adopting(parent.architecture))
-    datasets = load_datasets(config.data, config.training.seed)
+    datasets = load_datasets(config.data, config.training.seed, trained=config.training.trained_labels)
     sample = bounded_sample(datasets.train)
     config = _resolved(config, datasets, sample, ranks)
 
@@ -58,6 +58,7 @@ def new_setup(config: Config, ranks: int) -> Setup:
     seed = config.training.seed
     potential = extended(parent, statistics) if parent else Potential.untrained(network, statistics, seed)
     potential.use_backend(config.model.backend)
+    potential.keep_heads(config.training.trained_labels)
     splits = prepare(potential, datasets, sample)
     if parent:
         _note_elements(potential, parent, datasets)

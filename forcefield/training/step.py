@@ -40,6 +40,8 @@ class TrainStep:
         potential, splits, settings = setup.checkpoint.potential, setup.splits, setup.config.training
         self._ranks, self._limiter, self.stop = ranks, limiter, StopRequest()
         self.is_stopping = False  # some rank has been asked to
+        self._progress, self._seed = setup.checkpoint.progress, settings.seed
+        self._may_be_random = potential.own_network is not None  # with dropout, say
         own = len(splits.train)
         self.batch_size = min(settings.batch_size or own, own + len(splits.replay))
         parameters = [each for each in potential.train().parameters() if each.requires_grad and each.numel()]
@@ -60,16 +62,17 @@ class TrainStep:
         self._validator = Validator(potential, splits.validation_subset, self._objective, ranks)
         if ranks.size > 1:
             self._counts = self._gather_counts()
-            # The order, the energy's factor, two counts of frames and their numbers; then the weights.
-            fields = 8 * (4 + 2 * self.batch_size)
+            # The order, the energy's factor, the step, two counts of frames and their numbers; the weights.
+            fields = 8 * (5 + 2 * self.batch_size)
             self._message = self.weights.new_zeros(fields + self.weights.nbytes, dtype=torch.uint8)
             self._fields = self._message[:fields].view(torch.float64)
             self._sent_weights = self._message[fields:].view(self.weights.dtype)
 
     def gradient(self, frames: list[int], upcoming: list[int], energy_factor: float) -> Gradient:
         """While a GPU works on `frames`, the host prepares the `upcoming` ones."""
-        self._send(_GRADIENT, energy_factor, len(frames), len(upcoming), *frames, *upcoming)
-        return self._gradient(frames, upcoming, energy_factor)
+        step = self._progress.steps
+        self._send(_GRADIENT, energy_factor, step, len(frames), len(upcoming), *frames, *upcoming)
+        return self._gradient(frames, upcoming, energy_factor, step)
 
     def validate(self) -> tuple[float, float, Errors]:
         self._send(_VALIDATE)
@@ -85,9 +88,9 @@ class TrainStep:
                 self._ranks.broadcast(self._message)
                 self.weights.copy_(self._sent_weights)
                 order, factor, *rest = self._fields.tolist()
-                count, ahead, *frames = map(int, rest)
+                step, count, ahead, *frames = map(int, rest)
                 if order == _GRADIENT:
-                    self._gradient(frames[:count], frames[count : count + ahead], factor)
+                    self._gradient(frames[:count], frames[count : count + ahead], factor, step)
                 elif order == _VALIDATE:
                     self._validator()
                 else:
@@ -119,7 +122,10 @@ class TrainStep:
         targets = [self._targets[frames[at]] for at in self._ranks.partition(rows[:, 0])]
         return self._gradients.batches(targets, np.maximum(rows[:, 1:].sum(axis=0), 1))
 
-    def _gradient(self, frames: list[int], upcoming: list[int], factor: float) -> Gradient:
+    def _gradient(self, frames: list[int], upcoming: list[int], factor: float, step: int) -> Gradient:
+        if self._may_be_random:
+            seed = int(np.random.default_rng([self._seed, step, self._ranks.rank]).integers(2**63))
+            (torch.cuda if self.weights.is_cuda else torch.default_generator).manual_seed(seed)
         gradients, size = self._gradients, 0.0
         sums = gradients.sums.zero_()
         with self._ranks.reducing(sums):

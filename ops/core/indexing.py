@@ -24,10 +24,8 @@ def flatten_index(index: Tensor, sizes: Sequence[int], axis: int = COORDINATES) 
         if rows is None:
             raise out_of_bounds(index, sizes, axis)
         return rows
-    rows, flag = (
-        coordinates.new_zeros(coordinates.shape[:-1], dtype=torch.int64),
-        bounds.deferring(index.device),
-    )
+    rows = coordinates.new_zeros(coordinates.shape[:-1], dtype=torch.int64)
+    flag = bounds.deferring(index.device)
     for column, size in zip(coordinates.long().unbind(-1), sizes, strict=True):
         inside = column.clamp(-size, size - 1) if size else column + 1
         if flag is not None and size:

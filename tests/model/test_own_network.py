@@ -1,23 +1,27 @@
 """A network that a user writes, from its check to dynamics."""
 
+import copy
+import shutil
 import signal
 
 import ase.io
 import numpy as np
 import pytest
 import torch
+from ase.calculators.singlepoint import SinglePointCalculator
 from torch import nn
 
 import forcefield
 import ops
 from forcefield import ExampleNetwork
+from forcefield.data.properties import Property
 from forcefield.training.optim.optimizer import Optimizer
 from ops.core import slices
-from tests.support import SAMPLES, sample
+from tests.support import ROOT, SAMPLES, python, sample
 
 
 class Awkward(forcefield.Model):
-    """With a bias, a scalar, a buffer, and weights that are frozen, unused or used twice."""
+    """With a bias, a scalar, a buffer, and weights that are frozen, unused or used twice, and dropout."""
 
     cutoff = 3.0
 
@@ -33,6 +37,7 @@ class Awkward(forcefield.Model):
         terms = (
             self.again(torch.cat([lengths, 1 / lengths], 1)).tanh() * self.fixed[batch.species[batch.senders]]
         )
+        terms = nn.functional.dropout(terms, 0.1, self.training)
         terms = self.scale * (terms * (self.cutoff - lengths) ** self.power).sum(1)
         return ops.scatter_nd_add(terms.new_zeros(len(batch.species)), batch.receivers[:, None], terms)
 
@@ -113,7 +118,9 @@ def test_the_example_needs_the_double_gradient_of_scatter_nd_add(monkeypatch):
 @pytest.mark.parametrize("optimizer", ["soap", "adamw"])
 def test_it_trains_resumes_saves_and_runs_in_ase(tmp_path, monkeypatch, optimizer):
     network, config = seeded(Awkward), config_in(tmp_path, optimizer=optimizer)
+    stream = torch.get_rng_state()
     whole = forcefield.train(config_in(tmp_path / "whole", optimizer=optimizer), network=network)
+    assert torch.equal(stream, torch.get_rng_state())
     assert torch.equal(network.pair.weight, seeded(Awkward).pair.weight)
 
     steps, real = iter(range(100)), Optimizer.step
@@ -129,7 +136,7 @@ def test_it_trains_resumes_saves_and_runs_in_ase(tmp_path, monkeypatch, optimize
 
     first, second = (forcefield.load(each.model_path, network=Awkward()) for each in (whole, resumed))
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
-    assert torch.equal(first.network.fixed, network.fixed) and first.network.scale != network.scale
+    assert torch.equal(first.own_network.fixed, network.fixed) and first.own_network.scale != network.scale
     first.save(tmp_path / "copy.safetensors")
     atoms = sample("ethanol_test")
     atoms.calc = forcefield.Calculator(forcefield.load(tmp_path / "copy.safetensors", Awkward()), "float64")
@@ -137,9 +144,12 @@ def test_it_trains_resumes_saves_and_runs_in_ase(tmp_path, monkeypatch, optimize
     hessian = atoms.calc.get_hessian(atoms)
     assert hessian.any() and np.allclose(hessian, hessian.T)
     assert forcefield.info(whole.model_path)["network"]["name"] == "Awkward"
+    assert forcefield.info(whole.model_path)["parameters"] == 15 + 800 + 1 + 15
 
     tuning = config_in(tmp_path / "tuning", start_from=whole.model_path, epochs=1)
     assert forcefield.train(tuning, network=Awkward()).errors["train"]["frames"] == 38
+    tuning = config_in(tmp_path / "in_memory", start_from=first, epochs=1)
+    assert forcefield.train(tuning).errors["train"]["frames"] == 38
 
 
 def test_the_example_learns_forces_and_stress(tmp_path):
@@ -164,3 +174,166 @@ def test_a_file_opens_only_with_the_code_that_wrote_it(tmp_path, molecule_model)
             forcefield.load(file, network=network)
     with pytest.raises(ValueError, match=r"model\.cutoff is for the built-in"):
         forcefield.train(config_in(tmp_path / "other") | {"model": {"cutoff": 4}}, network=Awkward())
+
+
+class Headed(ExampleNetwork):
+    """`made` gives each head from the atoms' energies and the batch."""
+
+    def __init__(self, **made):
+        super().__init__(3.0, 4, 1, 4)
+        self.made, self.heads = made, tuple(made)
+
+    def forward(self, batch):
+        energies = super().forward(batch)
+        return {"energies": energies} | {name: make(energies, batch) for name, make in self.made.items()}
+
+
+def charges(energies, batch):
+    return energies.tanh()
+
+
+def dipole(energies, batch):
+    terms = batch.vectors * energies[batch.senders, None]
+    return ops.scatter_nd_add(terms.new_zeros(len(energies), 3), batch.receivers[:, None], terms)
+
+
+def changed(network, **attributes):
+    for name, value in attributes.items():
+        setattr(network, name, value)
+    return network
+
+
+def train_briefly(folder, network, frames, data=None, **training):
+    config = {
+        "data": {"train": frames, **(data or {})},
+        "training": {"epochs": 1, **training},
+        "output": folder,
+    }
+    return forcefield.train(config, network=network)
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_free_atoms_keep_their_energies(tmp_path, is_local):
+    known, frames = {"H": -10.7, "C": -48.8, "O": -102.5}, sample("ethanol_test", ":8")
+    hydrogen, network = ase.Atoms("H"), changed(seeded(Headed), is_local=is_local)
+    hydrogen.calc = SinglePointCalculator(hydrogen, energy=known["H"])
+    configured = {"reference_energies": {symbol: known[symbol] for symbol in "CO"}}
+    outcome = train_briefly(tmp_path, network, [hydrogen, *frames], configured)
+    potential = forcefield.load(outcome.model_path, network)
+    assert forcefield.info(outcome.model_path)["reference_energies"] == known
+    for symbol, energy in known.items():
+        assert next(potential.predict(ase.Atoms(symbol)))[1].energy == pytest.approx(energy, abs=1e-9)
+    spread = np.std([each.get_potential_energy() for each in frames])
+    assert forcefield.evaluate(potential, frames)["energy"]["rmse"] < 1500 * spread
+    if is_local:
+        apart = next(potential.predict(ase.Atoms("CO", [[0, 0, 0], [2.99, 0, 0]])))[1]
+        assert apart.energy == pytest.approx(known["C"] + known["O"], abs=1e-3)
+        forcefield.check_model(potential)
+
+
+def test_only_trained_heads_are_predicted_and_the_file_knows_them(tmp_path):
+    frames, network = sample("ethanol_test", ":6"), seeded(Headed, charges=charges, dipole=dipole)
+    for atoms in frames:
+        atoms.calc.results["dipole"] = np.ones(3)
+    outcome = train_briefly(tmp_path, network, frames, dipole_weight=1)
+    assert outcome.errors["train"]["dipole"]["unit"] == "10⁻³ e Å"
+    assert forcefield.info(outcome.model_path)["network"]["heads"] == ["dipole"]
+    result = next(forcefield.load(outcome.model_path, network).predict(frames))[1]
+    assert result.dipole.any() and result.charges is None
+    for other, message in [
+        (Headed(dipole=lambda *given: -dipole(*given)), "gives other dipole"),
+        (Headed(charges=charges), "head 'dipole', which this Headed lacks"),
+        (Headed(dipole=dipole, gap=charges), r"safetensors: Headed has the head 'gap'.*properties\.py"),
+        (Headed(dipole=lambda *given: given.missing), "safetensors: this Headed fails"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            forcefield.load(outcome.model_path, other)
+
+
+@pytest.mark.parametrize(
+    ("network", "message"),
+    [
+        (lambda: Headed(charges=lambda e, b: e - e.mean()), "head 'charges' depends on the batch"),
+        (lambda: Headed(charges=lambda e, b: dipole(e, b)[:, 0]), "head 'charges' .* does not rotate"),
+        (lambda: Headed(dipole=lambda e, b: e[:, None].expand(-1, 3)), "head 'dipole' .* does not rotate"),
+        (lambda: Headed(energy=charges), "cannot have the head 'energy'"),
+        (lambda: Headed(charges=lambda e, b: e * nn.Embedding(2, 1)(b.states).new_ones(())), "-1 for a free"),
+        (lambda: Headed(charges=lambda e, b: (e[:, None] @ torch.ones(1, 1))[:, 0]), "register_buffer"),
+        (lambda: changed(Headed(), receptive_field=2.0), "at least its cutoff"),
+        (lambda: changed(Headed(), heads=4), "heads must name outputs"),
+        (lambda: changed(Headed(), heads="gap"), "heads must name outputs"),
+        (lambda: changed(Headed(), heads=nn.ModuleList()), "heads is a layer"),
+    ],
+)
+def test_the_check_refuses_broken_heads_and_attributes(network, message):
+    with pytest.raises(ValueError, match=message):
+        forcefield.check_model(seeded(network))
+
+
+class Natural(Headed):
+    def __init__(self):
+        super().__init__(charges=charges, dipole=dipole)
+        self.cutoff, self.outputs = np.float32(3), nn.ModuleList([nn.LazyLinear(4)])
+        self.attention = nn.TransformerEncoderLayer(4, 2, 4, activation="gelu", batch_first=True)
+        self.last = nn.utils.weight_norm(nn.Linear(4, 1))
+
+    def forward(self, batch):
+        found = super().forward(batch)
+        self.kept = [self.outputs[0](found["energies"][:, None])]
+        return found | {"energies": self.last(self.attention(self.kept[0][:, None])).view(-1)}
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_everyday_torch_code_works(tmp_path):
+    forcefield.check_model(network := seeded(Natural))
+    frames = sample("ethanol_test", ":4")
+    outcome = train_briefly(tmp_path, network, frames)
+    calculator = forcefield.Calculator(forcefield.load(outcome.model_path, Natural()))
+    forces = calculator.get_forces(frames[0])
+    assert forces.any() and np.array_equal(forces, copy.deepcopy(calculator).get_forces(frames[0]))
+
+
+@pytest.mark.parametrize(("name", "keys"), [("Hirsh", ("hirsh",)), ("hirsh", ("Hirsh",)), ("gap", "gap")])
+def test_a_row_that_could_never_be_trained_is_refused(name, keys):
+    with pytest.raises(ValueError, match=name):
+        Property(name, True, (), "e", keys=keys)
+
+
+ROWS = """
+    Property("density", True, (), "e/Å³", keys=("density",)),
+    Property("gap", False, (), "eV", keys=("gap",)),
+"""
+SCRIPT = """
+import ase.io, forcefield
+from forcefield.model.tensors import Outputs
+
+class Mine(forcefield.ExampleNetwork):
+    heads = ("density",)
+    def forward(self, batch):
+        return dict.fromkeys(("energies", "density"), super().forward(batch))
+
+def train(output, resume, **training):
+    config = {"data": {"train": "frames.xyz"}, "training": training, "output": output}
+    return forcefield.train(config, network=Mine(3.0, 4, 1, 4), resume=resume)
+
+train("old", True, epochs=2)
+print(Outputs._fields[4:], train("new", False, epochs=1, density_weight=1).errors["train"]["density"]["unit"])
+frames = ase.io.read("frames.xyz", ":")
+frames[0].arrays["density"] += 1
+ase.io.write("frames.xyz", frames)
+train("new", True, epochs=2, density_weight=1)
+"""
+
+
+def test_a_new_row_trains_whatever_its_unit_and_stops_no_older_run(tmp_path):
+    frames = sample("ethanol_test", ":4")
+    for atoms in frames:
+        atoms.arrays["density"], atoms.info["gap"] = np.ones(9), 2.0
+    ase.io.write(tmp_path / "frames.xyz", frames)
+    train_briefly(tmp_path / "old", Headed(), tmp_path / "frames.xyz")
+    shutil.copytree(ROOT / "forcefield", tmp_path / "forcefield")
+    table = tmp_path / "forcefield" / "data" / "properties.py"
+    table.write_text(table.read_text().replace("_ROWS = [\n", f"_ROWS = [{ROWS}"))
+    result = python("-c", SCRIPT, cwd=tmp_path)
+    assert result.stdout == "('charges', 'dipole', 'density', 'gap') 10⁻³ e/Å³\n", result.stderr
+    assert "The data have changed since the run began" in result.stderr

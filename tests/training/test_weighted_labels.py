@@ -103,7 +103,7 @@ def fingerprint(path, atoms, earlier=None):
     ase.io.write(path, atoms)
     record = earlier and DataRecord({"data.train": [earlier]}, np.arange(0))
     settings = DataSettings([Source(path, ReadOptions())], 0.1, {}, [], {}, "stop", ReadOptions())
-    fingerprinter = Fingerprinter(settings, record)
+    fingerprinter = Fingerprinter(settings, record, ())
     list(fingerprinter.watch("data.train", Source(path, ReadOptions()), forcefield.data.read(path)))
     return fingerprinter.files["data.train"][0]
 

@@ -51,13 +51,9 @@ def _with_forces(graphs: Sequence[Graph]) -> list[Graph]:
 
 
 def _posterior(potential: Potential, graphs: Sequence[Graph]) -> Uncertainty:
-    network, batches = (
-        potential.frozen().network,
-        map(potential.placed, map(Batch.of, bounded_batches(graphs))),
-    )
-    features = (
-        torch.cat([network.outputs(each)["features"].flatten(1).cpu() for each in batches]).double().numpy()
-    )
+    network, batches = potential.frozen().network, map(Batch.of, bounded_batches(graphs))
+    parts = [network(potential.placed(each))["features"].flatten(1).cpu() for each in batches]
+    features = torch.cat(parts).double().numpy()
     species = np.concatenate([each.species for each in graphs])
     by_element = [features[species == element] for element in range(len(potential.elements))]
     counts = np.array([max(len(own), 1) for own in by_element])

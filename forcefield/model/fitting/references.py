@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from ase.data import chemical_symbols
@@ -14,6 +15,7 @@ from forcefield.data.frame import Frame
 from forcefield.data.settings import OnError
 from forcefield.errors import InputError
 from forcefield.model.networks.equivariant import EquivariantNetwork
+from forcefield.model.networks.own import OwnNetwork
 from forcefield.model.potential import Potential
 from forcefield.model.references import Compositions, References
 from forcefield.model.states import FREE_ATOM, GROUND, formula
@@ -38,12 +40,8 @@ class ReferenceFit:
         self.potential = potential
         self._known = known = _isolated_energies(isolated_atoms, configured) | dict(configured)
         self._network = potential.network if isinstance(potential.network, EquivariantNetwork) else None
-        if known and not self._network:
-            logger.warning(
-                "A network of your own has no binding energies, so its reference energies are all fitted."
-            )
-            known.clear()
-        self._has_prior = bool(self._network and self._network.architecture.priors != "none")
+        self._own = potential.network if isinstance(potential.network, OwnNetwork) else None
+        self._has_bindings = not self._network or self._network.architecture.priors != "none"
         unused = [symbol for symbol in known if symbol not in potential.elements]
         if unused:
             logger.warning(
@@ -128,10 +126,12 @@ class ReferenceFit:
     def _unbound(self, graphs: Sequence[Graph]) -> np.ndarray:
         """[frames, elements]: how many atoms' worth of each binding energy each frame lacks."""
         lacks, start = np.zeros((len(graphs), len(self._is_known))), 0
-        for batch in map(Batch.of, bounded_batches(graphs if self._has_prior else [])):
-            assert self._network
-            unbound = self._network.run(self.potential.placed(batch), "unbound")[0].numpy(force=True)
-            np.add.at(lacks, (start + batch.frame_of_atom.numpy(), batch.species.numpy()), unbound[:, 0])
+        network: Any = self.potential.network
+        for batch in map(Batch.of, bounded_batches(graphs if self._has_bindings else [])):
+            placed = self.potential.placed(batch)
+            unbound = network.unbound(placed) if self._own else network.run(placed, "unbound")[0][:, 0]
+            at = (start + batch.frame_of_atom.numpy(), batch.species.numpy())
+            np.add.at(lacks, at, unbound.numpy(force=True))
             start += len(batch.volumes)
         return lacks
 
@@ -149,7 +149,7 @@ class ReferenceFit:
         for is_free in (is_new & is_reference, is_new, is_reference, True):
             # Only the compositions may tell elements apart. Slight differences in how bound their atoms are
             # would do it too, with huge energies of opposite signs.
-            basis = row_space(counts * (is_free & (is_reference | is_state | self._has_prior)))
+            basis = row_space(counts * (is_free & (is_reference | is_state | self._has_bindings)))
             shifts += basis @ robust_fit(matrix @ basis, residuals - matrix @ shifts)
         states = self.potential.statistics.states.known
         if GROUND in states and is_new[elements + states.index(GROUND)]:
@@ -159,10 +159,12 @@ class ReferenceFit:
                 counts[:, :elements].mean(axis=0) @ (shifts * ~is_new)[:elements]
             )
         old, bound = self.potential.references, self._is_known * shifts[:elements]
+        if self._own:
+            self._own.set_bindings(self._own.bindings + bound, self._is_known)
         atoms = old.atoms + (shifts[:elements] - bound)
         self.potential.references = References(atoms, old.states + shifts[elements:], old.compositions)
         if self._network:
-            self._network.set_prior(bindings=self.potential.binding_energies + bound * self._has_prior)
+            self._network.set_prior(bindings=self.potential.binding_energies + bound * self._has_bindings)
 
 
 def _fit_weights(graphs: Sequence[Graph]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Telling whether a run's data are still the same, wherever the files lie now."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from forcefield.data import weights
 from forcefield.data.frame import Frame
-from forcefield.data.properties import LABELS, OTHER_LABELS
+from forcefield.data.properties import LABELS
 from forcefield.data.reading import Entry
 from forcefield.data.settings import DataSettings, Source
 from forcefield.data.structure import STATE_ALIASES, electronic_state
@@ -19,7 +19,7 @@ NEW_RUN = (
     "Undo the change to resume. To go on with it, start a new run, with the model as training.start_from if "
     "you like."
 )
-# A later label enters a digest only where a frame has it, so that it changes no other.
+# A later label enters a digest only if it is trained on, so that a new row of the table stops no run.
 _FIRST_LABELS = ("energy", "forces", "stress", "dipole", "charges")
 # Run state 1 saw these under their plain keys only, so each may have been absent or another entry.
 _RENAMED = ((), ("dipole",), ("charges",), ("dipole", "charges"))
@@ -44,7 +44,8 @@ class DataRecord:
 class Fingerprinter:
     """Refuses files that differ from those of an `earlier` start."""
 
-    def __init__(self, settings: DataSettings, earlier: DataRecord | None) -> None:
+    def __init__(self, settings: DataSettings, earlier: DataRecord | None, trained: Sequence[str]) -> None:
+        self._later = sorted({*trained} - {*_FIRST_LABELS})
         self.files: dict[str, list[Fingerprint]] = {}
         self.is_resumed, self._expected = earlier is not None, earlier.files if earlier else {}
         if not self.is_resumed:
@@ -66,9 +67,10 @@ class Fingerprinter:
         digest, count = hashlib.sha256(), 0
         bare = {renamed: hashlib.sha256() for renamed in _RENAMED if then and not then.covers_weights}
         for entry in entries:
-            digest.update(_essence(entry) + _weights(entry) if isinstance(entry, Frame) else b"unusable")
+            digest.update(_essence(entry, self._later) if isinstance(entry, Frame) else b"unusable")
+            digest.update(_weights(entry, self._later) if isinstance(entry, Frame) else b"")
             for renamed, each in bare.items():
-                each.update(_essence(_bare(entry, renamed)) if isinstance(entry, Frame) else b"unusable")
+                each.update(_essence(_bare(entry, renamed), ()) if isinstance(entry, Frame) else b"unusable")
             count += 1
             yield entry
         now = Fingerprint(source.short_name, count, digest.hexdigest(), covers_weights=True)
@@ -76,7 +78,7 @@ class Fingerprinter:
             _refuse(f"{key}: {source.name} has {now.frames} frames, where {then.name} had {then.frames}")
         if then and then.digest not in [each.hexdigest() for each in bare.values() or [digest]]:
             how = "in its numbers, weights or reader options"
-            _refuse(f"{key}: {source.name} differs from the run's {then.name} {how}")
+            _refuse(f"{key}: {source.name} differs from what the run began with, {how}")
         seen.append(now)
 
 
@@ -84,22 +86,20 @@ def _refuse(change: str) -> NoReturn:
     raise InputError(f"The data have changed since the run began. {change}. {NEW_RUN}")
 
 
-def _essence(frame: Frame) -> bytes:
+def _essence(frame: Frame, later: Sequence[str]) -> bytes:
     """Its structure and labels. Run states hold digests of this, so it is part of their format."""
     energy = [] if frame.energy is None else [frame.energy]
     labels = [energy, *([] if each is None else each.ravel() for each in (frame.forces, frame.stress))]
     labels += [[] if each is None else each for each in map(frame.label, _FIRST_LABELS[3:])]
-    later = (frame.label(row.name) for row in OTHER_LABELS if row.name not in _FIRST_LABELS)
-    labels += [np.ravel(each) for each in later if each is not None]
+    labels += [np.ravel(each) for each in map(frame.label, later) if each is not None]
     scalars = [frame.weight, frame.charge, frame.spin or 0]
     parts = [frame.numbers, frame.positions.ravel(), frame.cell.ravel(), frame.pbc, scalars, *labels]
     return np.concatenate([[*map(len, parts)], *parts], dtype="<f8").tobytes()
 
 
-def _weights(frame: Frame) -> bytes:
+def _weights(frame: Frame, later: Sequence[str]) -> bytes:
     """Those below the frame's own, or nothing if all are 1."""
-    own = [weights.label_weight(label, frame.info, frame.origin) for label in LABELS]
-    own = own[: len(_FIRST_LABELS)] + [each for each in own[len(_FIRST_LABELS) :] if each != 1]
+    own = [weights.label_weight(label, frame.info, frame.origin) for label in (*_FIRST_LABELS, *later)]
     values = np.append(own, [] if frame.forces is None else frame.component_weights).astype("<f8")
     return b"" if (values == 1).all() else values.tobytes()
 

@@ -32,6 +32,7 @@ def run_device(config: Config) -> Iterator[torch.device]:
         )
     needs_switch = config.training.deterministic and not torch.are_deterministic_algorithms_enabled()
     with memory_advice(_ADVICE), ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng([device] * (device.type == "cuda")))  # steps set seeds
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
         if device.type != "cpu" and needs_switch:

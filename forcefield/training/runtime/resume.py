@@ -46,7 +46,7 @@ def resumed_setup(config: Config, checkpoint: Checkpoint) -> Setup:
     checkpoint.config = config.as_mapping()
 
     potential.use_backend(model.backend)
-    datasets = load_datasets(config.data, training.seed, checkpoint.data)
+    datasets = load_datasets(config.data, training.seed, checkpoint.data, training.trained_labels)
     splits = prepare(potential, datasets, bounded_sample(datasets.train))
     references = ReferenceFit(potential, datasets.isolated_atoms, config.data.reference_energies)
     return Setup(config, datasets, splits.with_shifts(checkpoint.replay_shifts), references, checkpoint)

@@ -144,11 +144,8 @@ class Plan:
         tiles, sizes = len(bounds) - 1, bounds.shape[1]
         partition, turn = np.divmod(np.arange(tiles), tiles // tiling.partitions)
         values = np.empty((tiles, self._row_length), np.int64)
-        values[:, :fixed], values[:, fixed], values[:, fixed + 1] = (
-            self._constants,
-            tiling.partitions,
-            turn == 0,
-        )
+        values[:, :fixed] = self._constants
+        values[:, fixed], values[:, fixed + 1] = tiling.partitions, turn == 0
         counts, addresses = values[:, fixed + 2 :], values[:, fixed + 2 + 3 * sizes :]
         counts[:, :sizes], counts[:, sizes : 2 * sizes] = bounds[-1], bounds[:-1]
         counts[:, 2 * sizes : 3 * sizes] = bounds[1:] - bounds[:-1]

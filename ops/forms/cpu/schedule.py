@@ -3,8 +3,7 @@
 The rows of every size are cut into the same number of tiles, and consecutive tiles form a partition. Within a
 stage, a thread takes each tile of a partition through all steps while the tile is in its cache. A new stage
 begins where a step needs the results of other tiles. A step that adds to rows of other tiles adds to its
-partition's own copy, and the copies are summed in a fixed order, so the same partitions always give the same
-bits.
+partition's own copy, and the copies are summed in a fixed order, so equal partitions give equal bits.
 """
 
 import enum

@@ -132,10 +132,8 @@ class _Writer:
         if not self.operands[position].channelled and self.lanes > 1:
             grid = (self.items, self.lanes)
             sums = f"tl.sum(tl.reshape(tl.where(live, {value}, 0), {grid}), 1, keep_dims=True)"
-            value, mask = (
-                f"tl.reshape(tl.broadcast_to({sums}, {grid}), ({self.items * self.lanes},))",
-                "first",
-            )
+            value = f"tl.reshape(tl.broadcast_to({sums}, {grid}), ({self.items * self.lanes},))"
+            mask = "first"
         arguments = f"{self._address(position, segment)}, {value}, {mask}"
         self.lines.append(
             f"tl.store({arguments})"

@@ -56,10 +56,8 @@ class DevicePlan:
             items, overwrite = place.sizes[step.items], self._overwrite[step]
             for buffer, is_set in zip(step.outputs, overwrite, strict=True):
                 if buffer not in tensors:
-                    shape, make = (
-                        (place.sizes[buffer.rows], *buffer.row_shape),
-                        torch.empty if is_set else torch.zeros,
-                    )
+                    shape = (place.sizes[buffer.rows], *buffer.row_shape)
+                    make = torch.empty if is_set else torch.zeros
                     tensors[buffer] = make(shape, dtype=place.dtype, device=place.device)
             if items:
                 read, written, indices = (
