@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 _STEP = 1e-5  # of finite differences
 _TOLERANCE = 1e-4  # of the largest value
+_ROUNDING = 1e-12  # all that is left of a head whose terms cancel
 _ADVICE = {  # by a word in torch's message
     "double": ". Keep constant tensors with register_buffer, and make new ones like batch.vectors.",
     "index": ". Tables must hold every element, and batch.states is -1 for a free atom.",
@@ -123,7 +124,7 @@ class _Trial:
         expected = getattr(self._found, head)[: len(found)].flip(0)
         for _ in shape if {*shape} == {3} else ():
             expected = expected.movedim(1, -1) @ torch.from_numpy(turn)
-        return _agree(found, expected)
+        return _agree(found, expected, _ROUNDING)
 
     def _has_forces(self) -> bool:
         moves = self._rng.normal(size=(13, 3))
@@ -183,5 +184,5 @@ def _slope(function: Callable[[float], torch.Tensor]) -> torch.Tensor:
     return (function(_STEP) - function(-_STEP)).sum() / (2 * _STEP)
 
 
-def _agree(found: torch.Tensor, expected: torch.Tensor) -> bool:
-    return bool((found - expected).abs().max() <= _TOLERANCE * expected.abs().max())
+def _agree(found: torch.Tensor, expected: torch.Tensor, floor: float = 0.0) -> bool:
+    return bool((found - expected).abs().max() <= _TOLERANCE * expected.abs().max() + floor)

@@ -11,6 +11,8 @@ from forcefield.storage.schema import STRICT, Settings, between, build, convert,
 Preset = Literal["fast", "default", "accurate"]
 Backend = Literal["auto", "reference"]
 
+MOST_DESCRIPTORS = 24  # per element, through which elements share their weights
+
 
 @pydantic.dataclasses.dataclass(frozen=True, config=STRICT)
 class Architecture(Settings):

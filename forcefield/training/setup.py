@@ -12,7 +12,6 @@ import numpy as np
 from forcefield.data.frame import Frame
 from forcefield.errors import located
 from forcefield.model.base import copy_of
-from forcefield.model.blocks.elements import MOST_DESCRIPTORS
 from forcefield.model.fitting.adaptation import adapt
 from forcefield.model.fitting.cutoff import suitable_cutoff
 from forcefield.model.fitting.extension import extended
@@ -20,7 +19,7 @@ from forcefield.model.fitting.references import ReferenceFit
 from forcefield.model.fitting.statistics import measure_statistics
 from forcefield.model.loading import load
 from forcefield.model.potential import Potential
-from forcefield.model.settings import PRESETS
+from forcefield.model.settings import MOST_DESCRIPTORS, PRESETS
 from forcefield.training.config import IN_MEMORY, Config
 from forcefield.training.datasets import Datasets, load_datasets
 from forcefield.training.runtime.checkpoint import Checkpoint

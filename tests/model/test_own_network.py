@@ -224,7 +224,8 @@ def test_free_atoms_keep_their_energies(tmp_path, is_local):
     for symbol, energy in known.items():
         assert next(potential.predict(ase.Atoms(symbol)))[1].energy == pytest.approx(energy, abs=1e-9)
     spread = np.std([each.get_potential_energy() for each in frames])
-    assert forcefield.evaluate(potential, frames)["energy"]["rmse"] < 1500 * spread
+    (errors,) = forcefield.evaluate(potential, frames).values()
+    assert errors["energy"]["rmse"] < 1500 * spread
     if is_local:
         apart = next(potential.predict(ase.Atoms("CO", [[0, 0, 0], [2.99, 0, 0]])))[1]
         assert apart.energy == pytest.approx(known["C"] + known["O"], abs=1e-3)

@@ -31,7 +31,7 @@ def test_a_released_run_knows_its_data_although_more_keys_are_read(tmp_path, com
     def resume(content):
         path.write_text(content)
         settings = DataSettings([Source(path, ReadOptions())], 0.1, {}, [], None, "stop", ReadOptions())
-        return [*Fingerprinter(settings, record).watch("data.train", settings.train[0], read(path))]
+        return [*Fingerprinter(settings, record, ()).watch("data.train", settings.train[0], read(path))]
 
     assert resume(text)[0].spin > 2
     with pytest.raises(InputError, match="data have changed"):

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from forcefield.data.batch import Batch
 from forcefield.model.base import Derivatives, Model
-from forcefield.model.blocks.elements import MOST_DESCRIPTORS
-from forcefield.model.settings import Backend
+from forcefield.model.settings import MOST_DESCRIPTORS, Backend
 from ops.forms import (
     Buffer,
     Chain,

@@ -7,7 +7,7 @@ import numpy as np
 from ase.data import chemical_symbols
 from ase.data.cohesive_energies import cohesive_energy_kittel2005
 
-MOST_DESCRIPTORS = 24
+from forcefield.model.settings import MOST_DESCRIPTORS
 
 _LENGTH = 1.0  # over which likeness falls off, in the units of `_PLACES`
 _COMMON, _UNIQUE = 0.3, 0.05  # the likeness that all elements have, and that which one has only to itself

@@ -20,7 +20,7 @@ from forcefield.model.blocks import elements, prior, radial, spline, version1
 from forcefield.model.blocks.builder import Builder, FusedModel, activation, built
 from forcefield.model.blocks.coupling import Path, couple, couple_along_edge, coupling_paths, edge_routes
 from forcefield.model.blocks.edges import Edges, describe_edges
-from forcefield.model.settings import Architecture
+from forcefield.model.settings import MOST_DESCRIPTORS, Architecture
 from forcefield.model.statistics import Statistics
 from ops.forms import Buffer, Expression, Symbols, View, form, forms, rsqrt, total
 
@@ -232,7 +232,7 @@ def _plus(features: Symbols, extra: Sequence[Expression], weight: float = 1) -> 
 
 def builder_of(architecture: Architecture, statistics: Statistics) -> Builder:
     count = len(statistics.numbers)
-    descriptors = min(count, elements.MOST_DESCRIPTORS) * (architecture.version > 1)
+    descriptors = min(count, MOST_DESCRIPTORS) * (architecture.version > 1)
     return built(describe, architecture, count, statistics.group_count, len(statistics.states), descriptors)
 
 
