@@ -10,7 +10,6 @@ from ase import units
 from forcefield.data.batch import Graph
 from forcefield.data.contacts import NOBLE_GASES
 from forcefield.data.frame import Frame
-from forcefield.model.blocks.elements import bond_lengths
 from forcefield.model.dimers import scan_dimers
 from forcefield.model.potential import Potential
 
@@ -36,7 +35,7 @@ def _in_dimers(potential: Potential) -> Iterator[Hole]:
     statistics = potential.statistics
     pairs = np.argwhere(np.tri(len(statistics.numbers)).T)
     # A lone pair's bond may be far shorter than any in a solid.
-    lengths = _TRIPLE_BOND * bond_lengths(statistics.numbers)
+    lengths = _TRIPLE_BOND * potential.bond_lengths
     shortest = np.minimum(statistics.shortest_distances, lengths)[*pairs.T]
     outside = np.linspace(potential.cutoff, shortest, 32, axis=1)
     distances = np.concatenate([outside, shortest[:, None] * _INSIDE], axis=1)

@@ -19,6 +19,7 @@ from forcefield.data.structure import frames_of
 from forcefield.errors import InputError, as_path, located
 from forcefield.model import files
 from forcefield.model.base import Derivatives, Model
+from forcefield.model.blocks.elements import bond_lengths
 from forcefield.model.device import HOST, batch_limit, memory_advice, moved
 from forcefield.model.forces import derive
 from forcefield.model.networks.equivariant import EquivariantNetwork
@@ -95,6 +96,11 @@ class Potential(nn.Module):
     @property
     def device(self) -> torch.device:
         return self._like.device
+
+    @property
+    def bond_lengths(self) -> np.ndarray:
+        """[elements, elements] Å, of single bonds."""
+        return bond_lengths(self.statistics.numbers)
 
     @property
     def binding_energies(self) -> np.ndarray:
