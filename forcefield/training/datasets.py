@@ -12,7 +12,6 @@ from forcefield.data import audit
 from forcefield.data.dataset import Dataset
 from forcefield.data.frame import Frame
 from forcefield.data.reading import Entry, iter_labelled, said_once, usable
-from forcefield.data.record import NO_OPTIONS
 from forcefield.data.settings import DataSettings, OnError, Source
 from forcefield.data.store import Store, is_store
 from forcefield.errors import InputError
@@ -62,7 +61,7 @@ class _Set:
         self.frames = Dataset(
             lambda key: report.cleaned(key, usable(entries[key])), np.arange(len(rows)), entries.is_on_disk
         )
-        self.kept = _settle(sources, report, on_error, key.startswith("data.test"), prints.is_resumed)
+        self.kept = _settle(report, on_error, key.startswith("data.test"), prints.is_resumed)
         self.isolated, self.prints, self.is_test = rows["is_isolated"], rows["fingerprint"], rows["is_test"]
         self.instructive = report.instructive_frames()
 
@@ -199,9 +198,7 @@ def _traits(frames: Iterable[Frame]) -> set[object]:
     return {each for frame in frames for each in (*frame.numbers.tolist(), (frame.charge, frame.spin_excess))}
 
 
-def _settle(
-    sources: Sequence[Source], report: audit.Report, on_error: OnError, is_test: bool, has_begun: bool
-) -> np.ndarray:
+def _settle(report: audit.Report, on_error: OnError, is_test: bool, has_begun: bool) -> np.ndarray:
     """Stop or warn at each finding, and return [frames] bool: those that are kept."""
     if sum(each.severity == "error" for each in report.findings) > 1 and on_error == "stop":
         logger.warning("%s: there are several errors. `forcefield check` lists them all.", report.file)
@@ -212,13 +209,7 @@ def _settle(
         # A run that has begun cannot change `on_error`, and so could never pass a stricter audit.
         is_late = has_begun and not (on_error == "drop" and len(finding.frames))
         choice: OnError = "ignore" if spares or is_late else on_error
-        accused = (each for each in sources if each.name in finding.whole_files[:1])
-        audit.settle(finding, choice, next(map(_hint, accused), ""))
+        audit.settle(finding, choice)
         if choice == "drop" and finding.severity == "error" and not finding.label:
             kept[finding.frames] = False
     return kept
-
-
-def _hint(source: Source) -> str:
-    given = ", ".join(f"{key}: {value}" for key, value in source.options.differing_from(NO_OPTIONS).items())
-    return given and f" It was read with {given}; check that first. Each source can have its own options."

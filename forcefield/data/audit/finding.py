@@ -52,6 +52,7 @@ class Finding:
     frames: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # rising, within `files`
     atom: int | None = None
     is_fatal: bool = False  # the frames cannot be used, whatever the user says
+    remedies: Sequence[str] = ()  # the options that fit, which the report adds to the message
     label: str | None = None  # the one that is a placeholder in these frames, and is left out
     describe: Describe | None = None
     files: Files | None = None
@@ -115,13 +116,13 @@ def marked(
         yield Finding(severity, kind, text, frames=frames, atom=atom, describe=describe, **details)
 
 
-def settle(finding: Finding, on_error: OnError, hint: str = "") -> None:
+def settle(finding: Finding, on_error: OnError) -> None:
     """Stop at an error, unless the user has overruled it or will have its frames dropped. Else warn."""
     if finding.label and (finding.severity == "warning" or on_error != "stop"):
         logger.warning("%s Leaving out those labels.", finding)
     elif finding.severity == "warning" or (on_error == "ignore" and not finding.is_fatal):
-        logger.warning("%s%s", finding, hint)
+        logger.warning("%s", finding)
     elif on_error == "drop" and len(finding.frames):
-        logger.warning("%s%s Dropping %d frame(s).", finding, hint, len(finding.frames))
+        logger.warning("%s Dropping %d frame(s).", finding, len(finding.frames))
     else:
-        raise InputError(f"{finding}{hint}\n{finding.advice}")
+        raise InputError(f"{finding}\n{finding.advice}")

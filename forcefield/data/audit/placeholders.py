@@ -13,6 +13,7 @@ from forcefield.errors import InputError
 
 _REACH, _LONGEST_REACH = 2.0, 6.0  # of the two radii; Å
 _LEAST_PULL = 1e-3  # a shift of 0.01 Å gives several times this, and rounded coordinates far less
+_LEAST_CHANCE, _UNRELAXED = 0.01, 0.1  # eV/Å
 _FEWEST_FRAMES = 3
 _PILE, _PILE_AT_ZERO = 10, 3  # times as many frames as have the next energies: more than rounding explains
 _COARSEST_ROUNDING = 0.11  # eV
@@ -20,24 +21,30 @@ _MOST_VALUES = 20
 _WEIGHTS = "atom_weights"
 
 
-def zeros_of(frame: Frame, is_still: np.ndarray) -> tuple[int, bool]:
-    """The first atom of the mask `is_still` whose zero force no symmetry explains, or -1; and whether no atom
-    is within another's reach.
+def zeros_of(frame: Frame, forces: np.ndarray) -> tuple[int, bool, bool]:
+    """Of `forces` [atoms, 3]: the first atom whose zero no symmetry explains, or -1; whether rounding or a
+    relaxation may explain it; and whether no atom is within another's reach.
     """
     radii = RADII[frame.numbers]
     try:
         cutoff = min(2 * _REACH * radii.max(), _LONGEST_REACH)
         pairs = find_neighbors(frame.positions, frame.cell, frame.pbc, cutoff)
     except InputError:
-        return -1, False  # which is a finding of its own
+        return -1, False, False  # which is a finding of its own
     # Where symmetry cancels the true force, it cancels that of any pair potential, such as this one.
     distances = np.linalg.norm(pairs.vectors, axis=1)
     reaches = np.minimum(_REACH * (radii[pairs.receivers] + radii[pairs.senders]), _LONGEST_REACH)
     strengths = (1 - distances / reaches).clip(min=0) ** 2 * (1 + frame.numbers[pairs.senders] / 100)
     pulls = np.zeros_like(frame.positions)
     np.add.at(pulls, pairs.receivers, pairs.vectors * (strengths / distances)[:, None])
-    is_odd = is_still & (np.linalg.norm(pulls, axis=1) > _LEAST_PULL)
-    return int(is_odd.argmax()) if is_odd.any() else -1, not strengths.any()
+    is_still = (forces == 0).all(axis=1)
+    is_odd, moving = is_still & (np.linalg.norm(pulls, axis=1) > _LEAST_PULL), forces[~is_still]
+    if len(moving):  # three zeros by chance, if other atoms have single ones
+        is_chance = np.mean(moving == 0) ** 3 * len(forces) > _LEAST_CHANCE
+    else:  # a crystal with few free coordinates may have been relaxed
+        free = np.unique(np.abs(pulls).round(4))
+        is_chance = frame.pbc.any() and (free > _LEAST_PULL).sum() < min(pulls.size / 2, _MOST_VALUES)
+    return int(is_odd.argmax()) if is_odd.any() else -1, bool(is_chance), not strengths.any()
 
 
 def placeholder_findings(rows: np.ndarray, judged: np.ndarray) -> Iterator[Finding]:
@@ -49,7 +56,12 @@ def placeholder_findings(rows: np.ndarray, judged: np.ndarray) -> Iterator[Findi
     yield from marked("error", "placeholder_energy", marks, describe, label="energy")
 
     message = "the force is exactly zero, which no symmetry explains, so the zero forces are placeholders."
-    atoms = rows["still_atom"]
+    # Chance does not pick the same atom in frame after frame that is far from its minimum.
+    atoms, is_active = rows["still_atom"], (rows["still_atom"] >= 0) & (rows["largest_force"] > _UNRELAXED)
+    traits = np.column_stack([rows["formula"][is_active], atoms[is_active]])
+    _, which, times = np.unique(traits, axis=0, return_inverse=True, return_counts=True)
+    is_active[is_active] = times[which.ravel()] >= _FEWEST_FRAMES
+    atoms = np.where(rows["is_chance"] & ~is_active, -1, atoms)
     yield from marked("warning", "zero_forces", judged & (atoms >= 0), message, atoms, label="forces")
 
     message = "the stress is exactly zero, so it is a placeholder."

@@ -1,34 +1,38 @@
 """The audit of one set, from the frames of its files to its findings."""
 
-import dataclasses
 import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from forcefield.data import store
-from forcefield.data.audit import consistency, units
+from forcefield.data.audit.conventions import convention_findings
 from forcefield.data.audit.finding import Files, Finding, listed
-from forcefield.data.audit.frames import energy_misfits, frame_findings
-from forcefield.data.audit.pair_model import PairModel
-from forcefield.data.audit.paths import Paths
+from forcefield.data.audit.frames import frame_findings, virials
 from forcefield.data.audit.placeholders import placeholder_findings, without_placeholders
-from forcefield.data.audit.sample import Reservoir, Sample, sample_of
 from forcefield.data.audit.statistics import FileStatistics, spanning_frames
 from forcefield.data.audit.summary import summarize
 from forcefield.data.contacts import chunks
+from forcefield.data.evidence.paths import Paths
+from forcefield.data.evidence.sample import Reservoir, sample_of
 from forcefield.data.frame import Frame
 from forcefield.data.reading import Entry
+from forcefield.data.record import NO_OPTIONS
 from forcefield.data.settings import Source
 
 FEW_FILES = 8  # up to which each is a part of its own
 _PART_FRAMES = 10  # the fewest that can show a wrong sign
-_SAME_UNIT = 0.3  # of the energy; the closest two units differ by a factor of two
 _UNITS = {"length_unit", "energy_unit", "forces_unit"}
+_CAUSES = {  # the reader's options that may have made a fault, which would turn its remedy wrong
+    "length_unit": {"length_unit"},
+    "force_sign": {"gradients"},
+    "stress_sign": {"pressure", "flip_virial"},
+    "stress_unit": {"stress_unit", "virial_key", "pressure", *_UNITS},
+}
 
 Reader = Callable[[Source], Iterable[Entry]]
 
@@ -39,9 +43,6 @@ class Part:
 
     files: list[str]
     frames: slice  # within the set
-
-
-_Judged = tuple[Part, list[Finding]]  # with the findings of its whole files
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def audit(sources: Sequence[Source], read: Reader, summaries: bool = False) -> R
     """
     rng, pooled, by_file = np.random.default_rng(0), _Evidence(), {}
     names: list[str] = []
-    starts, judged = [0], []
+    starts, parts, accused, misread = [0], [], [], []
 
     def counted(source: Source, head: list[Entry], rest: Iterator[Entry]) -> Iterator[Entry]:
         if summaries and len(head) < _PART_FRAMES:
@@ -134,41 +135,24 @@ def audit(sources: Sequence[Source], read: Reader, summaries: bool = False) -> R
         if summaries and len(part.files) == 1:
             by_file[part.files[0]] = summarize(own.statistics)
         found = [] if len(part.files) == len(sources) else _judge(part, own)[0]
-        judged.append((part, found))
+        parts.append(part)
+        accused += found
+        misread += [part.frames] * any(each.kind in _UNITS for each in found)
         if first:
             pooled.statistics.extend(own.statistics)
         else:
             pooled.statistics = own.statistics  # a copy would double the memory
-        if not _errors(found):
+        if not found:
             pooled.reservoir.add(own.reservoir.kept)
             pooled.paths.extend(own.paths)
 
-    judged = [*_confirmed(judged, pooled.statistics)]
-    sound = [name for part, found in judged if not _errors(found) for name in part.files]
-    misread = [part.frames for part, found in judged if _errors(found) & _UNITS]
-    whole, single = _judge(Part(sound, slice(0, starts[-1])), pooled, misread)
-    is_few = len(judged) <= FEW_FILES  # among many parts, some look odd by chance
-    whole += [each for _, found in judged for each in found if is_few or each.severity == "error"]
+    named = {name for each in accused for name in each.whole_files}
+    sound = Part([each for each in names if each not in named], slice(0, starts[-1]))
+    whole, single = _judge(sound, pooled, misread)
     files = Files(names, np.array(starts[:-1]))
-    findings = _merged(whole, names) + [dataclasses.replace(each, files=files) for each in single]
+    findings = [*_merged(whole + accused, sources), *(replace(each, files=files) for each in single)]
     findings.sort(key=lambda each: each.severity)
-    return Report(files, [part for part, _ in judged], pooled.statistics, findings, by_file)
-
-
-def _confirmed(judged: Sequence[_Judged], statistics: FileStatistics) -> Iterator[_Judged]:
-    """A part's unit of energy is only in doubt if its energies fit those of the rest."""
-    rows, misfits = statistics.rows, None
-    if any(_errors(found) == {"energy_unit"} for _, found in judged):
-        is_sound = np.zeros(len(rows), dtype=bool)
-        for part, found in judged:
-            is_sound[part.frames] = not _errors(found)
-        if is_sound.mean() > 0.5:
-            misfits = energy_misfits(statistics, is_sound & np.isfinite(rows["energy"]) & (rows["atoms"] > 1))
-    for part, found in judged:
-        own, fits = rows[part.frames], False
-        if misfits is not None and _errors(found) == {"energy_unit"}:
-            fits = np.mean(abs(misfits[part.frames] * own["atoms"]) < _SAME_UNIT * abs(own["energy"])) > 0.5
-        yield part, [dataclasses.replace(each, severity="warning") for each in found] if fits else found
+    return Report(files, parts, pooled.statistics, findings, by_file)
 
 
 def _with_parts(
@@ -211,32 +195,12 @@ def _judge(part: Part, kept: _Evidence, misread: Sequence[slice] = ()) -> tuple[
         # A few gross outliers would take over a fit. Many are the sign of a wrong unit.
         if 0 < (faulty := _faulty(single, len(rows))).sum() <= len(rows) / 2:
             sample = sample_of(frame for number, frame in drawn.items() if not faulty[number])
-        whole = [] if sample is None else _whole_file_findings(sample, kept.paths)
-    if "length_unit" in _errors(whole):
+        whole = convention_findings(sample, kept.paths, virials(rows, judged & ~faulty)) if sample else []
+    if whole and whole[0].kind == "length_unit":
         single = [each for each in single if each.kind == "not_finite" or each.label]
-    elif "energy_unit" in _errors(whole):
+    elif whole and whole[0].kind in _UNITS:
         single = [each for each in single if each.is_fatal or each.label or each.kind == "overlap"]
-    return [dataclasses.replace(each, whole_files=part.files) for each in whole], single
-
-
-def _whole_file_findings(sample: Sample, paths: Paths) -> list[Finding]:
-    model = PairModel(sample)
-    fit = model.fit_forces()
-    length = units.check_lengths(sample, fit)
-    forces = consistency.check_forces(paths.factor("forces"), model.misfits())
-    sign = -1 if forces and forces.kind == "force_sign" else 1
-    energy, stress = None if length else units.check_energies(sample, fit, sign), None
-    if forces and forces.kind == "forces_unit" and energy:
-        # Two uncertainties make an error, and only the mismatch knows that one label may be right.
-        forces, energy = dataclasses.replace(forces, severity="error"), None
-    if not (length or (energy and energy.severity == "error")):
-        stress = None if forces else consistency.check_stress(paths.factor("stress"), sample, fit)
-        stress = stress or units.check_stress_size(sample)
-    return [each for each in (length, energy, forces, stress) if each]
-
-
-def _errors(findings: Sequence[Finding]) -> set[str]:
-    return {each.kind for each in findings if each.severity == "error"}
+    return [replace(each, whole_files=part.files) for each in whole], single
 
 
 def _faulty(findings: Sequence[Finding], frames: int) -> np.ndarray:
@@ -250,15 +214,27 @@ def _placeholders(findings: Sequence[Finding], frames: int) -> dict[str, np.ndar
     return {each.label: np.bincount(each.frames, minlength=frames) > 0 for each in findings if each.label}
 
 
-def _merged(findings: Sequence[Finding], names: Sequence[str]) -> list[Finding]:
-    """One for each kind, with all the files that have it. An error makes the warnings needless."""
-    merged = []
-    for kind in dict.fromkeys(each.kind for each in findings):
-        alike = [each for each in findings if each.kind == kind]
-        alike = [each for each in alike if each.severity == "error"] or alike
-        accused = {name for each in alike for name in each.whole_files}
-        message, files = alike[0].message, [name for name in dict.fromkeys(names) if name in accused]
-        if any(name.lower().endswith(store.SUFFIX) for name in files):
-            message += " For a store, give that to `forcefield convert` with the original data."
-        merged.append(dataclasses.replace(alike[0], message=message, whole_files=files))
-    return merged
+def _merged(findings: Sequence[Finding], sources: Sequence[Source]) -> Iterator[Finding]:
+    """One for all the files that have a fault which one remedy would mend."""
+    while findings:
+        first, *others = findings
+        findings, names, remedies = [], {*first.whole_files}, first.remedies
+        for each in others:
+            common = [one for one in remedies if one in each.remedies]
+            if each.kind == first.kind and (common or not (remedies or each.remedies)):
+                names.update(each.whole_files)
+                remedies = common
+            else:
+                findings.append(each)
+        accused = {each.name: each.options for each in sources if each.name in names}
+        given = next(iter(accused.values())).differing_from(NO_OPTIONS)
+        advice = f"Use {remedies[0]}." if remedies else "Look up the units of the source."
+        if causes := ", ".join(
+            f"{key}: {given[key]}" for key in given if key in _CAUSES.get(first.kind, _UNITS)
+        ):
+            advice = f"It was read with {causes}; check that first. Each source can have its own options."
+        elif len(remedies) > 1:
+            advice = f"Look up which of these holds for the source, as all fit: {'; '.join(remedies)}."
+        if any(name.lower().endswith(store.SUFFIX) for name in accused):
+            advice += " For a store, give that to `forcefield convert` with the original data."
+        yield replace(first, message=f"{first.message} {advice}", whole_files=[*accused])

@@ -8,7 +8,7 @@ from ase.data import chemical_symbols
 
 from forcefield.data.audit.finding import Finding, Severity, listed, marked
 from forcefield.data.audit.report import Part, Report
-from forcefield.data.audit.statistics import REACH, atoms_by_element, by_state, compositions
+from forcefield.data.audit.statistics import REACH, atoms_by_element, compositions
 from forcefield.data.contacts import ELEMENTS, ENOUGH_CONTACTS
 from forcefield.data.fitting import outside_row_space, robust_fit, row_space
 
@@ -57,8 +57,8 @@ def offset_findings(reports: Sequence[Report]) -> Iterator[Finding]:
     if len(parts) < 2:
         return
     main, reference, frames = max(parts, key=lambda each: len(each[2]))
-    rows = main.statistics.rows[frames]
-    state = rows[next(by_state(rows, np.ones(len(rows), dtype=bool))).argmax()]
+    rows = main.statistics.rows
+    state = rows[next(main.statistics.by_state(np.bincount(frames, minlength=len(rows)) > 0)).argmax()]
     known, known_rows = _compared(main, frames, state)
     energies = known_rows["energy"] / known_rows["atoms"]
     solution = robust_fit(known, energies)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from forcefield.data.audit.placeholders import zeros_of
-from forcefield.data.audit.sample import labelled_forces
 from forcefield.data.contacts import ELEMENTS, Closest, Contacts
+from forcefield.data.evidence.sample import labelled_forces
 from forcefield.data.fitting import outside_row_space
 from forcefield.data.frame import ISOLATING_WIDTH, Frame
 from forcefield.data.reading import Entry
@@ -37,7 +37,10 @@ _ROW = np.dtype(
         ("pair", "i4", 2),
         ("fingerprint", "u8"),  # of the elements, the geometry, the charge and the spin
         ("formula", "u4"),  # a hash
-        *((f"is_{name}", "?") for name in ("periodic", "isolated", "boxed", "broken", "apart", "test")),
+        *(
+            (f"is_{name}", "?")
+            for name in ("periodic", "isolated", "boxed", "broken", "apart", "chance", "test")
+        ),
         ("has_weight", "?"),
         ("has_forces", "?"),
     ]
@@ -88,6 +91,13 @@ class FileStatistics:
         for kind, faults in other.faults.items():
             self.faults[kind] |= {first + at: fault for at, fault in faults.items()}
 
+    def by_state(self, marks: np.ndarray) -> Iterator[np.ndarray]:
+        """The `marks` [frames] of each charge and spin, from the commonest. Each has its own energies."""
+        codes = self.rows["charge"] + np.complex64(1j) * self.rows["spin_excess"]
+        found, counts = np.unique(codes[marks], return_counts=True)
+        for code in found[np.argsort(-counts, kind="stable")][:_MOST_STATES]:
+            yield marks & (codes == code)
+
 
 def _rows_of(frames: Sequence[Frame], closest: Closest) -> np.ndarray:
     rows = np.zeros(len(frames), _ROW)
@@ -113,8 +123,8 @@ def _rows_of(frames: Sequence[Frame], closest: Closest) -> np.ndarray:
     is_still, rows["still_atom"] = (forces == 0).all(axis=1), -1
     has_zeros = np.logical_or.reduceat(is_still, starts) | (rows["largest_stress"] == 0)
     for at in np.flatnonzero(has_zeros).tolist():
-        own = is_still[starts[at] : starts[at] + sizes[at]]
-        rows["still_atom"][at], rows["is_apart"][at] = zeros_of(frames[at], own)
+        own = forces[starts[at] : starts[at] + sizes[at]]
+        rows["still_atom"][at], rows["is_chance"][at], rows["is_apart"][at] = zeros_of(frames[at], own)
     # A sum over the atoms does not depend on their order.
     numbers = np.concatenate([each.numbers for each in frames])
     rows["formula"] = np.add.reduceat(_hashed(np.column_stack([numbers, numbers])), starts)
@@ -205,11 +215,3 @@ def spanning_frames(amounts: np.ndarray, allowed: np.ndarray) -> np.ndarray:
             break
         chosen = np.union1d(chosen, rng.choice(new, min(len(new), _FRAMES_PER_DIRECTION), replace=False))
     return chosen
-
-
-def by_state(rows: np.ndarray, marks: np.ndarray) -> Iterator[np.ndarray]:
-    """The `marks` [frames] of each charge and spin in turn, from the commonest. Each has its own energies."""
-    codes = rows["charge"] + np.complex64(1j) * rows["spin_excess"]
-    found, counts = np.unique(codes[marks], return_counts=True)
-    for code in found[np.argsort(-counts, kind="stable")][:_MOST_STATES]:
-        yield marks & (codes == code)

@@ -1,14 +1,22 @@
 """The cfg files of MLIP, the package for moment tensor potentials. They are in eV and Å."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ase.data import atomic_numbers
+from ase.stress import voigt_6_to_full_3x3_stress
 
+from forcefield.data.conventions.units import SIZES
+from forcefield.data.evidence.pair_fit import PairFit, fit_pairs
+from forcefield.data.evidence.paths import Paths
+from forcefield.data.evidence.sample import Reservoir, sample_of
 from forcefield.data.formats import text
-from forcefield.data.options import ReadOptions
+from forcefield.data.frame import Frame
+from forcefield.data.options import ReadOptions, remedy, switch
 from forcefield.data.record import Record, logger
 from forcefield.errors import InputError
 
@@ -20,20 +28,51 @@ _FIELDS = {
     **dict.fromkeys(("plusstress:", "stress:", "virial:"), "virial"),
 }
 _VOIGT = ["xx", "yy", "zz", "yz", "xz", "xy"]
+_JUDGED_FRAMES = 1000
 
 
 def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
-    has_warned = options.flip_virial
+    is_flipped = False if options.flip_virial or options.virial_key else None  # unless the user has said
     for origin, lines in text.blocks(path, "BEGIN_CFG", "END_CFG"):
-        block = _Block(origin, lines)
-        if block.has_old_stress and not has_warned:
-            has_warned = True
-            logger.warning(
-                "%s: 'Stress:' is read like 'PlusStress:', as positive under compression. MLIP 2 and 3 "
-                "take it with the other sign; for that, use --flip-virial (config key flip_virial: true).",
-                path,
-            )
-        yield block.record()
+        record = (block := _Block(origin, lines)).record()
+        if block.has_old_stress and record.info["virial"].any():
+            if is_flipped is None:
+                is_flipped = _is_tension(path, options)
+            record.info["virial"] *= -1 if is_flipped else 1
+        yield record
+
+
+def _is_tension(path: Path, options: ReadOptions) -> bool:
+    """Whether the old 'Stress:' is positive under tension, as MLIP 2 takes it. Files have either sign."""
+    paths, reservoir, rng = Paths(), Reservoir(), np.random.default_rng(0)
+    numbers = np.array([atomic_numbers[each] for each in options.species or ()])
+    length = SIZES["length_unit"][options.length_unit or "Angstrom"]
+    for at, found in enumerate(itertools.islice(text.blocks(path, "BEGIN_CFG", "END_CFG"), _JUDGED_FRAMES)):
+        record = (block := _Block(*found)).record()
+        types, forces, cell = record.arrays["type"], record.arrays.get("forces"), record.cell * length
+        if not np.isin(types, range(len(numbers))).all():
+            return False  # the frame is refused for its types
+        if block.has_old_stress and (volume := abs(np.linalg.det(cell))) > 0:
+            stress = voigt_6_to_full_3x3_stress(record.info["virial"]) / -volume
+            forces = None if forces is None else forces / (-length if options.gradients else length)
+            labels = record.info.get("energy"), forces, stress
+            frame = Frame(numbers[types], record.positions * length, cell, record.pbc, *labels)
+            paths.add([frame])
+            reservoir.add([(rng.random(), at, frame)])
+    with np.errstate(all="ignore"):  # from absurd values, which the audit finds
+        work, sample = paths.factor("stress"), sample_of(frame for *_, frame in reservoir.kept)
+        fit = fit_pairs(sample) if sample else PairFit()
+    # Forces of the wrong sign would turn the verdict round.
+    factor = work.value if work else fit.stress * (fit.stiffness > 0)
+    if not factor:
+        raise InputError(
+            f"{path}: 'Stress:' is written with either sign, and the frames do not show which. If it is positive "
+            f"under tension, as MLIP 2 takes it, use {switch('flip_virial')}. If it is positive under "
+            f"compression, like 'PlusStress:', use {remedy('virial_key', 'virial')}."
+        )
+    state = "tension" if factor < 0 else "compression"
+    logger.info("%s: the other labels show that 'Stress:' is positive under %s.", path, state)
+    return factor < 0
 
 
 class _Block:

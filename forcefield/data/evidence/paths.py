@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forcefield.data.audit.sample import labelled_forces
+from forcefield.data.evidence.sample import labelled_forces
 from forcefield.data.frame import Frame
 
 _MOST_STEPS = 2000  # that are tried
@@ -19,6 +19,9 @@ class Factor:
 
     value: float
     steps: int
+
+    def __str__(self) -> str:
+        return f"over {self.steps} small steps, their work is {self.value:.3g} times the fall in energy"
 
 
 class Paths:

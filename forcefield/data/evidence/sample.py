@@ -1,7 +1,7 @@
-"""Some of a set's frames with their pairs, small enough to audit in a fraction of a second."""
+"""Some of a set's frames with their pairs, small enough to fit in a fraction of a second."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,14 +10,9 @@ from forcefield.data.frame import ISOLATING_WIDTH, Frame
 from forcefield.data.neighbors import find_neighbors
 from forcefield.errors import InputError
 
-OVERLAP_RATIO = 0.7  # a contact ratio below which forces may have any size
-MAX_FRAMES = 150
-MAX_ATOMS = 6000
-MAX_ATOMS_PER_FRAME = 1000
-MAX_PAIRS = 200_000
-WANTED_NEIGHBORS = 20
-# From bonds whose length in nm was taken as Å up to those whose length in Bohr was.
-CUTOFFS = np.geomspace(0.25, 8.0, 20)
+MAX_FRAMES, MAX_ATOMS = 150, 6000
+_MAX_ATOMS_PER_FRAME, _MAX_PAIRS = 1000, 200_000
+_REACH, _LONGEST_CUTOFF = 2.0, 8.0  # of the mean spacing of atoms; Å, which holds a bond that is in Bohr
 
 
 @dataclass(frozen=True)
@@ -25,7 +20,6 @@ class Sample:
     """Frames, with their N atoms and E pairs numbered straight through. Each pair appears both ways."""
 
     frames: list[Frame]
-    full_sizes: list[int]  # each frame's number of atoms before any trimming
     cutoff: float  # Å
     numbers: np.ndarray  # [N] atomic numbers
     owners: np.ndarray  # [N] index of each atom's frame
@@ -38,20 +32,9 @@ class Sample:
     ratios: np.ndarray  # [N] the contact ratio: the least distance over the sum of the two radii
 
     @property
-    def is_whole(self) -> np.ndarray:
-        """[frames] bool: not trimmed."""
-        return np.array([len(frame.numbers) for frame in self.frames]) == self.full_sizes
-
-    @property
     def is_dimer_scan(self) -> bool:
         """A scan may dwell on any stretch of a bond, so its typical distance or force proves little."""
         return all(len(each.numbers) <= 2 and each.narrowest_width >= ISOLATING_WIDTH for each in self.frames)
-
-    @property
-    def median_force(self) -> float:
-        """eV/Å; zero without forces."""
-        sizes = np.linalg.norm(self.forces, axis=1)
-        return 0.0 if np.isnan(sizes).all() else float(np.nanmedian(sizes))
 
     @property
     def typical_ratio(self) -> float:
@@ -67,7 +50,7 @@ class Reservoir:
 
     def add(self, tickets: Iterable[tuple[float, int, Frame]]) -> None:
         self.kept = sorted([*self.kept, *(each for each in tickets if each[0] < self._last_ticket)])
-        atoms = np.cumsum([min(len(frame.numbers), MAX_ATOMS_PER_FRAME) for *_, frame in self.kept])
+        atoms = np.cumsum([min(len(frame.numbers), _MAX_ATOMS_PER_FRAME) for *_, frame in self.kept])
         count = min(int(np.searchsorted(atoms, 2 * MAX_ATOMS)) + 1, MAX_FRAMES)
         if count <= len(self.kept):
             self.kept, self._last_ticket = self.kept[:count], self.kept[count - 1][0]
@@ -81,24 +64,25 @@ def labelled_forces(frame: Frame) -> np.ndarray:
 
 
 def sample_of(frames: Iterable[Frame]) -> Sample | None:
-    """None if no frame has two atoms or a periodic image."""
-    chosen, full_sizes, pairs, offsets = [], [], [], [0]
-    cutoff, pair_count = None, 0
-    for whole in frames:
-        frame = _trimmed(whole)
+    """None if no frame has a pair. The cutoff holds a few shells, whatever the unit of length really is."""
+    frames = [*frames]
+    spacings = [each for each in map(_spacing, frames) if each > 0]
+    if not spacings:
+        return None
+    cutoff = min(_REACH * float(np.median(spacings)), _LONGEST_CUTOFF)
+    chosen, pairs, offsets, pair_count = [], [], [0], 0
+    for frame in map(_trimmed, frames):
         try:
-            cutoff = cutoff or _choose_cutoff(frame)
             found = find_neighbors(frame.positions, frame.cell, frame.pbc, cutoff)
         except InputError:
             continue  # which is a finding of its own
         chosen.append(frame)
-        full_sizes.append(len(whole.numbers))
         pairs.append((found.receivers + offsets[-1], found.senders + offsets[-1], found.vectors))
         offsets.append(offsets[-1] + len(frame.numbers))
         pair_count += len(found.vectors)
-        if offsets[-1] >= MAX_ATOMS or pair_count >= MAX_PAIRS:
+        if offsets[-1] >= MAX_ATOMS or pair_count >= _MAX_PAIRS:
             break
-    if cutoff is None or pair_count == 0:
+    if not pair_count:
         return None
 
     receivers, senders, vectors = (np.concatenate(column) for column in zip(*pairs, strict=True))
@@ -109,24 +93,20 @@ def sample_of(frames: Iterable[Frame]) -> Sample | None:
     np.minimum.at(contacts, receivers, distances)
     np.minimum.at(ratios, receivers, distances / (RADII[numbers[receivers]] + RADII[numbers[senders]]))
     edges = receivers, senders, vectors, distances
-    return Sample(chosen, full_sizes, cutoff, numbers, owners, forces, *edges, contacts, ratios)
+    return Sample(chosen, cutoff, numbers, owners, forces, *edges, contacts, ratios)
 
 
-def _choose_cutoff(frame: Frame) -> float:
-    """A cutoff that holds a few shells of neighbours, whatever the unit of length really is."""
-    for cutoff in CUTOFFS:
-        pairs = len(find_neighbors(frame.positions, frame.cell, frame.pbc, cutoff).vectors)
-        if pairs >= WANTED_NEIGHBORS * len(frame.numbers):
-            break
-    return float(cutoff)
+def _spacing(frame: Frame) -> float:
+    """Å, the edge of one atom's share of the cell, or of a cube around a molecule."""
+    width = frame.volume ** (1 / 3) or float(np.linalg.norm(np.ptp(frame.positions, axis=0)))
+    return width / len(frame.numbers) ** (1 / 3)
 
 
 def _trimmed(frame: Frame) -> Frame:
-    """A large frame cut down to a ball of atoms with their forces. Its energy no longer applies."""
-    if len(frame.numbers) <= MAX_ATOMS_PER_FRAME:
+    """A large frame cut down to a ball of atoms with their forces. Its other labels no longer apply."""
+    if len(frame.numbers) <= _MAX_ATOMS_PER_FRAME:
         return frame
     remoteness = np.linalg.norm(frame.positions - frame.positions.mean(axis=0), axis=1)
-    kept = np.argpartition(remoteness, MAX_ATOMS_PER_FRAME)[:MAX_ATOMS_PER_FRAME]
-    forces = None if frame.forces is None else labelled_forces(frame)[kept]
-    numbers, positions = frame.numbers[kept], frame.positions[kept]
-    return replace(frame, numbers=numbers, positions=positions, forces=forces, energy=None, arrays={})
+    kept = np.argpartition(remoteness, _MAX_ATOMS_PER_FRAME)[:_MAX_ATOMS_PER_FRAME]
+    forces = labelled_forces(frame)[kept]
+    return Frame(frame.numbers[kept], frame.positions[kept], frame.cell, frame.pbc, forces=forces)

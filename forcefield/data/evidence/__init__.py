@@ -1,0 +1,1 @@
+"""What positions, energies, forces and stress tell of each other's sign and size."""
