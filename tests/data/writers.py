@@ -161,7 +161,7 @@ FORMATS = {
     "a.xyz": (write_extxyz, {}, True),
     "input.data": (write_n2p2, ATOMIC, False),
     "train.cfg": (write_mtp, {"species": "O,H"}, True),
-    "old.cfgs": (write_old_mtp, {"species": "O,H"}, True),
+    "old.cfgs": (write_old_mtp, {"species": "O,H", "virial_key": "virial"}, True),
     "raw": (write_deepmd_raw, {}, True),
     "npy": (write_deepmd_npy, {}, True),
     "ani.h5": (write_ani, {}, False),

@@ -15,10 +15,7 @@ from forcefield.data.options import remedy, switch
 
 _FEWEST_ATOMS = 20
 _PATH_SLACK, _PAIR_SLACK = 1.25, 3.0  # factors that each kind of evidence may be off by; a fault, the square
-_STIFFNESS, _STIFFNESS_SLACK = (
-    1.5,
-    4.0,
-)  # the middle of the usual `PairFit.stiffness`; a fault is off twice that
+_STIFFNESS, _STIFFNESS_SLACK = 1.5, 4.0  # the usual `PairFit.stiffness`; a fault is off by twice the slack
 _LARGEST_WORK = 20.0  # eV: of a typical force along its bond, and in binding an atom
 _VIRIALS = 0.005, 8.0  # eV per atom, less what squeezed atoms explain
 _UNITS = [  # of energies and forces, as programs write them beside lengths in Å
@@ -103,7 +100,10 @@ def _label_units(sample: Sample, paths: Paths, fit: PairFit, stiffness: float) -
         message += f"in {known}, they are the all-electron energies of these atoms."
     else:
         return None
-    remedies = []
+    remedies, slack = (
+        [],
+        slack if kind == "forces_unit" else slack**2,
+    )  # labels that agree may stay as they are
     for energy, forces in _UNITS if np.isfinite(sample.forces).any() else _UNITS[: len(SIZES["energy_unit"])]:
         size = size_of("forces", forces)
         fits = not factor or _near_one(factor * size / size_of("energy", energy), slack)
@@ -139,7 +139,7 @@ def _stress(sample: Sample, paths: Paths, fit: PairFit, virials: np.ndarray) -> 
         return Finding("error", "stress_sign", message, remedies=flip) if factor < 0 else None
     if not factor and virial < _VIRIALS[1]:
         return None
-    sign = f" with {switch('pressure')}" * (factor < 0)
+    sign = "" if factor > 0 else f" with {switch('pressure')}" + " if compression is positive" * (not factor)
     sizes = {
         remedy("stress_unit", name) + sign: size for name, size in SIZES["stress_unit"].items() if size < 1
     }

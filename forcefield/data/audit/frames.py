@@ -6,7 +6,7 @@ import numpy as np
 from ase.units import GPa
 
 from forcefield.data.audit.finding import Finding, marked
-from forcefield.data.audit.statistics import FileStatistics, compositions, spanning_frames, sums_by_frame
+from forcefield.data.audit.statistics import FileStatistics, spanning_frames
 from forcefield.data.contacts import ELEMENTS
 from forcefield.data.fitting import robust_fit
 from forcefield.errors import FrameError
@@ -16,7 +16,7 @@ _DOUBTFUL, _WRONG = 2.0, 3.0  # scores: a label's size over what the frame's sta
 _CONTACT, _BOND_FORCE, _BOND_VIRIAL = 4.0, 10.0, 5.0  # eV/Å or eV at a contact ratio of 1; eV/Å; eV per atom
 _BOND, _PHASE, _COHESION = 5.0, 0.3, 4.0  # eV; eV per atom, twice
 _DISPLACEMENT, _STRAIN = 0.2, 0.4  # Å, and a fraction: along which a force and a stress have done work
-_VARIETY, _NO_FORCE = 20, 0.01  # times the misfit that nine in ten stay below; eV/Å
+_VARIETY, _NO_FORCE = 10, 0.01  # times the misfit that nine in ten stay below; eV/Å
 _FITTED_FRAMES, _FREE_ENERGIES = 3000, 6
 _OVERLAP_RATIO, _OVERLAP, _REPULSION = 0.45, 0.4, 5.0  # of the radii; Å; eV Å, force times distance squared
 _LEAST_IMBALANCE, _IMBALANCE = 0.02, 0.05  # eV/Å; of the typical force
@@ -111,7 +111,7 @@ def _energy_outliers(statistics: FileStatistics, judged: np.ndarray) -> Iterator
     rows, amounts = statistics.rows, statistics.amounts
     drawn = np.random.default_rng(0).permutation(np.flatnonzero(judged))[:_FITTED_FRAMES].copy()
     frames, atoms = np.union1d(drawn, spanning_frames(amounts, judged)), rows["atoms"].clip(min=1)
-    fractions = compositions(amounts, frames) / atoms[frames, None]
+    fractions = amounts[frames].toarray() / atoms[frames, None]
     used = fractions.any(axis=0)
     if len(frames) < np.linalg.matrix_rank(fractions[:, used]) + _FREE_ENERGIES:
         return
@@ -120,7 +120,7 @@ def _energy_outliers(statistics: FileStatistics, judged: np.ndarray) -> Iterator
         # An absurd value is held back, as it would drown the others in rounding errors.
         solution, targets = np.zeros(ELEMENTS), np.nan_to_num(values[frames]).clip(-1e8, 1e8) * weights
         solution[used] = robust_fit(fractions[:, used] * weights[:, None], targets, tolerance=0.5)
-        return sums_by_frame(amounts, solution, len(rows)) / atoms
+        return amounts @ solution / atoms
 
     # In eV per atom, a frame may differ by its phase, a broken bond, a close contact, work and its density.
     explained = np.hypot(_PHASE, (_BOND + _DISPLACEMENT * _pushes(rows)) / atoms)
@@ -135,8 +135,8 @@ def _energy_outliers(statistics: FileStatistics, judged: np.ndarray) -> Iterator
 
     def describe(at: int) -> str:
         return (
-            f"{rows['energy'][at]:z.8g} eV is an outlier: it lies {misfits[at]:+.3g} eV per atom from what its "
-            f"composition suggests, and its density, forces and stress explain {explained[at]:.2g}."
+            f"{rows['energy'][at]:z.8g} eV is an outlier: it lies {misfits[at]:+.3g} eV per atom from what "
+            f"its composition suggests, and its density, forces and stress explain {explained[at]:.2g}."
         )
 
     # An odd phase may cost as much as all its bonds. One is likely in a varied set, or where no force acts.

@@ -1,6 +1,5 @@
 """Repeated frames, other zeros of energy, and what the data say too little about."""
 
-import bisect
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ from ase.data import chemical_symbols
 
 from forcefield.data.audit.finding import Finding, Severity, listed, marked
 from forcefield.data.audit.report import Part, Report
-from forcefield.data.audit.statistics import REACH, atoms_by_element, compositions
+from forcefield.data.audit.statistics import REACH
 from forcefield.data.contacts import ELEMENTS, ENOUGH_CONTACTS
 from forcefield.data.fitting import outside_row_space, robust_fit, row_space
 
@@ -95,11 +94,10 @@ def _with_energies(report: Report) -> Iterator[tuple[Report, Part, np.ndarray]]:
 def _compared(report: Report, frames: np.ndarray, like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of some `frames` in the state of the row `like`: atom fractions [frames, ELEMENTS], and rows."""
     rows, amounts = report.statistics.rows, report.statistics.amounts
-    start, stop = (bisect.bisect_left(amounts["frame"], each) for each in (frames[0], frames[-1] + 1))
     for name in ("charge", "spin_excess"):
         frames = frames[rows[name][frames] == like[name]]
     frames = frames[:: 1 + len(frames) // _COMPARED_FRAMES]
-    return compositions(amounts[start:stop], frames) / rows["atoms"][frames, None], rows[frames]
+    return amounts[frames].toarray() / rows["atoms"][frames, None], rows[frames]
 
 
 def _resemble(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -120,14 +118,14 @@ def coverage_findings(report: Report, known_references: Collection[str] = ()) ->
     counted = rows["has_weight"] & ~rows["is_broken"]
     is_bound = counted & ~rows["is_isolated"]
     is_free = counted & rows["is_isolated"] & report.labelled("energy") & (rows["charge"] == 0)
-    atoms = atoms_by_element(amounts, is_bound)
-    is_known = np.isin(chemical_symbols, [*known_references]) | (atoms_by_element(amounts, is_free) > 0)
+    atoms = is_bound @ amounts
+    is_known = np.isin(chemical_symbols, [*known_references]) | (is_free @ amounts > 0)
     is_rare = (atoms > 0) & (atoms < _ENOUGH_ATOMS)
     if rare := [f"{chemical_symbols[at]} ({atoms[at]:.0f})" for at in np.flatnonzero(is_rare)]:
         message = f"These elements have too few atoms to be learned well: {', '.join(rare)}."
         yield Finding("warning", "rare_element", message)
     yield from _rare_pairs(report.statistics.contacts.counts, atoms >= _ENOUGH_ATOMS)
-    yield from _undetermined(compositions(amounts, report.spanning_frames(is_bound)), (atoms > 0) & ~is_known)
+    yield from _undetermined(amounts[report.spanning_frames(is_bound)].toarray(), (atoms > 0) & ~is_known)
 
 
 def _rare_pairs(counts: np.ndarray, is_common: np.ndarray) -> Iterator[Finding]:

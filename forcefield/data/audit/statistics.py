@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy import sparse
 
 from forcefield.data.audit.placeholders import zeros_of
 from forcefield.data.contacts import ELEMENTS, Closest, Contacts
@@ -17,7 +18,6 @@ SAME_POSITION = 1e-3  # Å
 
 _FRAMES_PER_DIRECTION = 8
 _MOST_STATES = 64
-_BLOCK = 100_000
 _ROW = np.dtype(
     [
         ("atoms", "i4"),
@@ -45,15 +45,14 @@ _ROW = np.dtype(
         ("has_forces", "?"),
     ]
 )
-_AMOUNT = np.dtype([("frame", "i4"), ("element", "u1"), ("atoms", "i4")])
 
 
 class FileStatistics:
     def __init__(self) -> None:
         self.contacts = Contacts(REACH)
         self.faults: dict[str, dict[int, FrameError]] = {"not_finite": {}, "geometry": {}}  # by frame
-        # These grow in place, where joining arrays would need their memory twice.
-        self._rows, self._amounts = bytearray(), bytearray()
+        self._rows = bytearray()  # it grows in place, where joining arrays would need their memory twice
+        self._amounts = [sparse.csr_array((0, ELEMENTS))]
 
     @property
     def rows(self) -> np.ndarray:
@@ -61,9 +60,11 @@ class FileStatistics:
         return np.frombuffer(self._rows, _ROW)
 
     @property
-    def amounts(self) -> np.ndarray:
-        """How many atoms of which element each frame has, sorted by frame."""
-        return np.frombuffer(self._amounts, _AMOUNT)
+    def amounts(self) -> sparse.csr_array:
+        """[frames, ELEMENTS]: how many atoms of each element."""
+        if len(self._amounts) > 1:
+            self._amounts = [sparse.vstack(self._amounts, format="csr")]
+        return self._amounts[0]
 
     def add(self, entries: Sequence[Entry]) -> None:
         first, rows = len(self._rows) // _ROW.itemsize, np.zeros(len(entries), _ROW)
@@ -76,17 +77,18 @@ class FileStatistics:
             faults += [("geometry", int(places[at]), fault) for at, fault in closest.faults.items()]
             with np.errstate(over="ignore", invalid="ignore"):  # from absurd values, which are findings
                 rows[places] = _rows_of(frames, closest)
-            self._amounts += _amounts_of(frames, first + places).tobytes()
         for kind, at, fault in faults:
             self.faults[kind][first + at] = fault
             rows["is_broken"][at] = True
         self._rows += rows.tobytes()
+        owners = np.arange(len(rows), dtype=np.int32).repeat(rows["atoms"])
+        elements = np.concatenate([each.numbers for each in frames] or [owners]).astype(np.int32)
+        self._amounts += [sparse.csr_array((np.ones(len(owners)), (owners, elements)), (len(rows), ELEMENTS))]
 
     def extend(self, other: "FileStatistics") -> None:
-        first, amounts = len(self.rows), other.amounts.copy()
-        amounts["frame"] += first
+        first = len(self.rows)
         self._rows += other._rows
-        self._amounts += amounts.tobytes()
+        self._amounts += other._amounts
         self.contacts.extend(other.contacts)
         for kind, faults in other.faults.items():
             self.faults[kind] |= {first + at: fault for at, fault in faults.items()}
@@ -164,52 +166,13 @@ def _hashed(values: np.ndarray) -> np.ndarray:
     return hashes
 
 
-def _amounts_of(frames: Sequence[Frame], numbers: np.ndarray) -> np.ndarray:
-    owners = numbers.repeat([len(each.numbers) for each in frames])
-    elements = np.concatenate([each.numbers for each in frames])
-    codes, counts = np.unique(owners * ELEMENTS + elements, return_counts=True)
-    amounts = np.empty(len(codes), _AMOUNT)
-    amounts["frame"], amounts["element"], amounts["atoms"] = *np.divmod(codes, ELEMENTS), counts
-    return amounts
-
-
-def _blocks(amounts: np.ndarray) -> list[np.ndarray]:
-    """Parts that are small enough to compute with."""
-    return np.split(amounts, range(_BLOCK, len(amounts), _BLOCK))
-
-
-def compositions(amounts: np.ndarray, frames: np.ndarray) -> np.ndarray:
-    """[frames, ELEMENTS]: the atom counts of `frames`, whose numbers rise."""
-    counts = np.zeros((len(frames), ELEMENTS))
-    for block in _blocks(amounts):
-        kept = block[np.isin(block["frame"], frames)]
-        counts[np.searchsorted(frames, kept["frame"]), kept["element"]] = kept["atoms"]
-    return counts
-
-
-def sums_by_frame(amounts: np.ndarray, values: np.ndarray, frames: int) -> np.ndarray:
-    """[frames]: the sum over each frame's atoms of `values` [ELEMENTS]."""
-    sums = np.zeros(frames)
-    for block in _blocks(amounts):
-        np.add.at(sums, block["frame"], values[block["element"]] * block["atoms"])
-    return sums
-
-
-def atoms_by_element(amounts: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    """[ELEMENTS]: how many atoms the frames have that `marks` [frames] selects."""
-    counts = np.zeros(ELEMENTS)
-    for block in _blocks(amounts):
-        counts += np.bincount(block["element"], block["atoms"] * marks[block["frame"]], ELEMENTS)
-    return counts
-
-
-def spanning_frames(amounts: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+def spanning_frames(amounts: sparse.csr_array, allowed: np.ndarray) -> np.ndarray:
     """A few of the frames that the mask `allowed` marks, whose compositions span those of them all."""
     rng, chosen = np.random.default_rng(0), np.empty(0, np.int64)
     for _ in range(ELEMENTS):
         # A random direction that the chosen frames are blind to shows every frame that is new.
-        direction = outside_row_space(rng.normal(size=ELEMENTS), compositions(amounts, chosen))
-        overlaps = sums_by_frame(amounts, direction, len(allowed))
+        direction = outside_row_space(rng.normal(size=ELEMENTS), amounts[chosen].toarray())
+        overlaps = amounts @ direction
         new = np.flatnonzero(allowed & (np.abs(overlaps, out=overlaps) > 1e-5))
         if not len(new):
             break

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from ase.data import chemical_symbols
 
-from forcefield.data.audit.statistics import FileStatistics, atoms_by_element
+from forcefield.data.audit.statistics import FileStatistics
 from forcefield.data.conventions.units import SIZES
 
 _RANGES = {  # the title, the unit shown and its size
@@ -25,7 +25,7 @@ def summarize(statistics: FileStatistics) -> dict[str, Any]:
     values = {"atoms": rows["atoms"], "energy_per_atom": rows["energy"] / rows["atoms"].clip(min=1)}
     values |= {name: rows[name] for name in ("largest_force", "largest_stress", "charge")}
     known = ((name, each[bound & np.isfinite(each)]) for name, each in values.items())
-    atoms = atoms_by_element(amounts, rows["atoms"] > 0)
+    atoms = amounts.sum(axis=0)
     return {
         "frames": len(rows),
         "periodic": int(rows["is_periodic"].sum()),

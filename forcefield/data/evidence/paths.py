@@ -34,7 +34,9 @@ class Paths:
         for frame in frames:
             if self._tried == _MOST_STEPS:
                 return
-            if self._last is not None and _are_alike(self._last, frame):
+            if frame.energy is None:
+                continue
+            if self._last is not None and _system(self._last) == _system(frame):
                 self._tried += 1
                 with np.errstate(all="ignore"):  # absurd values only give a factor that agrees with no other
                     self._add_step(self._last, frame)
@@ -79,11 +81,5 @@ class Paths:
             self._factors["stress"].append(float(np.vdot(virials, strain)) / 2 / (change - work))
 
 
-def _are_alike(first: Frame, second: Frame) -> bool:
-    return (
-        first.energy is not None
-        and second.energy is not None
-        and (first.charge, first.spin) == (second.charge, second.spin)
-        and first.numbers.tobytes() == second.numbers.tobytes()
-        and first.pbc.tobytes() == second.pbc.tobytes()
-    )
+def _system(frame: Frame) -> tuple[object, ...]:
+    return frame.charge, frame.spin, frame.numbers.tobytes(), frame.pbc.tobytes()

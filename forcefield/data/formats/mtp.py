@@ -66,8 +66,8 @@ def _is_tension(path: Path, options: ReadOptions) -> bool:
     factor = work.value if work else fit.stress * (fit.stiffness > 0)
     if not factor:
         raise InputError(
-            f"{path}: 'Stress:' is written with either sign, and the frames do not show which. If it is positive "
-            f"under tension, as MLIP 2 takes it, use {switch('flip_virial')}. If it is positive under "
+            f"{path}: 'Stress:' is written with either sign, and the frames do not show which. If it is "
+            f"positive under tension, as MLIP 2 takes it, use {switch('flip_virial')}. If under "
             f"compression, like 'PlusStress:', use {remedy('virial_key', 'virial')}."
         )
     state = "tension" if factor < 0 else "compression"

@@ -13,7 +13,6 @@ from forcefield.data.audit import (
     leak_findings,
     offset_findings,
     repeat_findings,
-    statistics,
     summarize,
 )
 from tests.data.audit.support import audit, audit_files
@@ -23,7 +22,6 @@ from tests.support import SAMPLES
 @pytest.fixture(params=["ethanol_test", "crystal_test"])
 def frames(request, monkeypatch):
     monkeypatch.setattr(contacts, "_CHUNK_FRAMES", 7)
-    monkeypatch.setattr(statistics, "_BLOCK", 11)
     return read(SAMPLES / f"{request.param}.xyz")
 
 

@@ -47,8 +47,8 @@ def test_a_fault_of_one_source_is_laid_at_its_files_alone(frames, kind, wrong_fr
 
 def test_nearly_relaxed_frames_in_small_files_are_not_taken_for_hartrees(shared):
     frames = read(shared / "data/mattersim/mptrj-random-1k.xyz.xz")[:500]
-    assert "energy_unit" in [each.kind for each in audit("a", frames[250:300]).findings]
-    assert "energy_unit" not in [each.kind for each in audit_files(files("{}.xyz", frames, 50)).findings]
+    assert not any(each.whole_files for each in audit("a", frames[250:300]).findings)
+    assert not any(each.whole_files for each in audit_files(files("{}.xyz", frames, 50)).findings)
 
 
 def test_outliers_are_found_across_files_and_named_by_their_own(frames):

@@ -170,8 +170,6 @@ QUIET_TOYS = {
     "dilute argon": lambda: gas("Ar10", argon, 30.0),
     "argon placed at random": lambda: gas("Ar20", argon, 9.0),
     "copper vapour": lambda: gas("Cu10", EMT, 15.0),
-}
-SUSPICIOUS_TOYS = {
     "copper stretched like Bohr": lambda: rattled(bulk("Cu", cubic=True), EMT, 0.1, (1.7, 1.9)),
     "beads named hydrogen": lambda: rattled(bulk("H", "fcc", a=1.56, cubic=True), LennardJones, 0.05),
     "water by Lennard-Jones": lambda: rattled(molecule("H2O"), LennardJones, 0.05),
@@ -181,11 +179,6 @@ SUSPICIOUS_TOYS = {
 @pytest.mark.parametrize("name", QUIET_TOYS)
 def test_toy_data_gets_no_finding(name):
     assert audit(QUIET_TOYS[name]()) == []
-
-
-@pytest.mark.parametrize("name", SUSPICIOUS_TOYS)
-def test_toy_data_that_resembles_a_fault_gets_only_a_warning(name):
-    assert [finding.severity for finding in audit(SUSPICIOUS_TOYS[name]())] == ["warning"]
 
 
 @pytest.mark.parametrize("name", ["crystal_test", "crystal_train"])

@@ -1,9 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from ase.build import bulk
+from ase.calculators.emt import EMT
 
 from forcefield.data import read
 from forcefield.errors import InputError
-from tests.data.writers import ATOMIC, waters, write_mtp, write_n2p2, write_old_mtp
+from tests.data.audit.test_whole_files import rattled
+from tests.data.writers import ATOMIC, assert_same, waters, write_mtp, write_n2p2, write_old_mtp
 
 
 def test_n2p2_asks_for_both_units(tmp_path):
@@ -29,12 +34,21 @@ def test_runner_2_lists_its_columns(tmp_path):
     assert (frame.forces.tolist(), frame.arrays["volume"].tolist()) == ([[1, 2, 3]], [4])
 
 
-def test_the_sign_of_the_old_stress_is_pointed_out_and_can_be_changed(tmp_path, caplog):
+def test_the_sign_of_the_old_stress_is_asked_for_if_the_frames_do_not_show_it(tmp_path):
     write_old_mtp(tmp_path / "a.cfg", waters())
-    read(tmp_path / "a.cfg", species="O,H")
-    frame = read(tmp_path / "a.cfg", species="O,H", flip_virial=True)[0]
-    np.testing.assert_allclose(frame.stress, -waters()[0].stress)
-    assert caplog.text.count("--flip-virial") == 1
+    with pytest.raises(InputError, match=r"either sign.*--flip-virial.*--virial-key virial"):
+        read(tmp_path / "a.cfg", species="O,H")
+    for sign, answer in ((-1, {"flip_virial": True}), (1, {"virial_key": "virial"})):
+        frame = read(tmp_path / "a.cfg", species="O,H", **answer)[0]
+        np.testing.assert_allclose(frame.stress, sign * waters()[0].stress)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("spread", [0.0, 0.25], ids=["by paths", "by the pair fit"])
+def test_the_sign_of_the_old_stress_is_settled_by_the_other_labels(tmp_path, spread, sign):
+    frames = rattled(bulk("Cu", cubic=True) * (2, 2, 1), EMT, spread, (0.98, 1.0))
+    write_old_mtp(tmp_path / "a.cfg", [replace(each, stress=sign * each.stress) for each in frames])
+    assert_same(read(tmp_path / "a.cfg", species="Cu"), frames)
 
 
 @pytest.mark.parametrize(
