@@ -3,6 +3,7 @@
 The readers, the loss, the metrics, the writer and the calculator loop over it, so a new label is one row.
 """
 
+import keyword
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -31,6 +32,8 @@ class Property:
     def __post_init__(self) -> None:
         if not re.fullmatch("[a-z][a-z0-9_]*", self.name):
             raise ValueError(f"The property {self.name!r} needs a name of small letters, digits and _.")
+        if keyword.iskeyword(self.name) or self.name == "features":
+            raise ValueError(f"The name '{self.name}' is reserved. Give the property another.")
         if isinstance(self.keys, str) or any(key != key.lower() for key in self.keys):
             raise ValueError(f"The keys of the property '{self.name}' must be a tuple, in lower case.")
 

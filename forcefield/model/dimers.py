@@ -24,8 +24,8 @@ def scan_dimers(
     parts = np.array_split(np.arange(len(dimers)), math.ceil(len(dimers) / _DIMERS_AT_ONCE))
     found = [frozen.evaluate(_batch(potential, dimers[part], lengths[part], state)) for part in parts]
     energies = np.concatenate([each.energy.numpy() for each in found]).reshape(distances.shape)
-    pushes = np.concatenate([each.forces[1::2, 0].numpy() for each in found]).reshape(distances.shape)
-    return energies[:, :-1] - energies[:, -1:], pushes[:, :-1]
+    forces = np.concatenate([each.forces[1::2, 0].numpy() for each in found]).reshape(distances.shape)
+    return energies[:, :-1] - energies[:, -1:], forces[:, :-1]
 
 
 def _batch(potential: Potential, dimers: np.ndarray, lengths: np.ndarray, state: int) -> Batch:

@@ -322,6 +322,8 @@ class Potential(nn.Module):
         parts += [known.states.known, references.states, references.atoms]
         if isinstance(self.network, EquivariantNetwork):
             parts += vars(self.network.prior).values()
+        else:
+            parts.append(self.binding_energies)
         return torch.from_numpy(np.concatenate(parts, axis=None))
 
     def set_extra_state(self, state: Tensor) -> None:

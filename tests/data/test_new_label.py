@@ -39,6 +39,11 @@ for frame in [*in_memory, *read(["a.db", "a.xyz", "b.xyz", "b.store"]), *read("c
     for name, value in labels.items():
         assert np.array_equal(frame.label(name, strict=True), value), (frame.origin, name)
 assert np.array_equal(frame.arrays["REF_magmoms"], labels["magmoms"])
+atoms.calc.results = {}
+atoms.info = {"REF_energy": -1.0, "REF_binding_energy": -3.5}
+assert read(atoms)[0].label("binding_energy") == -3.5
+atoms.calc.results = {"energy": -1.0, "magmoms": labels["magmoms"]}
+atoms.info = {}
 ase.io.write("a.traj", atoms)
 print(read("a.traj")[0].label("magmoms").tolist())
 """

@@ -1,6 +1,7 @@
 """A network that a user writes, from its check to dynamics."""
 
 import copy
+import re
 import shutil
 import signal
 
@@ -17,7 +18,7 @@ from forcefield import ExampleNetwork
 from forcefield.data.properties import Property
 from forcefield.training.optim.optimizer import Optimizer
 from ops.core import slices
-from tests.support import ROOT, SAMPLES, python, sample
+from tests.support import ROOT, SAMPLES, doc_text, python, sample
 
 
 class Awkward(forcefield.Model):
@@ -226,6 +227,10 @@ def test_free_atoms_keep_their_energies(tmp_path, is_local):
     spread = np.std([each.get_potential_energy() for each in frames])
     (errors,) = forcefield.evaluate(potential, frames).values()
     assert errors["energy"]["rmse"] < 1500 * spread
+    other = forcefield.load(outcome.model_path, network)
+    other.network.set_bindings(other.binding_energies + 1, other.network.is_known)
+    with pytest.raises(ValueError, match="another model"):
+        other.load_state_dict(potential.state_dict())
     if is_local:
         apart = next(potential.predict(ase.Atoms("CO", [[0, 0, 0], [2.99, 0, 0]])))[1]
         assert apart.energy == pytest.approx(known["C"] + known["O"], abs=1e-3)
@@ -273,7 +278,7 @@ def test_the_check_refuses_broken_heads_and_attributes(network, message):
 
 class Natural(Headed):
     def __init__(self):
-        super().__init__(charges=charges, dipole=dipole)
+        super().__init__(charges=charges, dipole=dipole, features=lambda e, b: torch.stack([e, e * e], 1))
         self.cutoff, self.outputs = np.float32(3), nn.ModuleList([nn.LazyLinear(4)])
         self.attention = nn.TransformerEncoderLayer(4, 2, 4, activation="gelu", batch_first=True)
         self.last = nn.utils.weight_norm(nn.Linear(4, 1))
@@ -292,9 +297,12 @@ def test_everyday_torch_code_works(tmp_path):
     calculator = forcefield.Calculator(forcefield.load(outcome.model_path, Natural()))
     forces = calculator.get_forces(frames[0])
     assert forces.any() and np.array_equal(forces, copy.deepcopy(calculator).get_forces(frames[0]))
+    assert (calculator.get_property("force_uncertainty", frames[0]) > 0).all()
 
 
-@pytest.mark.parametrize(("name", "keys"), [("Hirsh", ("hirsh",)), ("hirsh", ("Hirsh",)), ("gap", "gap")])
+@pytest.mark.parametrize(
+    ("name", "keys"), [("Hirsh", ("hirsh",)), ("hirsh", ("Hirsh",)), ("gap", "gap"), ("lambda", ("lambda",))]
+)
 def test_a_row_that_could_never_be_trained_is_refused(name, keys):
     with pytest.raises(ValueError, match=name):
         Property(name, True, (), "e", keys=keys)
@@ -305,36 +313,63 @@ ROWS = """
     Property("gap", False, (), "eV", keys=("gap",)),
 """
 SCRIPT = """
-import ase.io, forcefield
+import ase.io, forcefield, torch
 from forcefield.model.tensors import Outputs
+from mine import ExampleNetwork as Magnetic
 
 class Mine(forcefield.ExampleNetwork):
     heads = ("density",)
     def forward(self, batch):
         return dict.fromkeys(("energies", "density"), super().forward(batch))
 
-def train(output, resume, **training):
+def train(output, resume, kind=Mine, **training):
     config = {"data": {"train": "frames.xyz"}, "training": training, "output": output}
-    return forcefield.train(config, network=Mine(3.0, 4, 1, 4), resume=resume)
+    return forcefield.train(config, network=kind(3.0, 4, 1, 4), resume=resume)
+
+torch.manual_seed(0)
+frames = ase.io.read("frames.xyz", ":")
+outcome = train("magnetic", False, Magnetic, epochs=60, magmoms_weight=1)
+potential = forcefield.load(outcome.model_path, Magnetic(3.0, 4, 1, 4))
+forcefield.check_model(potential)
+forcefield.predict(potential, frames, "out.xyz")
+found = forcefield.Calculator(potential).get_property("magmoms", frames[0])
+assert abs(found - ase.io.read("out.xyz", 0).get_magnetic_moments()).max() < 1e-5
+assert outcome.errors["validation"]["magmoms"]["rmse"] < 500 * frames[0].get_magnetic_moments().std()
 
 train("old", True, epochs=2)
 print(Outputs._fields[4:], train("new", False, epochs=1, density_weight=1).errors["train"]["density"]["unit"])
-frames = ase.io.read("frames.xyz", ":")
 frames[0].arrays["density"] += 1
 ase.io.write("frames.xyz", frames)
 train("new", True, epochs=2, density_weight=1)
 """
 
 
-def test_a_new_row_trains_whatever_its_unit_and_stops_no_older_run(tmp_path):
+def patched(text, diff):
+    lines, at = text.splitlines(), 0
+    for sign, line in ((each[0], each[1:]) for each in diff.splitlines()):
+        if sign == "+":
+            lines.insert(at, line)
+        else:
+            at = lines.index(line, at)
+            lines[at : at + 1] = [line] * (sign == " ")
+        at += sign != "-"
+    return "\n".join(lines)
+
+
+def test_new_rows_train_as_the_manual_says_whatever_their_unit_and_stop_no_older_run(tmp_path):
     frames = sample("ethanol_test", ":4")
     for atoms in frames:
         atoms.arrays["density"], atoms.info["gap"] = np.ones(9), 2.0
+        atoms.calc.results["magmoms"] = atoms.numbers / 8
     ase.io.write(tmp_path / "frames.xyz", frames)
     train_briefly(tmp_path / "old", Headed(), tmp_path / "frames.xyz")
-    shutil.copytree(ROOT / "forcefield", tmp_path / "forcefield")
-    table = tmp_path / "forcefield" / "data" / "properties.py"
-    table.write_text(table.read_text().replace("_ROWS = [\n", f"_ROWS = [{ROWS}"))
+
+    steps = re.sub(r"(?m)^   ", "", doc_text("development.md#Adding a label"))
+    row, head = re.findall(r"```diff\n(.*?)```", steps, re.DOTALL)
+    package = shutil.copytree(ROOT / "forcefield", tmp_path / "forcefield")
+    table = package / "data" / "properties.py"
+    table.write_text(table.read_text().replace("_ROWS = [\n", f"_ROWS = [{ROWS}{row[1:]}"))
+    (tmp_path / "mine.py").write_text(patched((package / "model/networks/example.py").read_text(), head))
     result = python("-c", SCRIPT, cwd=tmp_path)
-    assert result.stdout == "('charges', 'dipole', 'density', 'gap') 10⁻³ e/Å³\n", result.stderr
+    assert result.stdout == "('charges', 'dipole', 'density', 'gap', 'magmoms') 10⁻³ e/Å³\n", result.stderr
     assert "The data have changed since the run began" in result.stderr

@@ -64,8 +64,8 @@ def label_set(key: str, label: str) -> str | None:
 def other_label_set(key: str, row: Property) -> str | None:
     """The same for a row of `OTHER_LABELS`: "ref" for "REF_dipole"."""
     words = _words(key)
-    others = [word for word in words if word not in row.keys]
-    return "_".join(others) if len(others) < len(words) else None
+    own = {word for each in map(_words, row.keys) if {*each} <= {*words} for word in each}
+    return "_".join(word for word in words if word not in own) if own else None
 
 
 @lru_cache(maxsize=4096)

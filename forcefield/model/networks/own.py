@@ -45,10 +45,10 @@ class OwnNetwork(Model):
         energies = outputs["energies"]
         if self.is_known.any():
             _, bindings, is_known = self.table[batch.species].unbind(1)
-            muted = unbound = is_known * self.unbound(batch)
+            faded = unbound = is_known * self.unbound(batch)
             if not self.is_local:  # an atom without neighbours still feels the rest of its frame
-                muted = unbound * (torch.bincount(batch.frame_of_atom) == 1)[batch.frame_of_atom]
-            energies = (1 - muted) * energies - unbound * bindings
+                faded = unbound * (torch.bincount(batch.frame_of_atom) == 1)[batch.frame_of_atom]
+            energies = (1 - faded) * energies - unbound * bindings
         return {"energies": energies, **{name: outputs[name] for name in self.heads}}
 
     def check(self, frame: Frame) -> None:

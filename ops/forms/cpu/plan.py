@@ -61,8 +61,8 @@ class Plan:
             row_bytes = [_WORD if isinstance(key, Index) else key.width * dtype.itemsize for key in keys]
             return np.array([sizes.index(key.rows) for key in keys], np.int64), np.array(row_bytes, np.int64)
 
-        stored = [*self._whole, *schedule.copies.values(), *schedule.fleeting]
-        self._first_fleeting = len(stored) - len(schedule.fleeting)
+        stored = [*self._whole, *schedule.copies.values(), *schedule.transient]
+        self._first_transient = len(stored) - len(schedule.transient)
         self._stored_sizes, self._stored_bytes = rows_and_bytes(stored)
 
         words = {word: None for stage in schedule.stages for call in stage for word in call}
@@ -71,7 +71,7 @@ class Plan:
         self._keys = np.array([keys.index(each.key) for each in addresses], np.int64)
         self._sizes, row_bytes = rows_and_bytes([each.key for each in addresses])
         self._row_steps = row_bytes * [
-            each.at_tile and each.key not in schedule.fleeting for each in addresses
+            each.at_tile and each.key not in schedule.transient for each in addresses
         ]
         self._is_per_partition = np.array(
             [each.key in stored[len(self._whole) :] and not each.of_first_partition for each in addresses]
@@ -121,15 +121,15 @@ class Plan:
             spare[:] = [memory]
             return outputs, earlier
         addresses = (*earlier.addresses, *starts[: len(self._whole)])
-        loan = memory[:]  # lives as long as any workspace that reads it
-        weakref.finalize(loan, spare.__setitem__, slice(None), [memory])
-        return outputs, Workspace(self._buffers, addresses, (*earlier.memory, loan), earlier.spares)
+        view = memory[:]  # lives as long as any workspace that reads it
+        weakref.finalize(view, spare.__setitem__, slice(None), [memory])
+        return outputs, Workspace(self._buffers, addresses, (*earlier.memory, view), earlier.spares)
 
     def _allocate(self, tiling: Tiling, spare: list[Tensor]) -> tuple[Tensor, list[int], np.ndarray]:
         """The memory, each stored buffer's address, and the bytes from one partition's part to the next's."""
-        bounds, fleeting = tiling.bounds, slice(self._first_fleeting, None)
+        bounds, transient = tiling.bounds, slice(self._first_transient, None)
         rows = bounds[-1][self._stored_sizes]
-        rows[fleeting] = (bounds[1:] - bounds[:-1]).max(axis=0)[self._stored_sizes[fleeting]]
+        rows[transient] = (bounds[1:] - bounds[:-1]).max(axis=0)[self._stored_sizes[transient]]
         strides = rows * self._stored_bytes
         lengths = strides.copy()
         lengths[len(self._whole) :] *= tiling.partitions

@@ -65,12 +65,12 @@ class Schedule:
             for key in step.inputs + step.indices + tuple(self._targets(step)):
                 used_in[key].add(stage)
         # Those that no other stage sees need room for one tile per partition.
-        self.fleeting = [
+        self.transient = [
             buffer
             for buffer, stage in complete.items()
             if used_in[buffer] == {stage} and buffer not in lasting
         ]
-        self.whole = [buffer for buffer in complete if buffer not in self.fleeting]
+        self.whole = [buffer for buffer in complete if buffer not in self.transient]
 
         self.stages: list[list[Call]] = [[] for _ in range(1 + max(complete.values(), default=-1))]
         for buffer in self.copies:
