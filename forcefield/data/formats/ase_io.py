@@ -23,6 +23,10 @@ from forcefield.storage.compression import open_file, uncompressed
 
 # ASE converts the output of other programs to eV and Å. These hold whatever numbers were put in.
 _ANY_UNITS = ("traj", "lammps-data", "lammps-dump-text", "lammps-dump-binary")
+_KNOWN = (
+    "Extended XYZ, npz, DeePMD, n2p2, MTP, HDF5, pymatgen's JSON, ASE's LMDB and its other formats are read, "
+    "and the output of VASP, Gaussian, ORCA, Quantum ESPRESSO, CASTEP, CP2K, LAMMPS and i-PI."
+)
 
 
 def format_name(path: Path) -> str:
@@ -41,9 +45,7 @@ def format_name(path: Path) -> str:
         raise InputError(f"{path} is a GPAW restart file, which may hold pickles. Write it as extended XYZ.")
     if name not in ioformats or name in ("mysql", "postgresql") or not ioformats[name].can_read:
         fault = "is in no format that can be told from its name or contents" if start else "is empty"
-        raise InputError(
-            f"{path} {fault}. Extended XYZ, npz, DeePMD, n2p2, MTP, HDF5 and the formats of ASE are read."
-        )
+        raise InputError(f"{path} {fault}. {_KNOWN}")
     return name
 
 

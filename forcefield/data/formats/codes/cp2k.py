@@ -14,6 +14,7 @@ from forcefield.data.record import Record
 from forcefield.errors import InputError
 
 _ROUNDING = 1e-3  # Å; of the printed cell vectors
+_ELECTRONS = r"Number of electrons:\s*(\d+)"
 
 
 def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
@@ -44,6 +45,7 @@ class Log(Output):
         self._pbc = np.ones(3, bool)
         self._numbers, self._positions = np.zeros(0, int), np.zeros((0, 3))
         self._is_later = self._has_ghosts = False
+        self._electrons: dict[str, float] = {}  # by spin, at the job's start
 
     @on(r"[* ]*PROGRAM ENDED AT")
     def _end(self) -> None:
@@ -69,6 +71,18 @@ class Log(Output):
     @on(r"DFT\| (Charge|Multiplicity)\s+(\S+)\s*$")
     def _setting(self, name: str, value: str) -> None:
         self.state["charge" if name == "Charge" else "spin"] = self.real(value)
+
+    @on(r"Total charge density (?:on r-space grids|\(r-space\)):\s*(\S+)")
+    def _net_charge(self, charge: str) -> None:
+        """PRINT_LEVEL LOW does not print the settings."""
+        self.state.setdefault("charge", np.round(self.real(charge)).item() + 0)
+
+    @on(r"Spin ([12])\s*$")
+    def _spin_channel(self, spin: str) -> None:
+        if spin not in self._electrons and (count := re.match(_ELECTRONS, self.line() or self.line())):
+            self._electrons[spin] = int(count[1])
+            if len(self._electrons) == 2:
+                self.state.setdefault("spin", abs(self._electrons["1"] - self._electrons["2"]) + 1)
 
     @on(r"Electronic entropic energy")
     def _smearing(self) -> None:

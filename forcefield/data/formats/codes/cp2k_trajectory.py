@@ -5,7 +5,7 @@ PROJECT-1.stress is not read, as in dynamics it includes the kinetic part.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,8 @@ from forcefield.errors import InputError
 from forcefield.storage.compression import format_suffix, open_text, plain_name
 
 _COMMENT = re.compile(r"\s*i\s*=\s*(\d+),(?:\s*time\s*=\s*\S+,)?\s*E\s*=\s*(\S+)\s*")
-_DECIMALS = 10  # of an energy in Hartree, by which a frame is found in the output
+_DIGIT = 1e-10  # Hartree; the last of a frame's energy, by which it is found in the output
+_RESTART_CELL = re.compile(r"&CELL *\n *A (.*)\n *B (.*)\n *C (.*)\n([^&]*)&")
 
 
 def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
@@ -36,20 +37,26 @@ def _steps(path: Path) -> Iterator[Step]:
     logged, has_moving_cell = _logged(path.parent, project)
     first = next(iter(logged.values()), None)
     cells = _cells(beside.get(f"{project}{run}.cell"))
-    if not cells and (not first or has_moving_cell):
+    if first and not first.cell.any() and (restart := beside.get(f"{project}{run}.restart")):
+        _take_cell(restart, logged.values())  # PRINT_LEVEL LOW does not print it
+    if not cells and (not first or has_moving_cell or not first.cell.any()):
         raise InputError(
             f"{path} is a trajectory of CP2K, which does not hold the cell. Put {project}{run}.cell beside "
-            "it or, if the cell is fixed, the run's output as *.out or *.log."
+            f"it or, if the cell is fixed, the run's output as *.out or *.log, with {project}{run}.restart "
+            "if PRINT_LEVEL was LOW."
         )
     if not first:
         message = "%s: no output of CP2K lies beside it, so it is taken as converged, neutral and periodic."
         logger.warning(message, path)
     forces = xyz.blocks(beside[key]) if (key := f"{project}-frc{run}.xyz") in beside else iter(())
-    waiting = next(forces, None)
+    waiting, unlogged = next(forces, None), 0
     for block in xyz.blocks(path):
         number, energy = _title(block)
         step = Step(block.origin, block.numbers, block.vectors, np.zeros((3, 3)), np.ones(3, bool))
-        if job := logged.get(round(energy, _DECIMALS)):
+        digits = np.round(energy / _DIGIT)  # the output has more, which may round the other way
+        job = logged.get(digits) or logged.get(digits - 1) or logged.get(digits + 1)
+        unlogged += not job
+        if job:
             step.info, step.arrays = {**job.info}, {**job.arrays}
             step.fault = None if job.fault == CUT_OFF else job.fault
         if job := job or first:
@@ -73,6 +80,8 @@ def _steps(path: Path) -> Iterator[Step]:
         if moves.any() and not moves.all():
             step.arrays["move_mask"] = moves  # CP2K zeroes the forces on fixed atoms
         yield step
+    if first and unlogged:
+        logger.warning("%s: %d frame(s) are in no output beside it, and count as converged.", path, unlogged)
 
 
 def _title(block: xyz.Block) -> tuple[int, float]:
@@ -95,8 +104,21 @@ def _cells(path: Path | None) -> dict[int | None, list[np.ndarray]]:
     return cells
 
 
+def _take_cell(restart: Path, steps: Iterable[Step]) -> None:
+    """From the input that CP2K writes for a restart. ASE's reader lacks PERIODIC, and hangs at a cut."""
+    with open_text(restart) as stream:
+        content = stream.read()
+    if not (match := _RESTART_CELL.search(content)):
+        raise InputError(f"{restart} is cut off or damaged before the end of its &CELL.")
+    line = content.count("\n", 0, match.start(1)) + 1
+    cell = text.table([*enumerate(map(str.split, match.groups()[:3]), line)], 3, str(restart))
+    axes = stated[1] if (stated := re.search(r"PERIODIC +(\w+)", match[4])) else "XYZ"
+    for step in steps:
+        step.cell, step.pbc = cell, np.array([axis in axes for axis in "XYZ"])
+
+
 def _logged(folder: Path, project: str) -> tuple[dict[float, Step], bool]:
-    """The steps in this project's outputs by their energy, and whether the cell moves."""
+    """The steps in this project's outputs by their energy in `_DIGIT`, and whether the cell moves."""
     steps: dict[float, Step] = {}
     has_moving_cell = False
     for path in sorted(folder.iterdir()):
@@ -108,6 +130,6 @@ def _logged(folder: Path, project: str) -> tuple[dict[float, Step], bool]:
         if program_of(head) == "cp2k" and (not named or Path(named[1]).name == project):
             log = cp2k.Log(path)
             with_energy = (step for step in log.steps() if "energy" in step.info)
-            steps |= {round(step.info["energy"] / Hartree, _DECIMALS): step for step in with_energy}
+            steps |= {np.round(step.info["energy"] / Hartree / _DIGIT): step for step in with_energy}
             has_moving_cell |= log.has_moving_cell
     return steps, has_moving_cell

@@ -37,6 +37,7 @@ class _Output(Output):
         self._threshold, self._electrons = np.inf, 0.0
         self._unpaired: float | None = None
         self._valences: dict[str, float] = {}
+        self._potentials: dict[str, str] = {}  # by label, the element that its pseudopotential names
 
     @on(r"JOB DONE")
     def _end(self) -> None:
@@ -55,6 +56,7 @@ class _Output(Output):
     def _species(self) -> None:
         rows = self.rows(r"[A-Za-z]", r"$")
         self._valences = {row[1][0]: self.columns([row], 1, 1).item() for row in rows}
+        self._potentials = {words[0]: element_of("".join(words[3:4])) for _, words in rows}
 
     @on(r"(?:scf )?convergence threshold\s*=\s*(\S+)")
     def _scf_threshold(self, threshold: str) -> None:
@@ -106,8 +108,9 @@ class _Output(Output):
         if "forces" not in self.step.arrays:
             self.set_fault(*((None, NOT_CONVERGED) if is_reached else (NOT_CONVERGED, None)))
 
-    @on(r"convergence NOT achieved")
+    @on(r"convergence NOT achieved|Calculation \(EXX\) stopped")
     def _not_converged(self) -> None:
+        """At max_seconds a hybrid functional's outer loop stops, and the job ends as usual."""
         self.set_fault(NOT_CONVERGED)
 
     @on(r"Forces acting on atoms")
@@ -130,8 +133,11 @@ class _Output(Output):
         return self.columns(inner, 0)
 
     def _elements(self, rows: list[text.Line], column: int) -> np.ndarray:
-        """A label is a symbol with anything behind it, as in Fe1 or Oa."""
-        labels = [(at, element_of("".join(words[column:][:1]))[:2].capitalize()) for at, words in rows]
-        return self.elements(
-            [(at, [each if each in chemical_symbols else each[:1]]) for at, each in labels], 0
-        )
+        """A label is a symbol with anything behind it, as in Fe1, Oa, or Os for a surface's oxygen."""
+        symbols = []
+        for at, words in rows:
+            label = "".join(words[column:][:1])
+            symbol = element_of(label)[:2].capitalize()
+            is_short = symbol not in chemical_symbols or self._potentials.get(label) == symbol[:1]
+            symbols.append((at, [symbol[:1] if is_short else symbol]))
+        return self.elements(symbols, 0)

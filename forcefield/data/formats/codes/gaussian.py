@@ -85,6 +85,10 @@ class _Log(Output):
         if not numbers.all() or any(words[2] == _GHOST_TYPE for _, words in rows):
             self.step.fault = GHOSTS
 
+    @on(r"Self energy of the charges")
+    def _point_charges(self) -> None:
+        self.step.fault = GHOSTS
+
     @on(r">+ Convergence criterion not met|Convergence failure")
     def _not_converged(self) -> None:
         self._scf_failed = self._any_failed = True
@@ -101,7 +105,7 @@ class _Log(Output):
         r"(?:E2(?:\(\S+\))? ?=.* E\S+ ?|E3 ?=.*EUMP3|E4\(\w+\) ?=.*UMP4\(\w+\)|DEMP5 =.*MP5 "
         r"|(?:CCSD|QCISD)\(T\)"
         r"|Wavefunction amplitudes converged\. E\(Corr\)|DE\(Corr\) ?=.*E\(CORR\)|Energy(?==.*NIter)"
-        r"|Recovered energy)=\s*(\S+)"
+        r"|DE\(CI\)=.* E\(CI\)|Recovered energy)=\s*(\S+)"
     )
     def _other_energy(self, energy: str) -> None:
         """That of a correlated, semi-empirical or external method. The highest order comes last."""

@@ -31,6 +31,7 @@ class _Output(Output):
     def _start(self) -> None:
         self.end_job(normally=False)
         self._typed: list[dict[str, float]] = []  # the state of each job of the input
+        self._has_point_charges = False
 
     @on(r"\*+ORCA TERMINATED NORMALLY")
     def _end(self) -> None:
@@ -41,6 +42,10 @@ class _Output(Output):
         """For methods that print no 'General Settings', such as xTB."""
         self._typed.append({"charge": int(charge), "spin": int(multiplicity)})
         self.state = dict(self._typed[0])
+
+    @on(r"\|\s*\d+>\s*%\s*(?i:pointcharges)")
+    def _file_of_point_charges(self) -> None:
+        self._has_point_charges = True
 
     @on(r"\$+\s+JOB NUMBER\s+(\d+)")
     def _next_job(self, number: str) -> None:
@@ -62,7 +67,7 @@ class _Output(Output):
         atoms = [row for row in real if row[1][0] != "Q" and ":" not in "".join(row[1][:2])]
         self.place(self.elements(atoms, 0), self.columns(atoms, -3))
         self._has_gradient, self._origin = False, None
-        if len(atoms) < len(real):
+        if len(atoms) < len(real) or self._has_point_charges:
             self.step.fault = GHOSTS
 
     @on(r"CARTESIAN COORDINATES \(A\.U\.\)")

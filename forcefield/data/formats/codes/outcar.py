@@ -91,7 +91,8 @@ class _Outcar(Output):
 
     @on(r"direct lattice vectors")
     def _lattice(self) -> None:
-        self._cell = self.columns(self.rows(_NUMBER, 3), 0)
+        rows = [(at, _apart(" ".join(words), 9).split()) for at, words in self.rows(_NUMBER, 3)]
+        self._cell = self.columns(rows, 0)
 
     @on(r"-+ *Iteration\s*[\d*]+\s*\(\s*(\d+)\)")
     def _iteration(self, count: str) -> None:
@@ -125,12 +126,7 @@ class _Outcar(Output):
 
     @on(r"in kB(.*)")
     def _stress(self, words: str) -> None:
-        # Full columns run together, and each has five decimals.
-        kbar = (
-            np.full(6, np.nan)
-            if "****" in words
-            else self.reals(re.sub(r"(\.\d{5})(?=\d+\.)", r"\1 ", words), 6)
-        )
+        kbar = np.full(6, np.nan) if "****" in words else self.reals(_apart(words, 5), 6)
         if self.has_step:
             self.step.info["stress"] = vasp.stress_of(kbar)
 
@@ -160,6 +156,11 @@ class _Outcar(Output):
         if "energy" in self.step.info and "forces" in self.step.arrays:
             self.state = vasp.state_of(self._tags, self._valence)
             self.end_step()
+
+
+def _apart(words: str, decimals: int) -> str:
+    """Full columns run together, as those of the cell do from 100 Å on."""
+    return re.sub(rf"(\.\d{{{decimals}}})(?=\d+\.)", r"\1 ", words)
 
 
 def _movable(folder: Path, numbers: np.ndarray) -> np.ndarray | None:

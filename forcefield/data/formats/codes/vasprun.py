@@ -24,6 +24,7 @@ from forcefield.errors import InputError
 from forcefield.storage.compression import open_file
 
 _ROUNDING = 1e-8  # eV; of a difference of two printed energies
+_MISSPELT = {b"<c>r </c>": b"<c>Zr</c>", b"<c>X </c>": b"<c>Xe</c>"}  # by VASP, for some potentials
 
 
 def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
@@ -33,10 +34,14 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
 def _steps(path: Path) -> Iterator[Step]:
     with open_file(path, "rb") as stream:
         content = re.sub(rb"\*{4,}", b" NaN ", stream.read())
+    for written, symbol in _MISSPELT.items():
+        content = content.replace(written, symbol)
     try:
         faults, state = _survey(content)
     except (ElementTree.ParseError, ValueError) as error:
-        raise InputError(f"{path} is cut off or damaged: {error}.") from error
+        raise InputError(
+            f"{path} is cut off or damaged: {error}. A killed run's OUTCAR has its whole steps."
+        ) from error
     images = read_vasp_xml(io.BytesIO(content), slice(None))
     for index in count():
         with failures_named(origin := f"{path}, step {index}", "vasp-xml"):

@@ -4,6 +4,7 @@ A writer returns text. The steps whose numbers are in `bad` do not converge.
 """
 
 import dataclasses
+import re
 
 import numpy as np
 from ase.units import Bohr, GPa, Hartree, Rydberg, kcal, mol
@@ -309,6 +310,19 @@ def cp2k(frames, bad=(), charge=0, spin=1, periodicity="XYZ", is_new=True):
             text += f"{table(' {i} 1 {s} {v}', forces, frame)}\n SUM OF ATOMIC FORCES\n"
             text += f" STRESS TENSOR [GPa]\n\n     X     Y     Z\n{table('  X {v}', pressure)}\n"
     return text + "  **** **** ******  **  PROGRAM ENDED AT   2020-01-05\n"
+
+
+def cp2k_at_low_print_level(frames):
+    """Of a cation with three unpaired electrons."""
+    text = re.sub(r"(?s) CELL\|.*?(?=  \*\*\* SCF)", "", cp2k(frames, is_new=False), count=1)
+    spins = " Spin 1\n\n Number of electrons:   9\n\n Spin 2\n\n Number of electrons:   6\n"
+    text = text.replace("  *** SCF", f"{spins}  *** SCF")
+    return text.replace(" ENERGY|", "  Total charge density on r-space grids:   0.9999999994\n ENERGY|")
+
+
+def cp2k_restart(frame, periodicity=""):
+    vectors = "".join(f"   {name} {row(each)}\n" for name, each in zip("ABC", frame.cell, strict=True))
+    return f" &SUBSYS\n  &CELL\n{vectors}   {periodicity}\n  &END CELL\n &END SUBSYS\n"
 
 
 def cp2k_trajectory(frames, steps=(0, 5, 10)):

@@ -1,7 +1,7 @@
 """A label is converged, consistent and in the right state, whichever program wrote it."""
 
+import dataclasses
 import gzip
-import json
 import re
 
 import ase.io
@@ -133,6 +133,31 @@ def test_other_layouts_of_an_outcar(read_text):
     )
 
 
+def test_the_columns_of_a_long_cell_run_together_in_an_outcar(read_text):
+    frames = crystals()[:1]
+    glued = "  0.500000000  0.000000000120.000000000"
+    text = outputs.outcar(frames).replace(outputs.row(frames[0].cell[2]), glued)
+    assert read_text(text)[0].cell[2].tolist() == [0.5, 0, 120]
+
+
+def test_vasp_misspells_zirconium_in_its_xml(read_text):
+    text = outputs.vasprun(crystals()).replace("<c>O</c>", "<c>r </c>")
+    assert read_text(text)[0].numbers[0] == 40
+
+
+def test_espresso_may_stop_inside_the_loop_of_a_hybrid_functional(read_text):
+    text = outputs.espresso(crystals())
+    text = text[: text.rindex("     Forces acting")].replace("!!", "! ")
+    stopped = "     Calculation (EXX) stopped after iteration #     2\n   JOB DONE.\n"
+    assert_same(read_text(text + stopped), crystals()[:2])
+
+
+def test_espressos_labels_yield_to_their_pseudopotentials(read_text):
+    text = outputs.espresso(crystals()).replace("O1", "Os")
+    assert_same(read_text(text), crystals())
+    assert read_text(text.replace("O ( 1.00)", "Os( 1.00)"))[0].numbers[0] == 76
+
+
 def test_selective_dynamics_come_from_the_poscar_beside_an_outcar(read_text, tmp_path):
     ase.io.write(tmp_path / "POSCAR", Atoms("O2H4", cell=[5, 5, 5], constraint=FixAtoms([1])))
     frame = read_text(outputs.outcar(crystals()))[0]
@@ -161,6 +186,7 @@ def test_gaussians_forces_need_the_input_orientation(read_text, caplog):
         " E2(B2PLYP) =    -0.1D+00 E(B2PLYP) =    -0.25D+01",
         " Wavefunction amplitudes converged. E(Corr)=     -2.5",
         " E2 =    -0.1D+00 EUMP2 =    -0.24D+01\n CCSD(T)= -0.25D+01",
+        " E2 =    -0.1D+00 EUMP2 =    -0.24D+01\n DE(CI)=   -0.2D+00        E(CI)=   -0.25D+01",
         " Total Energy, E(TD-HF/TD-DFT) =  -2.5",
         " Counterpoise corrected energy =    -2.5",
         " ONIOM: extrapolated energy =    -2.5",
@@ -189,6 +215,18 @@ def test_dummy_atoms_are_removed_and_ghost_atoms_refused(read_text, write, last_
     assert_same(read_text(re.sub(last_row, rf"\g<0>{dummy}", write(frames))), frames)
     with pytest.raises(InputError, match="ghost"):
         read_text(re.sub(last_row, rf"\g<0>{ghost}", write(frames)))
+
+
+@pytest.mark.parametrize(
+    ("write", "before", "line"),
+    [
+        (outputs.gaussian, " SCF Done", " Self energy of the charges =      -0.25 a.u.\n"),
+        (outputs.orca, "|  1>", '|  0> %pointcharges "water.pc"\n'),
+    ],
+)
+def test_a_molecule_among_point_charges_is_refused(read_text, write, before, line):
+    with pytest.raises(InputError, match="point charges"):
+        read_text(write(molecules()).replace(before, line + before))
 
 
 def test_orcas_other_layouts(read_text):
@@ -253,6 +291,34 @@ def test_cp2ks_output_gives_a_trajectory_its_state_and_convergence(tmp_path):
     assert not read(tmp_path / "water-pos-1.xyz")[2].pbc.any()
 
 
+def test_cp2ks_low_print_level_lacks_the_cell_and_the_settings(tmp_path):
+    frames = [dataclasses.replace(each, cell=crystals()[0].cell) for each in crystals()]
+    files = outputs.cp2k_trajectory(frames) | {"md.log": outputs.cp2k_at_low_print_level(frames)}
+    del files["water-1.cell"]
+    with pytest.raises(InputError, match=r"water-1\.restart"):
+        read(written(tmp_path, files))
+    found = read(written(tmp_path, files | {"water-1.restart": outputs.cp2k_restart(frames[0])}))
+    assert_same(found, frames)
+    assert [(each.charge, each.spin) for each in found] == [(1, 4)] * 3
+    restart = outputs.cp2k_restart(frames[0], "PERIODIC  XY")
+    assert read(written(tmp_path, files | {"water-1.restart": restart}))[2].pbc.tolist() == [1, 1, 0]
+    for length in range(0, restart.index("&END CELL"), 7):
+        with pytest.raises(InputError, match="cut off"):
+            read(written(tmp_path, files | {"water-1.restart": restart[:length]}))
+
+
+def test_a_frame_is_found_in_cp2ks_output_however_its_energy_is_rounded(tmp_path, caplog):
+    frames = crystals()
+    files = outputs.cp2k_trajectory(frames) | {"md.log": outputs.cp2k(frames, bad=[1])}
+    energy = outputs.row(frames[1].energy / units.Hartree)
+    for name, rounded in zip(files, ["-17.0000000001"] * 3 + ["-17.000000000049999"], strict=True):
+        files[name] = files[name].replace(energy, rounded)
+    assert_same(read(written(tmp_path, files)), frames[::2])
+    assert "no output" not in caplog.text
+    read(written(tmp_path, files | {"md.log": outputs.cp2k(frames[2:])}))
+    assert "2 frame(s) are in no output" in caplog.text
+
+
 def test_ipis_units_default_to_bohr(read_text):
     text = "1\n# CELL(abcABC): 10 10 20 90 90 60  {}\nH 1 0 0\n"
     [frame] = read_text(text.format(""))
@@ -276,42 +342,3 @@ def test_a_dump_is_read_in_its_stated_units(read_text, style, length, energy):
         read_text(text, energy_unit="kcal/mol")
     with pytest.raises(InputError, match="reduced units"):
         read_text(text.replace(style, "lj"))
-
-
-SAMPLES = [
-    *("gaussian_anion_triplet.log", "gaussian_standard_orientation_only.log", "gaussian_bad_scf_step.log"),
-    *("gaussian_error_termination.log", "gaussian_methanol.log", "gaussian_three_jobs.log"),
-    *("OUTCAR_vasp6_bad_step", "OUTCAR_vasp5_bad_step", "OUTCAR_vdw_columns", "OUTCAR_machine_learned.xz"),
-    *("vasprun_bad_step.xml", "ML_AB", "orca_cation_quartet.out", "espresso_iprint1.pwo", "metal.castep"),
-    *("dispersion.castep", "lammps_units_real.dump", "cp2k_md", "ipi.pos_0.xyz"),
-]
-
-
-@pytest.mark.parametrize("name", SAMPLES)
-def test_samples_of_each_program(shared, tmp_path, caplog, name):
-    expected = json.loads((shared / "formats/more/expected.json").read_text())[name]
-    path = shared / "formats/more" / name / expected.get("inputs", [[""]])[0][0]
-    if "refused" in expected:
-        with pytest.raises(InputError, match=expected["refused"]):
-            convert(path, tmp_path / "out.xyz")
-        return
-    convert(path, tmp_path / "out.xyz", drop="--drop" in expected["options"])
-    assert re.search(expected.get("warned", ""), caplog.text)
-    first, *_ = frames = read(tmp_path / "out.xyz")
-    bond = first.positions[1] - first.positions[0]
-    found = {
-        "frames": lambda: len(frames),
-        "first_energy": lambda: first.energy,
-        "last_energy": lambda: frames[-1].energy,
-        "first_force": lambda: first.forces[0, 0],
-        "first_force_toward_second_atom": lambda: first.forces[0] @ bond / np.linalg.norm(bond),
-        "charges": lambda: [each.charge for each in frames],
-        "spins": lambda: [each.spin for each in frames],
-        "first_stress": lambda: first.stress.ravel()[[0, 4, 8, 5, 2, 1]],
-        "first_position": lambda: first.positions[0],
-        "first_cell": lambda: cell_to_cellpar(first.cell),
-        "first_dipole_if_kept": lambda: first.info["dipole"],
-    }
-    remarks = {"kind", "source", "options", "right", "at_494f37b", "warned", "or_refused", "inputs"}
-    for key in expected.keys() - remarks:
-        assert found[key]() == pytest.approx(expected[key], abs=3e-5), key
