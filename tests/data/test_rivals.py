@@ -56,13 +56,35 @@ def test_only_a_whole_set_of_references_is_advised(xyz, other, columns, advice):
         read(xyz((f"{other}_energy=7.0 energy=-1.0", *columns)))
 
 
-def test_a_free_energy_that_differs_is_named(xyz, caplog):
-    read(xyz(("energy=-1.0 free_energy=-1.1", *FORCES)))
-    assert "--energy-key free_energy" in caplog.text
-    caplog.clear()
-    read(xyz(("energy=-1.0 free_energy=-1.0", *FORCES)))
-    [frame] = read(xyz(("energy=-1.0 free_energy=-1.1", *FORCES)), energy_key="free_energy")
-    assert (frame.energy, frame.forces[0, 2], caplog.text) == (-1.1, 1.5, "")
+@pytest.mark.parametrize("name", ["", "dft_"])
+def test_with_smearing_the_free_energy_is_the_label(xyz, tmp_path, caplog, name):
+    smeared = (f"{CUBE} {name}energy=-1.0 {name}free_energy=-1.1", *FORCES)
+    path = xyz((f"{name}energy=-3.0", ""), smeared)
+    assert [each.energy for each in read(path)] == [-3, -1.1] and "WARNING" not in caplog.text
+    assert read(path, energy_key=f"{name}energy")[1].energy == -1
+    assert read(read(path)[1].to_atoms())[0].energy == -1.1
+    convert(path, tmp_path / "b.xyz")
+    assert read(tmp_path / "b.xyz")[1].energy == -1.1
+
+
+@pytest.mark.parametrize(
+    ("comment", "is_named"),
+    [
+        (f"{CUBE} free_energy=-1.0004", False),
+        (f"{CUBE} free_energy=-9.0", True),
+        (f"{CUBE} free_energy=-0.9", True),
+        ("free_energy=-1.1", True),
+    ],
+    ids=["the same", "another zero", "dispersion added later", "a molecule's Gibbs energy"],
+)
+def test_another_free_energy_is_no_label(xyz, caplog, comment, is_named):
+    assert read(xyz((f"energy=-1.0 {comment}", *FORCES)))[0].energy == -1
+    assert ("--energy-key free_energy" in caplog.text) == is_named
+
+
+def test_the_two_energies_are_not_mixed(xyz):
+    with pytest.raises(InputError, match=r"frame 1.*'free_energy'.*--energy-key KEY"):
+        read(xyz(*((f"{CUBE} energy=-1.0 free_energy={each}", *FORCES) for each in (-1.5, -1.7))))
 
 
 def test_advice_on_a_gradient_has_its_sign_and_none_is_given_on_units(xyz):
@@ -118,8 +140,14 @@ def test_a_spin_that_counts_from_zero_is_refused(xyz):
         read(xyz(("spin=0", ""), ("spin=1", "")))
 
 
-def test_an_input_that_no_model_takes_is_named(xyz, caplog):
-    read(xyz(("energy=-1.0 fparam=300", "")))
+def test_labels_under_several_conditions_are_refused(xyz, caplog):
+    with pytest.raises(InputError, match=r"frame 1: 'fparam' differs"):
+        read(xyz(("energy=-1.0 fparam=300", ""), ("energy=-1.0 fparam=8000", "")))
+    with pytest.raises(InputError, match=r"frame 1: 'aparam' differs"):
+        read(xyz(*(("energy=-1.0", "aparam:R:1", each, each) for each in "12")))
+    assert len(read(xyz(("fparam=300", ""), ("fparam=8000", "")))) == 2
+    assert len(read(xyz(*[('energy=-1.0 external_field="0 0 0"', "")] * 2))) == 2 and not caplog.text
+    assert len(read(xyz(*[("energy=-1.0 fparam=300", "")] * 2))) == 2
     assert "no model takes 'fparam'" in caplog.text
 
 

@@ -21,6 +21,11 @@ from forcefield.training.runtime.fingerprints import DataRecord, Fingerprint, Fi
             "charges",
             "e6eaa2d8a1932a28c2942c403d6a650fb4099d72ecb6efa9e84a919807f6615e",
         ),
+        (
+            'Lattice="2 0 0 0 2 0 0 0 2" energy=-1.0 free_energy=-1.05 total_spin=4',
+            "charges",
+            "0becc3fd03b0d67d104c3f460dd1bb9ae5c0fda7386797dd19569226d2663815",
+        ),
     ],
 )
 def test_a_released_run_knows_its_data_although_more_keys_are_read(tmp_path, comment, column, digest):

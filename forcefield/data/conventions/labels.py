@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from forcefield.data import structure, weights
-from forcefield.data.conventions import rivals
+from forcefield.data.conventions import free_energy, rivals
+from forcefield.data.conventions.conditions import Conditions
 from forcefield.data.conventions.keys import LABELS, label_set
 from forcefield.data.conventions.other_labels import take_other_labels
 from forcefield.data.conventions.unit_keys import retire_units, take_label_unit, take_units
@@ -25,7 +26,6 @@ _LABELS_OF_OPTIONS = {
     "stress_unit": "stress",
     "flip_virial": "virial",
 }
-_CONDITIONS = {"fparam", "aparam", "efield", "elec_temp", "external_field"}  # DeePMD's and MACE's inputs
 _VOIGT_TO_MATRIX = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
 _STARTS_AS_NUMBER = re.compile(r"\s*[-+−]?[.,]?\d|\*+$")
 
@@ -46,6 +46,8 @@ class Labeller:
         self._keys_found: dict[str, None] = {}
         self._said: set[str] = set()
         self._spins = structure.SpinCount()
+        self._free_energies = free_energy.FreeEnergies(is_strict=used)
+        self._conditions = Conditions()
 
     def frame(self, record: Record) -> Frame:
         structure.check_geometry(record)
@@ -60,11 +62,11 @@ class Labeller:
         energy = None
         if (energy_key := self._key("energy", record)) is not None:
             energy_unit = self._label_unit("energy", energy_key, record, energy_unit)
-            energy = float(_take_numbers(record, "energy", energy_key, (1,), is_used)[0])
-            self._tell_of_free_energy(record, energy_key, energy)
-            energy *= energy_unit
+            energy = self._energy(record, energy_key, energy_unit, is_used)
         forces = self._forces(record, energy_unit / length_unit, is_used)
         stress = self._stress(record, energy_unit, length_unit, is_used)
+        if is_used and self._chosen:
+            self._conditions.check(record)
         leader = "energy" if "energy" in self._chosen else "forces"
         chosen = label_set(self._chosen.get(leader, ""), leader) or ""
         take_other_labels(record, chosen, chosen == "ref" and "" in self._passed_over)
@@ -97,26 +99,26 @@ class Labeller:
         for option, label in _LABELS_OF_OPTIONS.items():
             if getattr(self._options, option) and label not in self._chosen:
                 self._say(f"--{option.replace('_', '-')} has no effect, as the file has no {label} key.")
-        for key in self._keys_found if self._used and self._chosen else ():
-            if key.lower() in _CONDITIONS:
-                self._say(
-                    f"no model takes '{key}' as an input. If the labels depend on it, train on frames that "
-                    "share one value."
-                )
+        for key, values in self._conditions.values.items():
+            if values.any():
+                self._say(f"no model takes '{key}' as an input, so one holds only at this file's value.")
 
-    def _tell_of_free_energy(self, record: Record, key: str, energy: float) -> None:
-        if not self._used or self._options.energy_key or record.conventions.energy_key:
-            return
-        name = label_set(key, "energy") or ""
-        for other, value in record.info.items():
-            is_twin = isinstance(value, float) and rivals.free_twin_of(
-                label_set(other, "energy") or "", [name]
+    def _energy(self, record: Record, key: str, unit: float, is_used: bool) -> float:
+        energy = float(_take_numbers(record, "energy", key, (1,), is_used)[0])
+        is_named = self._options.energy_key or record.conventions.energy_key
+        if is_named or not (twin := self._free_energies.twin(record, key, energy, unit)):
+            return energy * unit
+        other, is_taken = twin
+        if is_taken:
+            self._say(f"reading '{other}' as the energy, as the forces are its gradient.", logging.INFO)
+            record.info[free_energy.REPLACED] = energy * unit
+            return float(record.info.pop(other)) * unit
+        if self._used and label_set(key, "energy") in self._force_sets(record):
+            self._say(
+                f"'{key}' is the label, but '{other}' differs from it. If that comes from smeared "
+                f"occupations, the forces are its gradient: give {remedy('energy_key', other)}."
             )
-            if is_twin and abs(value - energy) > 1e-6 and name in self._force_sets(record):
-                self._say(
-                    f"'{key}' is the label, but '{other}' differs from it. If that comes from smeared "
-                    f"occupations, the forces are its gradient: give {remedy('energy_key', other)}."
-                )
+        return energy * unit
 
     def _forces(self, record: Record, unit: float, is_used: bool) -> np.ndarray | None:
         if (key := self._key("forces", record)) is None:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from forcefield.data import weights
+from forcefield.data.conventions import free_energy
 from forcefield.data.frame import Frame
 from forcefield.data.properties import LABELS
 from forcefield.data.reading import Entry
@@ -105,7 +106,7 @@ def _weights(frame: Frame, later: Sequence[str]) -> bytes:
 
 
 def _bare(frame: Frame, renamed: tuple[str, ...]) -> Frame:
-    """As it would be read if weights, fixed atoms, initial charges, moments and aliases meant nothing."""
+    """As it would be read without weights, fixed atoms, initial charges and moments, aliases and smearing."""
     stated = {key: value for key, value in frame.info.items() if key.lower() not in STATE_ALIASES}
     charge, spin = electronic_state(stated, frame.origin)
     labels: dict[str, Any] = {}
@@ -113,6 +114,8 @@ def _bare(frame: Frame, renamed: tuple[str, ...]) -> Frame:
         restored: dict[str, Any] = {label: entries.get(f"unused_{label}")}
         if getattr(frame, label) is getattr(replace(frame, **restored).without_placeholders(), label) is None:
             labels |= restored
+    if free_energy.REPLACED in frame.info:
+        labels["energy"] = frame.info[free_energy.REPLACED]
     info = {key: value for key, value in frame.info.items() if key.lower() == "dipole"}
     arrays = dict(frame.arrays)
     for name in renamed:
