@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from ase import Atoms
+from ase.build import molecule
 from ase.calculators.emt import EMT
 
 import forcefield
-from tests.support import ROOT, log_of
+from tests.support import ROOT, log_of, relabelled
 
 RELEASE = ROOT / "tests" / "files" / "494f37b"
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
@@ -43,8 +44,8 @@ def test_a_model_gives_only_the_energies_that_its_data_fixed():
     assert crystal.get_potential_energy(Atoms("SiC", [[0, 0, 0], [0, 0, 2]])) < 0
     with pytest.raises(ValueError, match=r"Si2 only up to a constant.*C8Si8"):
         crystal.get_potential_energy(Atoms("Si2", [[0, 0, 0], [0, 0, 2]]))
-    molecule = forcefield.Calculator(RELEASE / "models/molecule.safetensors")  # it had isolated atoms
-    assert molecule.get_potential_energy(Atoms("OH", [[0, 0, 0], [0, 0, 1]])) < 0
+    ethanol = forcefield.Calculator(RELEASE / "models/molecule.safetensors")  # it had isolated atoms
+    assert ethanol.get_potential_energy(Atoms("OH", [[0, 0, 0], [0, 0, 1]])) < 0
 
 
 @pytest.mark.parametrize("name", EXPECTED["runs"])
@@ -75,3 +76,51 @@ def test_a_learning_folder_goes_on_and_keeps_its_labels(copy):
     assert (len(before), outcome.labels, outcome.failures) == (9, 12, 1)
     energies = [each.get_potential_energy() for each in ase.io.read(outcome.labels_path, ":9")]
     assert energies == [each.get_potential_energy() for each in before]
+
+
+def test_a_run_resumes_although_its_data_now_read_differently(copy, caplog):
+    images = ase.io.read("data/ethanol.xyz", ":")
+    for each in images:
+        each.info["forces_unit"] = "Hartree/Bohr"
+        each.set_initial_charges(np.eye(len(each))[0])
+    ase.io.write("data/ethanol.xyz", images)
+    for _ in range(2):  # the second time from the present format
+        errors = forcefield.train("run.yaml", resume=True).errors
+        expected = EXPECTED["runs"]["run"]["forces_rmse"]["validation"]
+        assert errors["validation"]["forces"]["rmse"] == pytest.approx(expected, rel=0.02)
+    assert "began without 'forces_unit'" in caplog.text
+
+
+def gives_methanol(model):
+    ((_, result),) = forcefield.load(model).predict([molecule("CH3OH")])
+    return result.energy is not None
+
+
+@pytest.mark.parametrize("shift", [0, -30])
+def test_fine_tuning_keeps_the_free_atoms_only_at_their_level_of_theory(copy, shift):
+    images = [
+        relabelled(each, energy=each.get_potential_energy() + shift, forces=each.get_forces())
+        for each in ase.io.read("data/more_ethanol.xyz", ":")
+    ]
+    training = {"start_from": "models/molecule.safetensors", "epochs": 1}
+    outcome = forcefield.train({"data": {"train": images}, "training": training, "output": "tuned"})
+    assert gives_methanol(outcome.model_path) == (shift == 0)
+
+
+@pytest.mark.parametrize("has_parent", [True, False])
+def test_a_resumed_run_claims_only_the_energies_that_it_can_vouch_for(copy, has_parent):
+    if not has_parent:  # which alone tells whether the level of theory has changed
+        (copy / "models/molecule.safetensors").unlink()
+    assert gives_methanol(forcefield.train("tuning.yaml", resume=True).model_path) == has_parent
+
+
+def test_oxygen_as_ase_builds_it_keeps_its_energy():
+    calculator = forcefield.Calculator(RELEASE / "models/molecule.safetensors")
+    oxygen = molecule("O2")
+    assert calculator.get_potential_energy(oxygen) == calculator.get_potential_energy(
+        Atoms("O2", oxygen.positions)
+    )
+    with pytest.raises(ValueError, match="multiplicity is 3, but"):
+        calculator.get_potential_energy(molecule("O2", info={"spin": 3}))
+    with pytest.raises(ValueError, match="multiplicity is 3 by its initial_magmoms"):
+        calculator.get_potential_energy(molecule("CH2_s3B1d"))

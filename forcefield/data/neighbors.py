@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import vesin
 from ase.geometry import minkowski_reduce
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from forcefield.errors import FrameError, InputError
 
@@ -37,6 +39,12 @@ def find_neighbors(positions: np.ndarray, cell: np.ndarray, pbc: np.ndarray, cut
     Rows of `cell` [3, 3] along which `pbc` [3] is false are ignored.
     """
     return Search(cutoff)(positions, cell, pbc)
+
+
+def has_fragments(near: Neighbors, atoms: int) -> bool:
+    """Whether some atoms have no chain of neighbours between them."""
+    edges = coo_array((np.ones(len(near.senders)), (near.receivers, near.senders)), shape=(atoms, atoms))
+    return bool(connected_components(edges, directed=False)[0] > 1)
 
 
 class Search:

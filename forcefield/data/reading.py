@@ -24,6 +24,7 @@ from forcefield.data.record import Record, logger
 from forcefield.data.settings import Source, gathered, is_many
 from forcefield.data.store import Store, is_store
 from forcefield.data.structure import checked
+from forcefield.data.version1 import Version1Labeller
 from forcefield.errors import FrameError, InputError, suggest
 from forcefield.storage.compression import READ_FAILURES
 from forcefield.storage.schema import field_names
@@ -137,12 +138,13 @@ def iter_labelled(source: Source, needs_labels: bool = True) -> Iterator[Entry]:
 
 def _entries(source: Source, labels_used: bool) -> Iterator[Entry]:
     path, options = source.path, source.options
-    labeller, is_empty = Labeller(source.name, options, labels_used), True
+    kind = Version1Labeller if source.is_of_version_1 else Labeller
+    labeller, is_empty = kind(source.name, options, labels_used), True
     try:
         if path and not path.exists():
             raise InputError(f"{path}: no such file.")
         if path and is_store(path):
-            yield from Store(path, options)
+            yield from Store(path, options, source.is_of_version_1)
             return
         for item in iter_records(path, options) if path else _in_memory(source, labels_used):
             is_empty = False

@@ -31,3 +31,4 @@ class Record:
     stored_units: ReadOptions = NO_OPTIONS  # units known for certain, which the user may not
     entry_units: Mapping[str, object] = field(default_factory=dict)  # by key, as the file spells them
     first_type: int = 1  # the type number of the first element in the option `species`
+    comment_line: str | None = None  # of extended XYZ, as stored

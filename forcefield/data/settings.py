@@ -33,6 +33,7 @@ class Source:
     options: ReadOptions
     structures: tuple[Atoms | Frame, ...] = field(default=(), compare=False, repr=False)
     title: str = "Atoms in memory"  # in place of a path
+    is_of_version_1: bool = False  # of a run that began as run state 1, and so reads fewer keys
 
     @property
     def name(self) -> str:

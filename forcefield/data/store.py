@@ -17,6 +17,7 @@ from forcefield.data.conventions.unit_keys import retire_units
 from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions
 from forcefield.data.structure import with_implied_state
+from forcefield.data.version1 import drop_later_entries
 from forcefield.errors import InputError, located
 from forcefield.storage.upgrade import VERSIONS, check_version
 
@@ -52,10 +53,10 @@ def write_store(file: IO[bytes], frames: Iterable[Frame]) -> None:
 
 
 class Store:
-    """The frames of a store."""
+    """The frames of a store. `is_of_version_1` is that of a `Source`."""
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self._path, self._reads = path, 0
+    def __init__(self, path: Path, options: ReadOptions, is_of_version_1: bool = False) -> None:
+        self._path, self._reads, self._is_of_version_1 = path, 0, is_of_version_1
         options.refuse_for_settled(
             f"{path} is a store, whose keys, units and signs were settled when it was written"
         )
@@ -88,7 +89,7 @@ class Store:
         try:
             if stored[-_CHECKSUM.size :] != _checksum(body, number):
                 raise ValueError("its checksum is wrong")
-            return _decoded(body, origin)
+            return _decoded(body, origin, self._is_of_version_1)
         except (ValueError, TypeError, LookupError, RecursionError, struct.error) as error:
             raise InputError(f"{origin} is damaged: {error}. Convert the data again.") from error
 
@@ -126,7 +127,7 @@ def _encoded(frame: Frame) -> bytes:
     return b"".join([header, *reals, frame.numbers.astype(np.uint8).tobytes(), text, *blocks])
 
 
-def _decoded(body: bytes, origin: str) -> Frame:
+def _decoded(body: bytes, origin: str, is_of_version_1: bool) -> Frame:
     atoms, flags, text_length = _FRAME_HEADER.unpack_from(body)
     at = _FRAME_HEADER.size
 
@@ -147,6 +148,8 @@ def _decoded(body: bytes, origin: str) -> Frame:
     numbers, pbc = take("u1", atoms).astype(np.int64), (flags & _AXES) > 0
     extras = json.loads(take("u1", text_length).tobytes(), object_hook=from_json) if text_length else {}
     frame = Frame(numbers, positions, cell, pbc, energy, forces, stress, origin=origin, **extras)
+    if is_of_version_1:
+        drop_later_entries(frame.info, frame.arrays)
     retire_units(frame.info)
     # A store may hold these entries unchecked. It opens all the same, and training refuses a bad weight.
     with suppress(InputError):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.data import atomic_numbers, chemical_symbols
+from ase.data import atomic_numbers, chemical_symbols, reference_states
 
 from forcefield.data.frame import Frame
 from forcefield.data.options import remedy
@@ -33,6 +33,8 @@ STATE_ALIASES = {
     "charge_spin": ("charge", "spin"),  # DeePMD's
 }
 _ZERO_IF_UNSET = ("spin", "total_spin", "charge_spin")  # as fairchem writes them
+_WHOLE = 0.1  # how far a sum over atoms may be from a whole number
+_BULK_MOMENTS = np.array([(each or {}).get("magmom_per_atom", 0) for each in reference_states])  # ASE's
 _NO_MULTIPLICITY = "gives no spin multiplicity, which is 1 for a singlet, 2 for a doublet, and so on."
 
 
@@ -202,13 +204,28 @@ def frames_of(frames: Any) -> Iterator[Frame]:
 def with_implied_state(frame: Frame, info: Mapping[Any, Any], arrays: Mapping[str, np.ndarray]) -> Frame:
     """Where `info` is silent, ASE's initial charges give the charge, and a molecule's moments the spin."""
     if "initial_charges" in arrays and not any("charge" in describes(key) for key in info):
-        frame = replace(frame, charge=round(_total(arrays, "initial_charges", (1,), frame.origin)[0]))
+        total = _total(arrays, "initial_charges", (1,), frame.origin)[0]
+        if round(total) and abs(total - round(total)) > _WHOLE:
+            raise InputError(
+                f"{frame.origin}: its initial_charges sum to {total:.3g}, which is no whole charge. State "
+                "the total under the key 'charge'."
+            )
+        frame = replace(frame, charge=round(total))
     if "initial_magmoms" in arrays and frame.spin is None and not frame.pbc.any():
-        spin = 1 + round(np.linalg.norm(_total(arrays, "initial_magmoms", (1, 3), frame.origin)))
-        # Moments that fit no multiplicity are only a first guess.
-        if spin > frame.lowest_spin and (spin - frame.lowest_spin) % 2 == 0:
-            frame = replace(frame, spin=spin)
+        moments = arrays["initial_magmoms"]
+        total = np.linalg.norm(_total(arrays, "initial_magmoms", (1, 3), frame.origin))
+        excess = 1 + round(total) - frame.lowest_spin
+        # Moments that fit no multiplicity are only a first guess, as are those of a piece of ASE's crystals.
+        is_bulk = moments.ndim == 1 and ((moments != 0) & (moments == _BULK_MOMENTS[frame.numbers])).any()
+        if excess > 0 and excess % 2 == 0 and abs(total - round(total)) <= _WHOLE and not is_bulk:
+            columns = frame.arrays | {"initial_magmoms": moments}
+            frame = replace(frame, spin=frame.lowest_spin + excess, arrays=columns)
     return frame
+
+
+def has_implied_spin(frame: Frame) -> bool:
+    """Whether its spin comes from its moments, and from no key."""
+    return "initial_magmoms" in frame.arrays and not any("spin" in describes(key) for key in frame.info)
 
 
 def _total(arrays: Mapping[str, np.ndarray], key: str, widths: tuple[int, ...], origin: str) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from ase import Atoms, units
 from ase.data import chemical_symbols
 
+from forcefield.data.neighbors import find_neighbors, has_fragments
 from forcefield.data.structure import frame_of, state_info
 from forcefield.errors import InputError, refuse_unknown, require
 from forcefield.integrations.ase import Calculator
@@ -21,6 +22,12 @@ __all__ = ["create_force"]
 
 _KJ_PER_MOL = units.kJ / units.mol
 _NO_BOX = 20 * np.eye(3)  # Å, what a system has until it is given one
+_CONTACT = 4.0  # Å, within which the atoms of a molecule or a cluster hang together
+_JUMP = 1.0  # Å, more than an atom moves in a step, and less than by wrapping
+_REMEDY = (
+    "Give create_force periodic=True to use the box, or periodic=False if the model's atoms are never "
+    "wrapped and shall see no images."
+)
 
 
 def create_force(
@@ -37,8 +44,8 @@ def create_force(
 ) -> Any:
     """An `openmm.PythonForce` on the whole system, or on its `particles`, whose elements are listed in order.
 
-    `periodic` says whether it uses the system's box, and must be given if the system has one. `charge` and
-    `spin` are those of these atoms.
+    `periodic` says whether it uses the system's box, and must be given unless these atoms are one molecule
+    or cluster in a system without a box. `charge` and `spin` are those of these atoms.
     """
     refuse_unknown(unknown, create_force)
     openmm = require("openmm", "pip install openmm")
@@ -72,10 +79,16 @@ def _integers(given: Any) -> list[int]:
 
 
 class _Computation:
+    """OpenMM shows the box only to a force that is marked as periodic.
+
+    That mark cannot be the default, as reporters would then wrap the atoms of any system into a box of 2 nm.
+    """
+
     def __init__(self, atoms: Atoms, must_check: bool) -> None:
         self._atoms, self._must_check = atoms, must_check
         self._mark = uuid.uuid4().hex  # by which its force is known, in a copy of a system too
         self._systems: list[weakref.ref[Any]] = []
+        self._accepted: np.ndarray | None = None  # the latest positions that passed the check
 
     def __call__(self, state: Any) -> tuple[float, np.ndarray]:
         """In kJ/mol and kJ/mol/nm."""
@@ -95,10 +108,19 @@ class _Computation:
             atoms.pbc = False
             if self._must_check:
                 self._refuse_a_box()
+                self._refuse_pieces(positions)
         return atoms.get_potential_energy() / _KJ_PER_MOL, atoms.get_forces() * (units.nm / _KJ_PER_MOL)
 
+    def _refuse_pieces(self, positions: np.ndarray) -> None:
+        """Wrapping leaves a molecule in pieces, wherever the box is set. Dynamics may take it apart."""
+        if self._accepted is None or np.abs(positions - self._accepted).max() > _JUMP:
+            near = find_neighbors(positions, np.zeros((3, 3)), np.zeros(3, bool), _CONTACT)
+            if has_fragments(near, len(positions)):
+                raise InputError(f"The model's atoms lie in pieces, as if wrapped into a box. {_REMEDY}")
+        self._accepted = positions
+
     def _refuse_a_box(self) -> None:
-        """OpenMM shows a force nothing of its system, but a context keeps that among Python's objects."""
+        """A solid's positions do not show that it is periodic. Only its system, a Python object, does."""
         import openmm
 
         self._systems = self._systems or [
@@ -111,15 +133,13 @@ class _Computation:
             # If the model has all particles, no other force is there to say that the box is meant.
             is_meant = system.getNumParticles() == len(self._atoms) and not np.array_equal(box, _NO_BOX)
             if is_meant or system.usesPeriodicBoundaryConditions():
-                raise InputError(
-                    "The system has a periodic box. Give create_force periodic=True to use it, or "
-                    "periodic=False if the model's atoms are never wrapped and shall see no images."
-                )
+                raise InputError(f"The system has a periodic box. {_REMEDY}")
 
     def _is_own(self, force: Any) -> bool:
-        from openmm import OpenMMException, PythonForce, XmlSerializer
+        from openmm import ATMForce, CustomCVForce, OpenMMException, PythonForce, XmlSerializer
 
         with suppress(OpenMMException):  # another Python force may have no serial form
-            text = XmlSerializer.serialize(force) if isinstance(force, PythonForce) else ""
+            may_hold_it = isinstance(force, PythonForce | CustomCVForce | ATMForce)
+            text = XmlSerializer.serialize(force) if may_hold_it else ""
             return self._mark.encode().hex() in text.lower()
         return False

@@ -19,7 +19,7 @@ from tqdm import tqdm
 from forcefield.analysis.dynamics import TEMPERATURES, check_cell
 from forcefield.data.frame import Frame
 from forcefield.data.neighbors import find_neighbors
-from forcefield.data.structure import frame_of
+from forcefield.data.structure import electronic_state, frame_of
 from forcefield.data.writing import write_frames
 from forcefield.errors import InputError, RunError, as_path, located, refuse_unknown
 from forcefield.learning.exploration import Explorer, placed, rattled
@@ -138,7 +138,7 @@ def _checked(
     given: list[Any] = [structures] if is_one else [*structures]
     if not given or not all(isinstance(each, Atoms) for each in given):
         raise InputError("structures must be ASE Atoms, or a list of them. Read a file with ase.io.read.")
-    given, cutoff = [atoms.copy() for atoms in given], architecture.cutoff
+    given, cutoff = [*map(_with_stated_spin, given, range(len(given)))], architecture.cutoff
     frames = [frame_of(atoms, f"structure {number}") for number, atoms in enumerate(given)]
     for frame in frames:
         with located(frame.origin):
@@ -153,14 +153,22 @@ def _checked(
     return given
 
 
+def _with_stated_spin(atoms: Atoms, number: int) -> Atoms:
+    """A copy. A reference rounds even guessed moments to a molecule's spin, so the labels must say it."""
+    atoms, frame = atoms.copy(), frame_of(atoms, f"structure {number}")
+    spin = 1 + round(np.linalg.norm(atoms.get_initial_magnetic_moments().sum(axis=0)))
+    is_possible = spin > 1 and spin % 2 == frame.lowest_spin % 2 and not atoms.pbc.any()
+    if is_possible and electronic_state(atoms.info, frame.origin)[1] is None:
+        atoms.info["spin"] = spin
+    return atoms
+
+
 def _digest(structures: list[Atoms]) -> str:
     """Stored folders depend on every byte of this."""
     digest = hashlib.sha256()
     for atoms in structures:
         frame, moments = frame_of(atoms, "a structure"), atoms.get_initial_magnetic_moments()
-        unpaired = round(np.linalg.norm(moments.sum(axis=0)))
-        is_doublet = unpaired == 1 and frame.lowest_spin == 2 and not frame.pbc.any()
-        state = [[frame.charge, frame.spin or 2 * is_doublet], atoms.get_initial_charges(), moments]
+        state = [[frame.charge, frame.spin or 0], atoms.get_initial_charges(), moments]
         parts = [frame.numbers, frame.positions, frame.cell, frame.pbc, *state]
         digest.update(np.concatenate(parts, axis=None, dtype="<f8").tobytes())
     return digest.hexdigest()

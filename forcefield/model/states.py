@@ -10,6 +10,7 @@ from ase.data import chemical_symbols
 from ase.formula import Formula
 
 from forcefield.data.frame import Frame
+from forcefield.data.structure import has_implied_spin
 from forcefield.errors import InputError
 
 MOST_STATES = 64
@@ -25,6 +26,7 @@ class State(NamedTuple):
 
 
 GROUND = State(0, 0)
+_TRIPLETS = ("O2", "S2", "OS", "HN", "Si2")  # in their ground state, so that ASE builds them with moments
 
 
 def formula(frame: Frame) -> str:
@@ -81,12 +83,16 @@ class States:
         possible = [each.excess for each in self.known if each.charge == charge]
         usable = possible if self._takes_spin else own or [0] * (0 in possible)
         excess = frame.spin_excess if frame.spin else min(own, default=0)
+        is_usual = name in _TRIPLETS and (charge, frame.spin) == (0, 3) and has_implied_spin(frame)
+        if is_usual and not any(each.excess for each in self.known):
+            excess = 0  # data without spins are of ground states
         if excess not in usable:
             spins = " or ".join(str(frame.lowest_spin + each) for each in sorted(usable))
             ion = name + f"{charge:+g}" * (charge != 0)
             known = f"{ion} at multiplicity {spins}" if usable else ", ".join(map(str, self.known))
             spin = frame.spin or frame.lowest_spin
-            raise InputError(f"the spin multiplicity is {spin}, but the model knows {known} only")
+            cause = " by its initial_magmoms" * bool(frame.spin and has_implied_spin(frame))
+            raise InputError(f"the spin multiplicity is {spin}{cause}, but the model knows {known} only")
         return self.known.index(State(charge, excess))
 
     def _charges(self, positions: Sequence[int]) -> set[float]:

@@ -4,7 +4,7 @@ import functools
 import itertools
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,9 +46,10 @@ class _Set:
         self._key, parts = key, []
 
         def read(source: Source) -> Iterable[Entry]:
+            source = replace(source, is_of_version_1=prints.is_of_version_1)
             stream = prints.watch(key, source, iter_labelled(source))
             if source.path and is_store(source.path):
-                store = Store(source.path, source.options)
+                store = Store(source.path, source.options, source.is_of_version_1)
                 parts.append(Dataset[Entry](store.__getitem__, np.arange(len(store)), is_on_disk=True))
                 return stream
             parts.append(Dataset.of(list(stream)))

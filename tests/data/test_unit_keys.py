@@ -78,3 +78,24 @@ def test_the_unit_of_an_absent_label_does_not_apply_to_a_prediction(molecule_mod
     atoms.info["forces_unit"] = "Hartree/Bohr"
     [predicted] = forcefield.predict(molecule_model, atoms)
     assert_allclose(read(predicted)[0].forces, predicted.get_forces())
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["forces in Hartree/Bohr", 'comment="PBE, gradients are in a.u."', 'comment="forces in kcal/mol/A"'],
+)
+def test_a_unit_in_a_comment_must_be_confirmed(tmp_path, words):
+    path, copy = tmp_path / "a.xyz", tmp_path / "b.xyz"
+    path.write_text(f"1\nProperties=species:S:1:pos:R:3:forces:R:3 energy=2 {words}\nH 0 0 0 1 0 0\n")
+    for options in ({}, {"energy_unit": "eV"}):
+        with pytest.raises(InputError, match=r"comment says.*--forces-unit"):
+            read(path, **options)
+    write_frames(copy, read(path, forces_unit="Hartree/Bohr"))
+    assert_allclose(read(copy)[0].forces[0, 0], units.Hartree / units.Bohr)
+
+
+@pytest.mark.parametrize(
+    "text", ["energy in eV", "energy in Au55", "energy in real space", "stress in GPa", "forces in eV/Ang"]
+)
+def test_other_comments_are_harmless(xyz, text):
+    assert read(xyz((f'energy=2 comment="{text}"', "")))[0].energy == 2

@@ -107,6 +107,32 @@ def test_a_periodic_system_is_refused_until_the_force_is_told_what_to_do(cases, 
     )
 
 
+@pytest.mark.parametrize("case", ["2 nm", "box of the context", "subset", "nested"])
+def test_a_wrapped_molecule_is_refused_wherever_the_box_is(molecule_model, case):
+    atoms, width = sample("ethanol_test").copy(), 20 if case == "2 nm" else 12
+    atoms.center(about=0)
+    force = create_force(molecule_model, atoms.numbers, particles=range(9) if case == "subset" else None)
+    if case == "subset":
+        atoms += atoms[:1]
+    if case == "nested":
+        force, inner = openmm.CustomCVForce("model"), force
+        force.addCollectiveVariable("model", inner)
+    context = context_of(atoms, force)
+    context.setPeriodicBoxVectors(*np.eye(3) * width / 10)
+    assert results(context)[0] < 0 and not context.getSystem().usesPeriodicBoundaryConditions()
+    context.setPositions(atoms.positions % width / 10)
+    with pytest.raises(Exception, match=r"in pieces.*periodic=True"):
+        results(context)
+
+
+def test_a_crystal_is_refused_inside_another_force(cases):
+    atoms, model = cases["crystal"]
+    force = openmm.CustomCVForce("model")
+    force.addCollectiveVariable("model", create_force(model, atoms.numbers))
+    with pytest.raises(Exception, match="has a periodic box"):
+        results(context_of(atoms, force))
+
+
 def test_openmm_runs_a_composition_whose_energy_is_only_relative(crystal_model):
     atoms = sample("crystal_test")[:5]
     atoms.cell, atoms.pbc, atoms.numbers = None, False, [14] * 5

@@ -11,6 +11,7 @@ from ase.constraints import FixCartesian
 import forcefield
 from forcefield.analysis.breakdown import Breakdown
 from forcefield.data.options import ReadOptions
+from forcefield.data.reading import iter_frames
 from forcefield.data.settings import DataSettings, Source
 from forcefield.errors import InputError
 from forcefield.model.fitting.calibration import calibrate
@@ -104,7 +105,8 @@ def fingerprint(path, atoms, earlier=None):
     record = earlier and DataRecord({"data.train": [earlier]}, np.arange(0))
     settings = DataSettings([Source(path, ReadOptions())], 0.1, {}, [], {}, "stop", ReadOptions())
     fingerprinter = Fingerprinter(settings, record, ())
-    list(fingerprinter.watch("data.train", Source(path, ReadOptions()), forcefield.data.read(path)))
+    source = Source(path, ReadOptions(), is_of_version_1=fingerprinter.is_of_version_1)
+    list(fingerprinter.watch("data.train", source, iter_frames(source)))
     return fingerprinter.files["data.train"][0]
 
 

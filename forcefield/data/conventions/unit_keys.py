@@ -17,6 +17,11 @@ _OPTIONS = {
     **dict.fromkeys(("length", "distance", "pos", "position", "positions", "coord", "coords"), "length_unit"),
 }
 _OF_FORCES = re.compile(r"(?i)\w+(?:/mol)?\s*/\s*(?!mol)\w+\b(?![*^])")  # such as Hartree/Bohr
+_SUBJECTS = {"energ": "energy", "force": "forces", "gradient": "forces", "stress": "stress"}
+_IN_WORDS = re.compile(
+    rf"(?i)(?<![a-z])({'|'.join(_SUBJECTS)}|position|coord)\w*\s+(?:(?:are|is|given)\s+)*in\s+"
+    r"(?:units\s+of\s+)?(?!(?-i:Au)|(?:real|atomic|electron)(?!\s+units))([^\s,;]+)"
+)
 
 
 def take_units(record: Record, options: ReadOptions) -> None:
@@ -38,6 +43,55 @@ def take_units(record: Record, options: ReadOptions) -> None:
                     f"{remedy(option, 'UNIT')}, and likewise any other that is not eV or Å."
                 )
             record.info[f"input_{key}"] = value
+    _take_words(record, options)
+
+
+def stated_in_words(info: dict[str, Any]) -> tuple[list[str], list[re.Match[str]]]:
+    """The keys of a comment and of loose words, if those name a foreign unit; and the phrases that do."""
+    keys = [key for key, value in info.items() if value is True or key.lower() == "comment"]
+    phrases = _IN_WORDS.finditer(_text(info, keys)) if keys else ()
+    foreign = [each for each in phrases if any(SIZES[at][name] != 1 for at, name in units_in(each[2]))]
+    return keys if foreign else [], foreign
+
+
+def _text(info: dict[str, Any], keys: list[str]) -> str:
+    return " ".join(key if info[key] is True else str(info[key]) for key in keys)
+
+
+def _take_words(record: Record, options: ReadOptions) -> None:
+    """Such as "forces in Hartree/Bohr". Comments outlive conversions, so the user must confirm the unit."""
+    keys, phrases = stated_in_words(record.info)
+    if not keys:
+        return
+    text = _text(record.info, keys)
+    for key in keys:
+        del record.info[key]
+    for phrase in phrases:
+        label = _SUBJECTS.get(phrase[1].lower(), "length")
+        if not _is_settled(label, phrase[2], record, options):
+            raise InputError(
+                f"{record.origin}: its comment says {phrase[0]!r:.200}. Give "
+                f"{remedy(f'{label}_unit', 'UNIT')} with the unit that the numbers now have."
+            )
+    record.info["input_comment"] = text
+
+
+def _is_settled(label: str, spelling: str, record: Record, options: ReadOptions) -> bool:
+    """Whether the frame lacks `label`, an option or a key gives its unit, or `spelling` applies anyway."""
+    if label != "length":
+        entries = record.arrays if label == "forces" else record.info
+        if not (getattr(options, f"{label}_key") or any(could_be(key, (label,)) for key in entries)):
+            return True
+        if any(could_be(subject, (label,)) for _, subject in _unit_keys(tuple(record.info))):
+            return True
+    if getattr(options, f"{label}_unit") or getattr(record.stored_units, f"{label}_unit", None):
+        return True
+    for option, name in units_in(spelling):
+        applied = [getattr(each, option) for each in (options, record.stored_units, record.conventions)]
+        size = next((SIZES[option][each] for each in applied if each), 1)
+        if size != SIZES[option][name] and (label in ("forces", "stress") or option == f"{label}_unit"):
+            return False
+    return True
 
 
 def _unsettled(text: str, record: Record, options: ReadOptions) -> str | None:

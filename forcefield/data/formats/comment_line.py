@@ -68,6 +68,12 @@ def parse(line: str, place: str) -> dict[str, Any]:
     return entries | {key: unit for key, unit in units.items() if key.lower() not in stated}
 
 
+def pairs(line: str) -> dict[str, str | None]:
+    """The text under each key. A word of its own has None."""
+    matches = _ENTRY.finditer(line if "=" in line else "")
+    return {_unquoted(each["key"]): each["value"] and _unquoted(each["value"]) for each in matches}
+
+
 def _unquoted(text: str) -> str:
     if len(text) < 2 or text[0] != text[-1] or text[0] not in "\"'":
         return text

@@ -72,7 +72,7 @@ class _Block:
 
     def __init__(self, origin: str, first_line: int, comment: str, lines: list[tuple[int, str]]) -> None:
         self._origin = origin
-        self._lines = lines
+        self._comment, self._lines = comment, lines
         self._header = f"{origin}, line {first_line}"
         self._info = comment_line.parse(comment, self._header)
         self._rows = [line.split() for _, line in lines]
@@ -85,7 +85,9 @@ class _Block:
             raise InputError(f"{self._header}: Properties must include the positions, as pos:R:3.")
         numbers = self._numbers(arrays)
         cell, pbc = self._cell_and_pbc()
-        return Record(self._origin, numbers, positions, cell, pbc, self._info, arrays)
+        return Record(
+            self._origin, numbers, positions, cell, pbc, self._info, arrays, comment_line=self._comment
+        )
 
     def _place(self, atom: int) -> str:
         return f"{self._origin}, atom {atom}, line {self._lines[atom][0]}"

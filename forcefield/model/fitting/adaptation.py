@@ -4,10 +4,9 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from forcefield.data.batch import Batch, Graph, bounded_batches
+from forcefield.data.neighbors import has_fragments
 from forcefield.model.blocks.prior import REACHES, Prior
 from forcefield.model.networks.equivariant import EquivariantNetwork
 from forcefield.model.potential import Potential
@@ -21,7 +20,7 @@ def adapt(potential: Potential, sample: Sequence[Graph], is_trained: bool) -> No
     """One that `is_trained` keeps its scales and its repulsion, and only widens its limits."""
     if not isinstance(network := potential.network, EquivariantNetwork):
         return
-    if not network.is_local and any(map(_has_fragments, sample)):
+    if not network.is_local and any(has_fragments(each.neighbors, len(each.species)) for each in sample):
         network.has_fragments = True
         network.forget_tables()
     batches = [potential.placed(Batch.of(each)) for each in bounded_batches(sample)]
@@ -50,9 +49,3 @@ def _choose_reach(potential: Potential, network: EquivariantNetwork, sample: Seq
             errors[at] += np.abs(result.forces - frame.forces)[frame.component_weights > 0].sum()
     best = errors.argmin() if errors.min() < (1 - _LEAST_GAIN) * errors[0] else 0
     network.set_prior(repulsion_reach=np.array(REACHES[best]))
-
-
-def _has_fragments(graph: Graph) -> bool:
-    near, atoms = graph.neighbors, len(graph.species)
-    edges = coo_array((np.ones(len(near.senders)), (near.receivers, near.senders)), shape=(atoms, atoms))
-    return bool(connected_components(edges, directed=False)[0] > 1)

@@ -17,7 +17,7 @@ from forcefield.errors import InputError
 from forcefield.model.networks.equivariant import EquivariantNetwork
 from forcefield.model.networks.own import OwnNetwork
 from forcefield.model.potential import Potential
-from forcefield.model.references import Compositions, References
+from forcefield.model.references import Composition, Compositions, References
 from forcefield.model.states import FREE_ATOM, GROUND, formula
 
 logger = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class ReferenceFit:
 
     def start(self, graphs: Sequence[Graph], on_error: OnError, is_new: np.ndarray) -> None:
         """Align the potential with the labels. Whatever is new to it takes all that it can."""
-        references, before = self.potential.references, self._old_energies()
+        references, before = self.potential.references, _offsets(self.potential)
         given = [self._known.get(symbol, 0.0) for symbol in self.potential.elements]
         self.potential.references = dataclasses.replace(
             references, atoms=np.where(self._is_known, given, references.atoms)
@@ -62,7 +62,7 @@ class ReferenceFit:
             # energy below the free one. The network learns the part of that which the prior leaves out.
             guessed = self.potential.binding_energies * (is_new[: len(self._is_known)] & ~self._is_known)
             self._absorb(graphs, is_new, self._unbound(graphs) @ guessed)
-        self._record_compositions(graphs, self._old_energies() - before)
+        self._record_compositions(graphs, before)
         if not graphs:
             return
         counts = self._counts(graphs)[:, : len(self._is_known)]
@@ -74,6 +74,10 @@ class ReferenceFit:
                 "same method as the frames."
             )
             settle(Finding("error", "reference_energies", message), on_error)
+
+    def record_anew(self, graphs: Sequence[Graph], parent: Potential | None) -> None:
+        """The compositions of a potential that is already aligned with these labels."""
+        self._record_compositions(_with_energies(graphs), _offsets(parent) if parent else {})
 
     def refit(self, graphs: Sequence[Graph], is_new: np.ndarray) -> None:
         """Take up the offset that is left after training."""
@@ -88,21 +92,14 @@ class ReferenceFit:
         basis = row_space(counts)
         return -basis @ robust_fit(counts @ basis * weights[:, None], self._residuals(graphs) * weights)
 
-    def _old_energies(self) -> np.ndarray:
-        """eV per atom, the offsets of the compositions that the potential had, but for free atoms."""
-        references, old = self.potential.references, self.potential.references.compositions
-        bound = [(old.counts(name), state) for name, state in old.basis if state != FREE_ATOM]
-        atoms, states = references.atoms + self.potential.binding_energies, references.states
-        return np.array([(counts @ atoms + states[state]) / counts.sum() for counts, state in bound])
-
-    def _record_compositions(self, graphs: Sequence[Graph], moves: np.ndarray) -> None:
-        """A parent's still count, unless the `moves` of their energies show another level of theory."""
-        potential, old = self.potential, self.potential.references.compositions
+    def _record_compositions(self, graphs: Sequence[Graph], inherited: Mapping[Composition, float]) -> None:
+        """A parent's still count, unless their offsets have moved, which shows another level of theory."""
+        potential = self.potential
         seen = [(formula(each.frame), each.state) for each in graphs]
         bound = {chemical_symbols[number] for each in graphs for number in set(each.frame.numbers.tolist())}
         seen += [(symbol, FREE_ATOM) for symbol in self._known if symbol in bound]
-        if np.abs(moves).max(initial=0) < _SAME_THEORY:
-            seen += old.basis
+        if all(abs(_offset(potential, *each) - then) < _SAME_THEORY for each, then in inherited.items()):
+            seen += inherited
         compositions = Compositions(potential.statistics, seen)
         potential.references = dataclasses.replace(potential.references, compositions=compositions)
         if not compositions.basis:
@@ -165,6 +162,17 @@ class ReferenceFit:
         self.potential.references = References(atoms, old.states + shifts[elements:], old.compositions)
         if self._network:
             self._network.set_prior(bindings=self.potential.binding_energies + bound * self._has_bindings)
+
+
+def _offsets(potential: Potential) -> dict[Composition, float]:
+    return {each: _offset(potential, *each) for each in potential.references.compositions.basis}
+
+
+def _offset(potential: Potential, name: str, state: int) -> float:
+    """eV per atom. A free atom stands for all compounds of its element, so it counts as bound."""
+    references, counts = potential.references, potential.references.compositions.counts(name)
+    of_state = 0.0 if state == FREE_ATOM else references.states[state]
+    return float((counts @ (references.atoms + potential.binding_energies) + of_state) / counts.sum())
 
 
 def _fit_weights(graphs: Sequence[Graph]) -> np.ndarray:

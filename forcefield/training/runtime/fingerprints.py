@@ -8,12 +8,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from forcefield.data import weights
-from forcefield.data.conventions import free_energy
 from forcefield.data.frame import Frame
 from forcefield.data.properties import LABELS
 from forcefield.data.reading import Entry
 from forcefield.data.settings import DataSettings, Source
-from forcefield.data.structure import STATE_ALIASES, electronic_state
 from forcefield.errors import InputError
 
 NEW_RUN = (
@@ -33,13 +31,18 @@ class Fingerprint:
     name: str
     frames: int
     digest: str
-    covers_weights: bool  # and fixed atoms, and a state that `arrays` imply; not in run state 1
+    covers_weights: bool  # and fixed atoms; never in a run that began as run state 1
 
 
 @dataclass(frozen=True, eq=False)
 class DataRecord:
     files: dict[str, list[Fingerprint]]  # by the config's key, such as "data.test.hot"
     held_out: np.ndarray  # [frames] int64: the numbers within data.train of those that went to validation
+
+    @property
+    def is_of_version_1(self) -> bool:
+        """Such a run reads its data as run state 1 did, to its end."""
+        return not all(each.covers_weights for each in self.files["data.train"])
 
 
 class Fingerprinter:
@@ -49,6 +52,7 @@ class Fingerprinter:
         self._later = sorted({*trained} - {*_FIRST_LABELS})
         self.files: dict[str, list[Fingerprint]] = {}
         self.is_resumed, self._expected = earlier is not None, earlier.files if earlier else {}
+        self.is_of_version_1 = bool(earlier and earlier.is_of_version_1)
         if not self.is_resumed:
             return
         sources = {"data.train": settings.train, "data.replay": settings.replay}
@@ -65,22 +69,25 @@ class Fingerprinter:
         """Pass on the `entries` of the next file under `key`."""
         seen = self.files.setdefault(key, [])
         then = self._expected[key][len(seen)] if self.is_resumed else None
-        digest, count = hashlib.sha256(), 0
-        bare = {renamed: hashlib.sha256() for renamed in _RENAMED if then and not then.covers_weights}
+        covers_weights = then is None or then.covers_weights
+        digests, count = {each: hashlib.sha256() for each in _RENAMED[: 1 if covers_weights else None]}, 0
         for entry in entries:
-            digest.update(_essence(entry, self._later) if isinstance(entry, Frame) else b"unusable")
-            digest.update(_weights(entry, self._later) if isinstance(entry, Frame) else b"")
-            for renamed, each in bare.items():
-                each.update(_essence(_bare(entry, renamed), ()) if isinstance(entry, Frame) else b"unusable")
+            for renamed, digest in digests.items():
+                if not isinstance(entry, Frame):
+                    digest.update(b"unusable")
+                elif covers_weights:
+                    digest.update(_essence(entry, self._later) + _weights(entry, self._later))
+                else:
+                    digest.update(_essence(_bare(entry, renamed), ()))
             count += 1
             yield entry
-        now = Fingerprint(source.short_name, count, digest.hexdigest(), covers_weights=True)
-        if then and then.frames != now.frames:
-            _refuse(f"{key}: {source.name} has {now.frames} frames, where {then.name} had {then.frames}")
-        if then and then.digest not in [each.hexdigest() for each in bare.values() or [digest]]:
-            how = "in its numbers, weights or reader options"
+        found = [each.hexdigest() for each in digests.values()]
+        if then and then.frames != count:
+            _refuse(f"{key}: {source.name} has {count} frames, where {then.name} had {then.frames}")
+        if then and then.digest not in found:
+            how = "in its numbers, weights, charges, spins or units, or in its reader options"
             _refuse(f"{key}: {source.name} differs from what the run began with, {how}")
-        seen.append(now)
+        seen.append(Fingerprint(source.short_name, count, then.digest if then else found[0], covers_weights))
 
 
 def _refuse(change: str) -> NoReturn:
@@ -106,20 +113,16 @@ def _weights(frame: Frame, later: Sequence[str]) -> bytes:
 
 
 def _bare(frame: Frame, renamed: tuple[str, ...]) -> Frame:
-    """As it would be read without weights, fixed atoms, initial charges and moments, aliases and smearing."""
-    stated = {key: value for key, value in frame.info.items() if key.lower() not in STATE_ALIASES}
-    charge, spin = electronic_state(stated, frame.origin)
+    """As it would be read if the weights of labels and fixed atoms meant nothing."""
     labels: dict[str, Any] = {}
     for label, entries in (("energy", frame.info), ("forces", frame.arrays), ("stress", frame.info)):
         restored: dict[str, Any] = {label: entries.get(f"unused_{label}")}
         if getattr(frame, label) is getattr(replace(frame, **restored).without_placeholders(), label) is None:
             labels |= restored
-    if free_energy.REPLACED in frame.info:
-        labels["energy"] = frame.info[free_energy.REPLACED]
     info = {key: value for key, value in frame.info.items() if key.lower() == "dipole"}
     arrays = dict(frame.arrays)
     for name in renamed:
         now, then = (frame.arrays, arrays) if LABELS[name].per_atom else (frame.info, info)
         then.pop(name, None)
         then |= {key: now[f"unused_{key}"] for key in LABELS[name].keys if f"unused_{key}" in now}
-    return replace(frame, charge=charge, spin=spin, info=info, arrays=arrays, **labels)
+    return replace(frame, info=info, arrays=arrays, **labels)

@@ -1,6 +1,7 @@
 """Resuming a run: which settings may differ, and what follows if they do."""
 
 import logging
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from forcefield.data.properties import LABELS
 from forcefield.errors import InputError
 from forcefield.model.fitting.references import ReferenceFit
+from forcefield.model.potential import Potential
 from forcefield.training.config import Config
 from forcefield.training.datasets import load_datasets
 from forcefield.training.runtime.checkpoint import Checkpoint, Progress
@@ -49,6 +51,8 @@ def resumed_setup(config: Config, checkpoint: Checkpoint) -> Setup:
     datasets = load_datasets(config.data, training.seed, checkpoint.data, training.trained_labels)
     splits = prepare(potential, datasets, bounded_sample(datasets.train))
     references = ReferenceFit(potential, datasets.isolated_atoms, config.data.reference_energies)
+    if checkpoint.data.is_of_version_1:  # whose model did not tell which frames had an energy
+        references.record_anew(splits.sample, _parent_at_hand(config, checkpoint))
     return Setup(config, datasets, splits.with_shifts(checkpoint.replay_shifts), references, checkpoint)
 
 
@@ -75,6 +79,15 @@ def _has_same_parent(config: Config, checkpoint: Checkpoint) -> bool:
         logger.warning(message, given)
         return True
     return load_parent(config)[0].digest() == checkpoint.parent["sha256"]
+
+
+def _parent_at_hand(config: Config, checkpoint: Checkpoint) -> Potential | None:
+    """None if its file is gone, or holds another model by now."""
+    if config.parent and checkpoint.parent:
+        with suppress(InputError):
+            parent, record = load_parent(config)
+            return parent if record["sha256"] == checkpoint.parent["sha256"] else None
+    return None
 
 
 def _adapt(progress: Progress, before: dict[str, Any], now: dict[str, Any]) -> None:
