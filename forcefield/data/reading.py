@@ -146,7 +146,10 @@ def _entries(source: Source, labels_used: bool) -> Iterator[Entry]:
         if path and is_store(path):
             yield from Store(path, options, source.is_of_version_1)
             return
-        for item in iter_records(path, options) if path else _in_memory(source, labels_used):
+        items = (
+            iter_records(path, options, source.is_of_version_1) if path else _in_memory(source, labels_used)
+        )
+        for item in items:
             is_empty = False
             try:
                 entry: Entry = checked(item, labels_used) if isinstance(item, Frame) else labeller.frame(item)

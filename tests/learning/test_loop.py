@@ -169,7 +169,7 @@ def test_it_learns_a_model_with_electrostatics(tmp_path):
 
 def test_the_digest_of_a_radical_is_the_released_one():
     radical = Atoms("OH", [[0, 0, 0], [0, 0, 1]], magmoms=[1, 0])
-    assert loop._digest([radical]).startswith("2ae92a04b7620226")
+    assert loop._digest([loop._with_stated_spin(radical, 0)]).startswith("2ae92a04b7620226")
 
 
 def test_a_folder_of_format_version_1_goes_on(tmp_path):

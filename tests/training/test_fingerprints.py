@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import ase.io
 import numpy as np
 import pytest
 
@@ -12,6 +13,7 @@ from forcefield.data.settings import DataSettings, Source
 from forcefield.data.store import write_store
 from forcefield.errors import InputError
 from forcefield.training.runtime.fingerprints import DataRecord, Fingerprint, Fingerprinter
+from tests.data.formats.codes import outputs
 
 
 def xyz(comment, column="tag"):
@@ -88,3 +90,12 @@ def test_a_store_implies_no_state_either(tmp_path):
         write_store(file, [replace(read(written(tmp_path, files))[0], charge=0)])
     assert read(tmp_path / "a.store")[0].charge == 3
     assert resume(tmp_path / "a.store", digest).charge == 0
+
+
+def test_a_programs_output_keeps_the_frames_and_the_state_that_ase_found(tmp_path):
+    path = tmp_path / "a.log"
+    path.write_text(outputs.gaussian(outputs.molecules(), bad=[1], charge=1, spin=2))
+    assert [each.charge for each in read(path)] == [1, 1]
+    frames = iter_frames(Source(path, ReadOptions(), is_of_version_1=True))
+    expected = [(0, each.get_potential_energy()) for each in ase.io.read(path, ":")]
+    assert [(each.charge, each.energy) for each in frames] == expected

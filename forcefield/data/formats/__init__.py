@@ -10,7 +10,8 @@ from forcefield.data.record import Record
 from forcefield.storage.compression import format_suffix, open_file
 
 
-def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
+def iter_records(path: Path, options: ReadOptions, is_of_version_1: bool = False) -> Iterator[Record]:
+    """A run of run state 1 has numbered the frames that ASE found in a program's output, and keeps those."""
     if ase_lmdb.files_of(path):
         return ase_lmdb.iter_records(path)
     if path.is_dir():
@@ -25,7 +26,7 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
         start = stream.read(codes.HEAD)
     if extxyz.START.match(start):
         return extxyz.iter_records(path)
-    if program := codes.program_of(start, is_xyz=suffix in extxyz.SUFFIXES):
+    if not is_of_version_1 and (program := codes.program_of(start, is_xyz=suffix in extxyz.SUFFIXES)):
         return codes.iter_records(program, path, options)
     if suffix in extxyz.SUFFIXES:
         return extxyz.iter_records(path)
@@ -43,6 +44,6 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
         return extxyz.iter_records(path)
     if name == "runnerdata":
         return n2p2.iter_records(path, options)
-    if name in codes.ASE_FORMATS:
+    if name in codes.ASE_FORMATS and not is_of_version_1:
         return codes.iter_records(codes.ASE_FORMATS[name], path, options)
     return ase_io.iter_records(path, name, options)

@@ -58,6 +58,8 @@ def iter_records(path: Path, name: str, options: ReadOptions) -> Iterator[Record
         if atoms is None:
             return
         record = dataclasses.replace(record_of(atoms, origin), **units)
+        if name in ("vasp-out", "vasp-xml"):  # whose forces are the gradient of the free energy
+            record.conventions = ReadOptions(energy_key="free_energy")
         if name.startswith("lammps"):
             undo_lammps_guesses(record, name, options)
         yield record
