@@ -4,10 +4,12 @@ The weights of labels and atoms bind no model, so they are obeyed as in any othe
 """
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from forcefield.data.conventions.conditions import CONDITION_KEYS
 from forcefield.data.conventions.keys import OTHER_KEYS, label_set
 from forcefield.data.conventions.labels import Labeller
 from forcefield.data.conventions.unit_keys import stated_in_words
@@ -44,7 +46,15 @@ class Version1Labeller(Labeller):
             is_idle = key in _LATER_COLUMNS and (not value.any() or ("mag" in key and record.pbc.any()))
             if not (key in obeyed or value is True or is_idle):
                 self._say(f"this run began without '{key}', and goes on so. A new run would read it.")
+        for entries in (info, record.arrays):  # which a new run would hold to one value
+            for key in [key for key in entries if key.lower() in CONDITION_KEYS]:
+                del entries[key]
         return super().frame(record)
+
+    def _energy(self, record: Record, key: str, unit: float, is_used: bool) -> float:
+        """No free energy took its place."""
+        record.conventions = replace(record.conventions, energy_key=key)
+        return super()._energy(record, key, unit, is_used)
 
     def _unnamed_choice(self, label: str, keys: list[str], record: Record) -> list[str]:
         """A key with no rival was the label, even if it names only a term of one."""

@@ -38,6 +38,7 @@ RY = "16da071fb85fa6a6158aa49078d9a26b6641135799dede2e21921765d7fd88b1"
 BOXED = "d0dcf0e42231f0124c651f2ae7bc28e8436877000821e3699b9b0d3449d1807c"
 HALF = "0089e7f26abc2d412aab10159116b851d493f72d7ee183a3b271387e31d9cf7f"
 BARE = "06ac37f905333b1e12d54a9439f65531658c73f244925ccddc9d20b50f7ad13c"
+SMEARED = "9cf3ec25d32fa1cf1e8179ad08a66a99f60b5f57cca9f4d003bb7edbcff0c367"
 CASES = {
     "charges": (xyz("energy=-1.0", "initial_charges"), PLAIN),
     "moments": (xyz("energy=-1.0", "initial_magmoms"), PLAIN),
@@ -53,6 +54,7 @@ CASES = {
     "numb_copy": (deepmd(numb_copy=3), BOXED),
     "prob": (deepmd(prob=0.5), BOXED),
     "own weight": (deepmd(prob=0.5, weight=0.5), HALF),
+    "smearing": (xyz('Lattice="2 0 0 0 2 0 0 0 2" energy=-1.0 free_energy=-1.05'), SMEARED),
     "mtp": ({"a.cfg": MTP}, BARE),
 }
 
@@ -93,9 +95,14 @@ def test_a_store_implies_no_state_either(tmp_path):
 
 
 def test_a_programs_output_keeps_the_frames_and_the_state_that_ase_found(tmp_path):
-    path = tmp_path / "a.log"
-    path.write_text(outputs.gaussian(outputs.molecules(), bad=[1], charge=1, spin=2))
-    assert [each.charge for each in read(path)] == [1, 1]
+    path = tmp_path / "OUTCAR"
+    path.write_text(outputs.outcar(outputs.crystals(), bad=[1]))
+    assert len(read(path)) == 2
     frames = iter_frames(Source(path, ReadOptions(), is_of_version_1=True))
-    expected = [(0, each.get_potential_energy()) for each in ase.io.read(path, ":")]
-    assert [(each.charge, each.energy) for each in frames] == expected
+    expected = [each.calc.results["free_energy"] for each in ase.io.read(path, ":")]
+    assert [each.energy for each in frames] == expected and len(expected) == 3
+
+
+def test_labels_under_several_conditions_go_on(tmp_path):
+    (path := tmp_path / "a.xyz").write_text("".join(xyz(f"energy=-1 fparam={n}")["a.xyz"] for n in (1, 2)))
+    assert len([*iter_frames(Source(path, ReadOptions(), is_of_version_1=True))]) == 2

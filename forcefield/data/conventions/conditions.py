@@ -5,7 +5,7 @@ import numpy as np
 from forcefield.data.record import Record
 from forcefield.errors import InputError
 
-_KEYS = {"fparam", "aparam", "efield", "elec_temp", "external_field"}  # DeePMD's and MACE's
+CONDITION_KEYS = {"fparam", "aparam", "efield", "elec_temp", "external_field"}  # DeePMD's and MACE's
 
 
 class Conditions:
@@ -16,7 +16,7 @@ class Conditions:
 
     def check(self, record: Record) -> None:
         for key, stored in (record.info | record.arrays).items():
-            if key.lower() not in _KEYS or (values := np.asarray(stored)).dtype.kind not in "iuf":
+            if key.lower() not in CONDITION_KEYS or (values := np.asarray(stored)).dtype.kind not in "iuf":
                 continue
             if key.lower() in ("aparam", "efield"):
                 values = np.unique(values)  # they may be per atom, and frames differ in size
