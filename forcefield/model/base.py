@@ -132,7 +132,7 @@ def copy_of(network: object) -> Model:
     name, cutoff, heads = type(network).__name__, getattr(network, "cutoff", None), network.heads
     if not (isinstance(cutoff, Real) and 0 < float(cutoff) <= 20):
         raise InputError(f"{name}.cutoff must be a number of up to 20 Å, not {cutoff!r}.")
-    if network.receptive_field < cutoff:
+    if network.receptive_field < float(cutoff):
         raise InputError(f"{name}.receptive_field must be at least its cutoff, {cutoff} Å.")
     for key in dict(network.named_children()).keys() & vars(Model).keys():
         raise InputError(f"{name}.{key} is a layer, but forcefield.Model uses that name. Rename it.")

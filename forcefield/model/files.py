@@ -134,7 +134,9 @@ def _statistics(header: Mapping[str, Any]) -> Statistics:
     )
 
 
-def _built_in(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], statistics: Statistics) -> Model:
+def _built_in(
+    header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], statistics: Statistics
+) -> EquivariantNetwork:
     keys = [each.name for each in dataclasses.fields(Architecture)]
     architecture = checked_architecture({key: header["settings"][key] for key in keys})
     # Compared before the network is made, so that a header cannot claim more memory than its file holds.

@@ -68,7 +68,8 @@ def _build(tree: dict[str, Any], folder: Path, network: Any, file: Path | None) 
     if tree.get("output") is None:
         raise InputError("output is missing. Name the folder for the model, such as runs/first.")
     training = section(tree.get("training"), "training", SECTIONS["training"])
-    if is_potential(parent := training.get("start_from")):
+    parent: Any = training.get("start_from")
+    if is_potential(parent):
         training["start_from"], network = IN_MEMORY, parent.own_network if network is None else network
     elif parent is not None:
         parent = resolve_path(parent, folder, "training.start_from")
