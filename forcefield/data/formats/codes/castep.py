@@ -28,10 +28,6 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
 class _Output(Output):
     """The cell and the fractional coordinates are each printed only if they change."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._start()
-
     @on(r"\|.*(?:Welcome to|Materials Studio).*CASTEP")
     def _start(self) -> None:
         self.end_job(normally=False)

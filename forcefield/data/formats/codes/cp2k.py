@@ -34,10 +34,6 @@ class Log(Output):
 
     has_moving_cell = False
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._start()
-
     @on(r"CP2K\| version")
     def _start(self) -> None:
         self.end_job(normally=False)

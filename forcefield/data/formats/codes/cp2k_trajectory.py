@@ -31,9 +31,10 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
 
 
 def _steps(path: Path) -> Iterator[Step]:
-    name = re.fullmatch(r"(.*)-pos(-.*)\.xyz", plain_name(path).name)
+    name = re.fullmatch(r"(.*)-pos(-.*)\.(?i:xyz)", plain_name(path).name)
     project, run = name.groups() if name else (plain_name(path).stem, "")
-    beside = {plain_name(each).name: each for each in sorted(path.parent.iterdir(), reverse=True)}
+    files = sorted(path.parent.iterdir(), reverse=True)
+    beside = {plain_name(each).stem + format_suffix(each): each for each in files}
     logged, has_moving_cell = _logged(path.parent, project)
     first = next(iter(logged.values()), None)
     cells = _cells(beside.get(f"{project}{run}.cell"))

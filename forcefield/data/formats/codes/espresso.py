@@ -26,10 +26,6 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
 
 
 class _Output(Output):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._start()
-
     @on(r"Program PWSCF")
     def _start(self) -> None:
         self.end_job(normally=False)

@@ -29,10 +29,6 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
 
 
 class _Log(Output):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._start()
-
     @on(r"Entering Gaussian System|Error termination")
     def _start(self, normally: bool = False) -> None:
         self.end_job(normally)

@@ -20,18 +20,13 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
 
 
 class _Output(Output):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._is_atom = np.zeros(0, bool)  # of each row of the coordinates
-        self._has_gradient = False
-        self._origin: np.ndarray | None = None  # of the dipole
-        self._start()
-
     @on(r"\* O +R +C +A \*")
     def _start(self) -> None:
         self.end_job(normally=False)
         self._typed: list[dict[str, float]] = []  # the state of each job of the input
-        self._has_point_charges = False
+        self._is_atom = np.zeros(0, bool)  # of each row of the coordinates
+        self._has_gradient = self._has_point_charges = False
+        self._origin: np.ndarray | None = None  # of the dipole
 
     @on(r"\*+ORCA TERMINATED NORMALLY")
     def _end(self) -> None:

@@ -31,10 +31,6 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
 class _Outcar(Output):
     """A step runs from its first iteration to its forces and energy. ML predictions lie outside."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._start()
-
     @on(r"vasp\.\d")
     def _start(self) -> None:
         self.end_job(normally=False)

@@ -52,6 +52,10 @@ class Output:
         self._lines = text.numbered_lines(path)
         self._number = 0
         self._finished: list[Step] = []
+        self._start()
+
+    def _start(self) -> None:
+        """Set what a subclass keeps for one job. It is also the rule for a job's first line."""
 
     def records(self) -> Iterator[Record]:
         return sound_records(self.path, self.steps())

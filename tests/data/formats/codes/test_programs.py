@@ -273,6 +273,12 @@ def test_a_cp2k_trajectory_is_joined_with_its_forces_and_cells(tmp_path, steps):
         read(path)
 
 
+def test_cp2ks_suffixes_may_be_in_capitals(tmp_path):
+    files = outputs.cp2k_trajectory(crystals())
+    loud = {re.sub(r"\w+$", lambda suffix: suffix[0].upper(), name): text for name, text in files.items()}
+    assert_same(read(written(tmp_path, loud)), crystals(stress=False))
+
+
 def test_cp2ks_forces_may_have_another_stride(tmp_path):
     frames = crystals(stress=False)
     sparse = outputs.cp2k_trajectory(frames[::2], (0, 10))["water-frc-1.xyz"]
