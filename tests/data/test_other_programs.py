@@ -9,6 +9,7 @@ from ase.geometry import cell_to_cellpar
 from numpy.testing import assert_allclose
 
 from forcefield.data import read
+from forcefield.data.checking import check
 from forcefield.data.converting import convert
 from forcefield.errors import InputError
 from tests.support import ROOT
@@ -82,3 +83,12 @@ def test_converting_gives_what_is_expected(shared, tmp_path, caplog, name):
             assert value is None and (expected[key] is None or key.endswith("_if_kept")), key
         else:
             assert_allclose(value, expected[key], rtol=0, atol=tolerance, err_msg=key)
+
+
+@pytest.mark.parametrize("name", [name for name, each in EXPECTED.items() if "check" in each] or [None])
+def test_checking_gives_what_is_expected(shared, name):
+    expected, verdict = EXPECTED[name]["check"], check(FOLDER / name)
+    if "finds" in expected:
+        assert expected["finds"] in [each.kind for each in verdict.findings]
+    else:
+        assert len(verdict.errors) == expected["errors"]

@@ -159,4 +159,6 @@ def _is_all_nan(values: np.ndarray) -> bool:
 
 def _unit(dataset: Any) -> str | None:
     name = dataset.attrs.get("units", dataset.attrs.get("unit"))
-    return name.decode(errors="replace") if isinstance(name, bytes) else name
+    name = name.decode(errors="replace") if isinstance(name, bytes) else name
+    # As early SPICE has it. In other formats' free text, a0 is rather a lattice constant.
+    return name.replace("a0", "Bohr") if isinstance(name, str) else name

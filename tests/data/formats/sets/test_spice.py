@@ -1,5 +1,6 @@
 import dataclasses
 
+import h5py
 import numpy as np
 import pytest
 from ase import units
@@ -33,3 +34,22 @@ def test_labels_are_converted(tmp_path, caplog, options):
 def test_the_charge_is_that_of_the_smiles_or_the_atoms(tmp_path, smiles, charge):
     write_spice(tmp_path / "a.hdf5", waters(1), smiles)
     assert read(tmp_path / "a.hdf5")[0].charge == charge
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ("Eh", "Eh/a0", "e", "e a0"),
+        ("hartree", "hartree/bohr", "elementary_charge", "elementary_charge*bohr"),
+    ],
+)
+def test_the_units_are_read_as_each_release_spells_them(tmp_path, spellings):
+    write_spice(tmp_path / "a.hdf5", waters())
+    plain = read(tmp_path / "a.hdf5")
+    with h5py.File(tmp_path / "a.hdf5", "a") as file:
+        keys = ("dft_total_energy", "dft_total_gradient", "mbis_charges", "scf_dipole", "conformations")
+        for key, spelling in zip(keys, [*spellings, spellings[1].partition("/")[2]], strict=True):
+            file["water"][key].attrs["units"] = spelling
+    frames = read(tmp_path / "a.hdf5")
+    assert_same(frames, plain, stress=False)
+    assert_allclose(frames[0].label("dipole"), plain[0].label("dipole"))
