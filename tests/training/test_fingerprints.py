@@ -30,6 +30,7 @@ MTP = (
     "BEGIN_CFG\nSize\n2\nAtomData: id type cartes_x cartes_y cartes_z\n1 0 0 0 0\n2 1 0 0 1\nEnergy\n-1.0\n"
     "Feature weight 3\nFeature energy_weight 0\nEND_CFG\n"
 )
+OLD_STRESS = "Supercell\n9 0 0\n0 9 0\n0 0 9\nStress: xx yy zz yz xz xy\n1 1 1 0 0 0\nEnergy"
 # The digests that run state 1 holds.
 PLAIN = "201562dccbd483777d3b334309349deda25ed6a9c6761ebcd9e233c9c4fb0159"
 POLAR = "2805f9e65119192a5df8db271ff8fc4bbc3a2e240f859b87ae16ff3471aba5b1"
@@ -39,6 +40,7 @@ BOXED = "d0dcf0e42231f0124c651f2ae7bc28e8436877000821e3699b9b0d3449d1807c"
 HALF = "0089e7f26abc2d412aab10159116b851d493f72d7ee183a3b271387e31d9cf7f"
 BARE = "06ac37f905333b1e12d54a9439f65531658c73f244925ccddc9d20b50f7ad13c"
 SMEARED = "9cf3ec25d32fa1cf1e8179ad08a66a99f60b5f57cca9f4d003bb7edbcff0c367"
+STRESSED = "de84b4558780ccc9c3a9dbb623b534ab1a3dc2898e17b9260d5af865f631333c"
 CASES = {
     "charges": (xyz("energy=-1.0", "initial_charges"), PLAIN),
     "moments": (xyz("energy=-1.0", "initial_magmoms"), PLAIN),
@@ -55,6 +57,7 @@ CASES = {
     "prob": (deepmd(prob=0.5), BOXED),
     "own weight": (deepmd(prob=0.5, weight=0.5), HALF),
     "smearing": (xyz('Lattice="2 0 0 0 2 0 0 0 2" energy=-1.0 free_energy=-1.05'), SMEARED),
+    "old stress": ({"a.cfg": MTP.replace("Energy", OLD_STRESS)}, STRESSED),
     "mtp": ({"a.cfg": MTP}, BARE),
 }
 

@@ -1,6 +1,7 @@
 """File formats. Each module yields records and leaves keys, units and checks to its caller."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from forcefield.data.formats import codes, deepmd, extxyz, hdf5, mtp, n2p2, npz, text
@@ -33,7 +34,8 @@ def iter_records(path: Path, options: ReadOptions, is_of_version_1: bool = False
     if pymatgen_json.holds_structures(path, start):
         return pymatgen_json.iter_records(path, options)
     if mtp.START.match(start):
-        return mtp.iter_records(path, options)
+        # Such a run took 'Stress:' as it stands, as naming the key does.
+        return mtp.iter_records(path, replace(options, virial_key="virial") if is_of_version_1 else options)
     if n2p2.START.match(start):
         return n2p2.iter_records(path, options)
 

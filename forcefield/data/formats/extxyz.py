@@ -85,9 +85,8 @@ class _Block:
             raise InputError(f"{self._header}: Properties must include the positions, as pos:R:3.")
         numbers = self._numbers(arrays)
         cell, pbc = self._cell_and_pbc()
-        return Record(
-            self._origin, numbers, positions, cell, pbc, self._info, arrays, comment_line=self._comment
-        )
+        geometry = numbers, positions, cell, pbc
+        return Record(self._origin, *geometry, self._info, arrays, comment_line=self._comment)
 
     def _place(self, atom: int) -> str:
         return f"{self._origin}, atom {atom}, line {self._lines[atom][0]}"
