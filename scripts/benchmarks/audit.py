@@ -1,8 +1,8 @@
 """Plant each kind of fault in the public sets, and print the share that the audit finds.
 
 A fault of whole files is planted in --trials random draws of --frames frames. It counts as found if the audit
-gives an error of its kind whose remedies include the right one. A fault of single frames is planted in every
-tenth frame of such a draw, and counts for each frame that a finding of its kind names.
+gives an error of whole files. Such an error names the right option, only wrong ones, or none. A fault of
+single frames is planted in every tenth frame of a draw, and counts for each that a finding of its kind names.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import sets
 from ase import units
 
 from forcefield.data import Frame, audit, read
-from forcefield.data.options import ReadOptions
+from forcefield.data.options import ReadOptions, remedy, switch
 from forcefield.data.settings import Source
 
 SETS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -79,16 +79,24 @@ def shifted(per_atom: float) -> Spoil:
     return lambda frame: replace(frame, energy=frame.label("energy") + per_atom * len(frame.numbers))
 
 
-# By title: the kind, the remedy and the fault.
-WHOLE: dict[str, tuple[str, str, Spoil]] = {
-    "Bohr": ("length_unit", "Bohr", scaled(1 / units.Bohr, forces=units.Bohr, stress=units.Bohr**3)),
-    "nm": ("length_unit", "nm", scaled(0.1, forces=10, stress=1000)),
-    "kcal/mol": ("energy_unit", "--energy-unit kcal/mol", in_unit(KCAL)),
-    "Hartree": ("energy_unit", "--energy-unit Hartree", in_unit(units.Hartree)),
-    "Gradients": ("force_sign", "--gradients", scaled(forces=-1)),
-    "Forces in Ha/Bohr": ("forces_unit", "Hartree/Bohr", scaled(forces=units.Bohr / units.Hartree)),
-    "Stress negated": ("stress_sign", "--pressure", scaled(stress=-1)),
-    "Stress in kbar": ("stress_unit", "kbar", scaled(stress=10 / units.GPa)),
+PRESSURE = switch("pressure")
+# By title: the fault, and the remedies that are right.
+WHOLE: dict[str, tuple[Spoil, *tuple[str, ...]]] = {
+    "Bohr": (scaled(1 / units.Bohr, forces=units.Bohr, stress=units.Bohr**3), remedy("length_unit", "Bohr")),
+    "nm": (scaled(0.1, forces=10, stress=1000), remedy("length_unit", "nm")),
+    "kcal/mol": (in_unit(KCAL), remedy("energy_unit", "kcal/mol")),
+    "Hartree": (in_unit(units.Hartree), remedy("energy_unit", "Hartree")),
+    "Gradients": (scaled(forces=-1), switch("gradients")),
+    "Forces in Ha/Bohr": (scaled(forces=units.Bohr / units.Hartree), remedy("forces_unit", "Hartree/Bohr")),
+    "Stress negated": (
+        scaled(stress=-1),
+        f"{PRESSURE}, or {switch('flip_virial')} if the file holds a virial",
+    ),
+    "Stress in kbar": (
+        scaled(stress=10 / units.GPa),
+        remedy("stress_unit", "kbar"),
+        f"{remedy('stress_unit', 'kbar')} with {PRESSURE} if compression is positive",
+    ),
 }
 SINGLE: dict[str, tuple[str, Spoil]] = {
     "Same point": ("geometry", moved(0.0)),
@@ -120,15 +128,21 @@ def can_have(kind: str, frame: Frame) -> bool:
     return len(frame.numbers) > 1 and not (kind == "net_torque" and frame.pbc.any())
 
 
+def whole_errors(frames: Sequence[Frame]) -> list[audit.Finding]:
+    return [each for each in findings(frames) if each.severity == "error" and each.whole_files]
+
+
 def whole_trials(frames: list[Frame]) -> Iterator[tuple[str, bool]]:
-    yield (
-        "None (false alarms)",
-        any(each.severity == "error" and each.whole_files for each in findings(frames)),
-    )
-    for title, (kind, remedy, spoil) in WHOLE.items():
-        if any(can_have(kind, each) for each in frames):
-            found = findings([*map(spoil, frames)])
-            yield title, any(each.kind == kind and remedy in each.message for each in found)
+    yield "No fault", bool(whole_errors(frames))
+    for title, (spoil, *right) in WHOLE.items():
+        if "Stress" in title and all(each.stress is None for each in frames):
+            continue
+        errors = whole_errors([*map(spoil, frames)])
+        yield title, bool(errors)
+        if errors:
+            named = [{*each.remedies} for each in errors if each.remedies]
+            yield "Right option", any(each & {*right} for each in named)
+            yield "Wrong option", any(not each & {*right} for each in named)
     third = len(frames) // 3
     found = findings(frames[third:], [*map(shifted(2), frames[:third]), frames[-1]])
     yield "Offset of 2 eV/atom", any(each.kind == "energy_offset" for each in found)
@@ -148,10 +162,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[*SETS], metavar="SET")
     sets.add_folders(parser)
-    parser.add_argument("--trials", type=int, default=4)
-    parser.add_argument("--frames", type=int, default=100)
+    parser.add_argument("--trials", type=int, default=5)
+    parser.add_argument("--frames", type=int, default=150)
     arguments = parser.parse_args()
-    headers = [["None (false alarms)", *WHOLE, "Offset of 2 eV/atom", "Leak"], [*SINGLE]]
+    headers = [["No fault", *WHOLE, "Right option", "Wrong option", "Offset of 2 eV/atom", "Leak"], [*SINGLE]]
     tables: list[list[list[str]]] = [[], []]
     for name in arguments.names:
         frames, rng = read(arguments.data / SETS[name][0], **SETS[name][1]), np.random.default_rng(0)

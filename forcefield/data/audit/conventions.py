@@ -1,4 +1,4 @@
-"""Wrong units and signs. A remedy is named only if the labels would pass every test with it."""
+"""Wrong units and signs. Every remedy with which the labels would pass is named, and no other."""
 
 from dataclasses import replace
 
@@ -14,8 +14,12 @@ from forcefield.data.evidence.sample import Sample, sample_of
 from forcefield.data.options import remedy, switch
 
 _FEWEST_ATOMS = 20
-_PATH_SLACK, _PAIR_SLACK = 1.25, 3.0  # factors that each kind of evidence may be off by; a fault, the square
-_STIFFNESS, _STIFFNESS_SLACK = 1.5, 4.0  # the usual `PairFit.stiffness`; a fault is off by twice the slack
+_PATH_SLACK, _STRAIN_SLACK, _PAIR_SLACK = 1.5, 3.0, 9.0  # factors that each kind of evidence may be off by
+_STIFFNESS, _STIFFNESS_SLACK = (
+    1.5,
+    8.0,
+)  # the middle of the usual `PairFit.stiffness`, and the factor about it
+_FIRM = 0.4  # a stiffness whose sign needs no support
 _LARGEST_WORK = 20.0  # eV: of a typical force along its bond, and in binding an atom
 _VIRIALS = 0.005, 8.0  # eV per atom, less what squeezed atoms explain
 _UNITS = [  # of energies and forces, as programs write them beside lengths in Å
@@ -66,7 +70,7 @@ def _length_unit(sample: Sample) -> Finding | None:
 def _force_sign(paths: Paths, fit: PairFit) -> Finding | None:
     """The work on paths rests on no model, so it has the last word."""
     # Bonds of about no stiffness may show either sign, so then the energies must agree.
-    least = 0 if fit.forces else _STIFFNESS / _STIFFNESS_SLACK
+    least = 0 if fit.forces else _FIRM
     path = paths.factor("forces")
     if not (path.value < 0 if path else fit.stiffness < -least and fit.forces <= 0):
         return None
@@ -87,12 +91,12 @@ def _label_units(sample: Sample, paths: Paths, fit: PairFit, stiffness: float) -
     known = next((name for name, each in ratios.items() if len(each) and abs(each - 1).max() < 0.03), None)
     is_varied = known == "Hartree" and len(np.unique(expected.round(6))) > 2
     # A fit to a part of the forces may have found a soft motion, unless the energies bear it out.
-    is_sure = stiffness > 1 or fit.explained > 0.6 or _near_one(fit.forces, _PAIR_SLACK)
+    is_sure = stiffness > 1 or fit.explained > 0.6 or _near_one(fit.forces, _PAIR_SLACK**0.5)
     kind, message = "energy_unit", "the energies do not look like eV: "
-    if factor and not _near_one(factor, slack**2):
+    if factor and not _near_one(factor, slack):
         evidence = path or f"the forces imply energies that vary {abs(factor):.2g} times as much"
         kind, message = "forces_unit", f"the forces and the energies are in different units: {evidence}."
-    elif stiffness and is_sure and not (fit.is_exact or _near_one(stiffness, 2 * _STIFFNESS_SLACK)):
+    elif stiffness and is_sure and not (fit.is_exact or _near_one(stiffness, _STIFFNESS_SLACK)):
         message += f"the forces make bonds {stiffness:.2g} times as stiff as usual for their length."
     elif work > _LARGEST_WORK and len(frames) and np.median(abs(energies)) > _LARGEST_WORK:
         message += "the forces are far larger than the distances between the atoms explain."
@@ -100,10 +104,7 @@ def _label_units(sample: Sample, paths: Paths, fit: PairFit, stiffness: float) -
         message += f"in {known}, they are the all-electron energies of these atoms."
     else:
         return None
-    remedies, slack = (
-        [],
-        slack if kind == "forces_unit" else slack**2,
-    )  # labels that agree may stay as they are
+    remedies = []
     for energy, forces in _UNITS if np.isfinite(sample.forces).any() else _UNITS[: len(SIZES["energy_unit"])]:
         size = size_of("forces", forces)
         fits = not factor or _near_one(factor * size / size_of("energy", energy), slack)
@@ -132,21 +133,26 @@ def _stress(sample: Sample, paths: Paths, fit: PairFit, virials: np.ndarray) -> 
     path, virial = paths.factor("stress"), float(np.median(virials)) if len(virials) else 0.0
     factor = path.value if path else fit.stress
     source = f"the energies of {path.steps} strained frames" if path else "the forces"
-    evidence = f"it is {factor:.3g} times what {source} call for"
-    if _near_one(factor, _PAIR_SLACK if path else _PAIR_SLACK**2):
-        flip = [f"{switch('pressure')}, or {switch('flip_virial')} if the file holds a virial"]
-        message = f"the stress has the wrong sign: {evidence}."
-        return Finding("error", "stress_sign", message, remedies=flip) if factor < 0 else None
-    if not factor and virial < _VIRIALS[1]:
+    evidence = f"the stress is {factor:.3g} times what {source} call for"
+    slack, is_large = _STRAIN_SLACK if path else _PAIR_SLACK, virial > _VIRIALS[1]
+    kind = "stress_sign" if _near_one(factor, slack) else "stress_unit"
+    if 1 / slack < factor < slack or not (factor or is_large):
         return None
+    if not (path or fit.stiffness > _FIRM or fit.forces > 0):  # nothing bears the forces out
+        if kind == "stress_sign" or not is_large:
+            return Finding("error", kind, f"either the stress or the forces are wrong: {evidence}.")
+        factor = 0
+    if kind == "stress_sign":
+        flip = f"{switch('pressure')}, or {switch('flip_virial')} if the file holds a virial"
+        return Finding("error", kind, f"{evidence}, so it has the wrong sign.", remedies=[flip])
     sign = "" if factor > 0 else f" with {switch('pressure')}" + " if compression is positive" * (not factor)
     sizes = {
         remedy("stress_unit", name) + sign: size for name, size in SIZES["stress_unit"].items() if size < 1
     }
     if factor <= 0:
         sizes["--virial-key, for a virial"] = 1 / max(np.median([each.volume for each in sample.frames]), 1)
-    fitting = [flags for flags, size in sizes.items() if _near_one(factor * size, _PAIR_SLACK)]
+    fitting = [flags for flags, size in sizes.items() if _near_one(factor * size, slack)]
     if not factor:
-        evidence = "it is far larger than the distances between the atoms explain, and its sign is open"
+        evidence = "the stress is far larger than the distances between the atoms explain"
         fitting = [flags for flags, size in sizes.items() if _VIRIALS[0] < virial * size < _VIRIALS[1]]
-    return Finding("error", "stress_unit", f"the stress is not in eV/Å³: {evidence}.", remedies=fitting)
+    return Finding("error", kind, f"{evidence}, so it is not in eV/Å³.", remedies=fitting)

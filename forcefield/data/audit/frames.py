@@ -98,9 +98,8 @@ def _overlaps(rows: np.ndarray, overlapping: np.ndarray, squeeze: float) -> Iter
 
     forces, distances = rows["largest_force"], rows["distance"].astype(np.float32)
     # Without a force, for want of labels or by symmetry, only the distance can tell.
-    is_meant = np.where(
-        forces > _NO_FORCE, forces * distances**2 > _REPULSION, distances > _OVERLAP * squeeze
-    )
+    repels = forces * distances**2 > _REPULSION
+    is_meant = np.where(forces > _NO_FORCE, repels, distances > _OVERLAP * squeeze)
     is_meant |= distances > 1  # Å; large atoms may repel softly
     yield from marked("error", "overlap", overlapping & ~is_meant, describe, rows["pair"][:, 0])
     yield from marked("warning", "overlap", overlapping & is_meant, describe, rows["pair"][:, 0])
@@ -140,7 +139,8 @@ def _energy_outliers(statistics: FileStatistics, judged: np.ndarray) -> Iterator
         )
 
     # An odd phase may cost as much as all its bonds. One is likely in a varied set, or where no force acts.
-    is_odd = sizes > _VARIETY * np.quantile(sizes[judged], 0.9, method="lower")
+    # A calculation that failed to converge lies above the rest, so one below may be the only right one.
+    is_odd = misfits > _VARIETY * np.quantile(sizes[judged], 0.9, method="lower")
     is_sure = (sizes > _BOND) | is_odd & ~(rows["largest_force"] < _NO_FORCE)
     scores = _scores(sizes, explained, judged)
     yield from _outliers("energy", np.where(is_sure, scores, scores.clip(max=_WRONG)), describe)

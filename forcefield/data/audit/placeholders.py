@@ -66,15 +66,15 @@ def placeholder_findings(rows: np.ndarray, judged: np.ndarray) -> Iterator[Findi
 
     message = "the stress is exactly zero, so it is a placeholder."
     marks = judged & (rows["largest_stress"] == 0) & ~rows["is_apart"]
-    if _variety(rows[marks]) < _FEWEST_FRAMES:  # one cell may have been relaxed
+    if len(_distinct(rows[marks])) < _FEWEST_FRAMES:  # one cell may have been relaxed
         marks &= (rows["largest_force"] > 0) | (atoms >= 0)
     yield from marked("warning", "zero_stress", marks, message, label="stress")
 
 
-def _variety(rows: np.ndarray) -> int:
-    """How many of the frames differ by more than a symmetry or the last steps of a relaxation."""
+def _distinct(rows: np.ndarray) -> np.ndarray:
+    """Those that differ by more than a symmetry or the last steps of a relaxation."""
     traits = [rows["formula"], rows["ratio"] / 0.002, rows["volume"] / 0.05, rows["typical_force"] / 0.02]
-    return len(np.unique(np.nan_to_num(np.column_stack(traits)).round(), axis=0))
+    return rows[np.unique(np.nan_to_num(np.column_stack(traits)).round(), axis=0, return_index=True)[1]]
 
 
 def _has_placeholder_energy(rows: np.ndarray, judged: np.ndarray) -> np.ndarray:
@@ -84,13 +84,14 @@ def _has_placeholder_energy(rows: np.ndarray, judged: np.ndarray) -> np.ndarray:
     beside = np.maximum(np.append(counts[1:] * is_near, 1), np.append(1, counts[:-1] * is_near)).clip(min=1)
     is_piled = counts >= beside * np.where((values == 0) | (len(values) == 1), _PILE_AT_ZERO, _PILE)
     for value in values[is_piled][np.argsort(-counts[is_piled])][:_MOST_VALUES]:
-        sharing = np.flatnonzero(judged & (energies == value))
-        # Relative energies are zero once for each formula, and atoms that are far apart do share an energy.
-        formulas, which, times = np.unique(rows["formula"][sharing], return_inverse=True, return_counts=True)
-        is_origin = (times == 1) & np.isin(formulas, rows["formula"][judged & (energies != value)])
-        telling = rows[sharing[~is_origin[which] & ~rows["is_apart"][sharing]]]
-        variety = _variety(telling) if values.any() else len(np.unique(telling["fingerprint"]))
-        marks[sharing] = variety >= _FEWEST_FRAMES
+        own = rows[sharing := judged & (energies == value)]
+        own = _distinct(own) if values.any() else own[np.unique(own["fingerprint"], return_index=True)[1]]
+        # Relative energies are zero once for each formula, as are formation energies of relaxed elements.
+        _, which, times = np.unique(own["formula"], return_inverse=True, return_counts=True)
+        is_origin = own["is_pure"] & ~(own["largest_force"] > _UNRELAXED) & (value == 0) & values.any()
+        is_origin |= np.isin(own["formula"], rows["formula"][judged & ~sharing])
+        is_telling = ~(is_origin & (times[which] == 1)) & ~own["is_apart"]  # far atoms do share an energy
+        marks[sharing] = is_telling.sum() >= _FEWEST_FRAMES
     return marks
 
 

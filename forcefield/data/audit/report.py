@@ -191,7 +191,7 @@ def _judge(part: Part, kept: _Evidence, misread: Sequence[slice] = ()) -> tuple[
         placeholders = _placeholders(single, len(rows))
         drawn = {number: without_placeholders(each, number, placeholders) for number, each in drawn.items()}
         sample, energies = sample_of(drawn.values()), judged & ~placeholders.get("energy", np.False_)
-        single += frame_findings(statistics, judged, energies, sample.typical_ratio if sample else 1.0)
+        single += frame_findings(statistics, judged, energies, np.median(sample.ratios) if sample else 1.0)
         # A few gross outliers would take over a fit. Many are the sign of a wrong unit.
         if 0 < (faulty := _faulty(single, len(rows))).sum() <= len(rows) / 2:
             sample = sample_of(frame for number, frame in drawn.items() if not faulty[number])
@@ -228,7 +228,7 @@ def _merged(findings: Sequence[Finding], sources: Sequence[Source]) -> Iterator[
                 findings.append(each)
         accused = {each.name: each.options for each in sources if each.name in names}
         given = next(iter(accused.values())).differing_from(NO_OPTIONS)
-        advice = f"Use {remedies[0]}." if remedies else "Look up the units of the source."
+        advice = f"Use {remedies[0]}." if remedies else "Look up the source's units and signs."
         if causes := ", ".join(
             f"{key}: {given[key]}" for key in given if key in _CAUSES.get(first.kind, _UNITS)
         ):

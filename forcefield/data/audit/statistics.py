@@ -39,7 +39,7 @@ _ROW = np.dtype(
         ("formula", "u4"),  # a hash
         *(
             (f"is_{name}", "?")
-            for name in ("periodic", "isolated", "boxed", "broken", "apart", "chance", "test")
+            for name in ("periodic", "isolated", "boxed", "broken", "apart", "chance", "test", "pure")
         ),
         ("has_weight", "?"),
         ("has_forces", "?"),
@@ -129,6 +129,7 @@ def _rows_of(frames: Sequence[Frame], closest: Closest) -> np.ndarray:
         rows["still_atom"][at], rows["is_chance"][at], rows["is_apart"][at] = zeros_of(frames[at], own)
     # A sum over the atoms does not depend on their order.
     numbers = np.concatenate([each.numbers for each in frames])
+    rows["is_pure"] = np.minimum.reduceat(numbers, starts) == np.maximum.reduceat(numbers, starts)
     rows["formula"] = np.add.reduceat(_hashed(np.column_stack([numbers, numbers])), starts)
     atoms = _hashed(np.column_stack([numbers, positions]))
     lattices = (cells * pbc[:, :, None]).reshape(-1, 9)

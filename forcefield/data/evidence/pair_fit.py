@@ -159,4 +159,8 @@ def _factor(pairs: Sequence[Any]) -> float:
     spread = np.linalg.svd(first, compute_uv=False) ** 2
     freedom = len(both) * spread.sum() ** 2 / np.square(spread).sum() - 3
     least = max(_LEAST_LIKENESS, np.tanh(_SIGNIFICANCE / np.sqrt(freedom))) if freedom > 1 else np.inf
-    return float(np.sign(likeness) * typical[0] / typical[1]) if abs(likeness) > least else 0.0
+    if not abs(likeness) > least:
+        return 0.0
+    # The regressions of each on the other bound the factor. The labels get the benefit of that doubt.
+    bounds = typical[0] / typical[1] * abs(likeness) ** np.array([1, -1])
+    return float(np.sign(likeness) * np.clip(1, *bounds))

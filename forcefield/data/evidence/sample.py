@@ -36,10 +36,6 @@ class Sample:
         """A scan may dwell on any stretch of a bond, so its typical distance or force proves little."""
         return all(len(each.numbers) <= 2 and each.narrowest_width >= ISOLATING_WIDTH for each in self.frames)
 
-    @property
-    def typical_ratio(self) -> float:
-        return float(np.quantile(self.ratios, 0.5, method="nearest"))
-
 
 class Reservoir:
     """Keeps a fair choice of the frames that stream past: those with the lowest random tickets."""

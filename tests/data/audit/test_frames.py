@@ -75,6 +75,24 @@ def test_many_failed_jobs_are_outliers_all_the_same(frames):
     assert np.flatnonzero(audit("a", frames).faulty_frames()).tolist() == [*range(0, len(frames), 3)]
 
 
+def test_the_few_frames_below_many_unconverged_ones_are_no_errors():
+    frames = read(SAMPLES / "crystal_test.xyz")
+    frames[2:] = [replace(each, energy=each.energy + 3 * len(each.numbers)) for each in frames[2:]]
+    assert described(audit("a", frames).findings) == [("energy_outlier", "warning", [0, 1], None)]
+
+
+def test_the_doubtful_defects_of_wbe_are_named_and_only_unbound_crystals_stop_it(shared):
+    frames = read(shared / "data/wbe/test.xyz.xz")
+    report = audit("a", frames)
+    named = {at for each in report.findings for at in each.frames.tolist()}
+    defects = {at for at, each in enumerate(frames) if each.info["config_type"].startswith("Defect")}
+    doubtful = {at for at in defects if frames[at].energy / len(frames[at].numbers) > -2.3}  # bulk: -3.3
+    assert len(doubtful) == 14 and named & defects <= doubtful
+    assert all(np.abs(frames[at].forces).max() > 40 for at in doubtful - named)  # a collision explains those
+    # These lie 9 and 13 eV per atom above free atoms, though no two of theirs are within 3.7 Å.
+    assert np.flatnonzero(report.faulty_frames()).tolist() == [125, 135]
+
+
 def test_one_stress_in_another_unit_is_an_outlier():
     frames = read(SAMPLES / "crystal_test.xyz")
     frames[4] = replace(frames[4], stress=frames[4].stress * 1602)

@@ -68,7 +68,14 @@ def relative_energies():
     return [replace(each, energy=each.energy - group[0].energy) for group in groups for each in group]
 
 
+def formation_energies():
+    elements = [labelled(bulk(name), EMT()) for name in ("Cu", "Ag", "Au", "Ni", "Al", "Pt") * 2]
+    alloys = [labelled(bulk("CuAu", "cesiumchloride", a=width), EMT()) for width in (3.0, 3.1, 3.2)]
+    return [*(replace(each, energy=0.0) for each in elements), *alloys]
+
+
 REAL = {
+    "formation energies": formation_energies,
     "perfect crystals": perfect_crystals,
     "one relaxed cell": lambda: [replace(perfect_crystals()[2], stress=np.zeros((3, 3)))],
     "relative energies": relative_energies,
@@ -82,6 +89,10 @@ REAL = {
 @pytest.mark.parametrize("name", REAL)
 def test_real_zeros_stay(name):
     assert not audit("a", REAL[name]()).placeholders
+
+
+def test_zeros_of_elements_are_placeholders_if_no_frame_has_another_energy():
+    assert audit("a", formation_energies()[:12]).placeholders["energy"].all()
 
 
 @pytest.mark.parametrize("filler", [0.0, 500.0])

@@ -243,6 +243,19 @@ def test_public_sets_are_clean_and_show_planted_faults(shared, name):
             assert only_finding(misread(spread, stress=-1), "--pressure").severity == "error"
 
 
+@pytest.mark.parametrize("name", ["mpf-TP", "mpf-alkali-TP"])
+def test_hot_compressed_frames_of_many_elements_are_clean_and_show_a_flipped_stress(shared, name):
+    frames = load(shared / f"data/mattersim/{name}.xyz.xz")
+    assert audit(frames) == []
+    assert only_finding(misread(frames, stress=-1), "--pressure").kind == "stress_sign"
+
+
+def test_the_stress_is_not_blamed_for_forces_in_another_unit(shared):
+    frames = load(shared / "data/mattersim/mpf-TP.xyz.xz")[::7]
+    [finding] = audit([replace(each, forces=each.forces * units.Bohr / units.Hartree) for each in frames])
+    assert "--stress-unit" not in finding.message and "--pressure" not in finding.message
+
+
 @pytest.mark.parametrize("name", ["test_dihedral", "test_H_transfer", "isolated_atoms"])
 def test_public_scans_are_clean(shared, name):
     assert audit(read(shared / f"data/acac/{name}.xyz")) == []
