@@ -9,6 +9,7 @@ from .data.checking import check as check
 from .data.converting import convert as convert
 from .data.frame import Frame as Frame
 from .errors import InputError as InputError
+from .errors import TrainingError as TrainingError
 from .errors import UncertaintyError as UncertaintyError
 from .integrations.ase import Calculator as Calculator
 from .integrations.ipi import ipi as ipi

@@ -40,6 +40,17 @@ class RunError(RuntimeError):
     """A run on acceptable input could not finish."""
 
 
+class TrainingError(RunError):
+    """A run has finished with a model that is worse than none. Its `outcome` names the files that it kept."""
+
+    def __init__(self, message: str, outcome: Any) -> None:
+        super().__init__(message, outcome)  # both, so that it can cross between processes
+        self.outcome = outcome
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
 class UncertaintyError(RunError):
     """A calculator has met a structure, `atoms`, at which the force `uncertainty` [atoms] is too high."""
 

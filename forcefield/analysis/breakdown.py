@@ -1,6 +1,7 @@
 """Where a model errs on one set of frames. The memory does not grow with the set."""
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from forcefield.analysis.metrics import MILLI, ErrorSums, pairs
+from forcefield.analysis.sampling import Examples, Sample, Summary
 from forcefield.data.contacts import ELEMENTS
 from forcefield.data.frame import Frame
 from forcefield.data.properties import Prediction
@@ -18,6 +20,7 @@ from forcefield.model.states import formula
 PLOTTED = ("energy_per_atom", "forces", "stress")
 RANDOM_POINTS, WORST_POINTS = 1500, 50
 _WORST_FRAMES = 5  # by forces, and as many by energy
+_SUMMARIES, _SAMPLED_ATOMS = 1000, 3000
 _MOST_TYPES = 50
 _OTHER_TYPES = "(all further types)"
 
@@ -71,6 +74,8 @@ class Breakdown:
         self.by_type: dict[str, ErrorSums] = defaultdict(ErrorSums)  # "" for frames that have none
         self.points: dict[str, Points] = defaultdict(Points)
         self.atoms = np.zeros(ELEMENTS, np.int64)  # by atomic number
+        self.summaries, self.examples = Sample[Summary](_SUMMARIES), Examples()
+        self.with_forces = Sample[Frame](_SAMPLED_ATOMS)
         # Atoms, components, absolute errors, squared errors and squared labels.
         self._force_sums = np.zeros((ELEMENTS, 5))
         self._worst: dict[str, list[tuple[float, int, FrameErrors]]] = defaultdict(list)
@@ -105,17 +110,44 @@ class Breakdown:
             errors, labels = np.where(is_label, [np.abs(result.forces - frame.forces), frame.forces], 0)
             sums = np.sum([is_label, errors, errors**2, labels**2], axis=2)
             np.add.at(self._force_sums, frame.numbers, np.column_stack([is_label.any(axis=1), *sums]))
-        for quantity, labels, predictions in pairs(frame, result):
+        found = {quantity: both for quantity, *both in pairs(frame, result)}
+        offset = self._potential.offset(frame) / len(frame.numbers)
+        if not frame.is_isolated_atom:
+            self._sample(frame, result, found, offset)
+        for quantity, (labels, predictions) in found.items():
             if quantity in PLOTTED and not frame.is_isolated_atom:
-                offset = self._potential.offset(frame) if quantity == "energy_per_atom" else 0.0
-                offset /= len(frame.numbers)
-                self.points[quantity].add(labels - offset, predictions - offset)
+                shift = offset if quantity == "energy_per_atom" else 0.0
+                self.points[quantity].add(labels - shift, predictions - shift)
             if quantity in ("energy_per_atom", "forces"):
                 heap, size = self._worst[quantity], float(np.square(predictions - labels).mean())
                 if len(heap) < _WORST_FRAMES or size > heap[0][0]:
                     heapq.heappush(heap, (size, number, _frame_errors(frame, result)))
                 if len(heap) > _WORST_FRAMES:
                     heapq.heappop(heap)
+
+    def _sample(
+        self, frame: Frame, result: Prediction, found: dict[str, list[np.ndarray]], offset: float
+    ) -> None:
+        atoms, absent = len(frame.numbers), [np.full(1, math.nan)] * 2
+        (energy, our_energy), (forces, ours) = (
+            found.get("energy_per_atom", absent),
+            found.get("forces", absent),
+        )
+        summary = Summary(
+            counts=np.bincount(frame.numbers, minlength=ELEMENTS),
+            state=self._potential.statistics.states.of(frame),
+            volume=frame.volume / atoms,
+            energy=energy.item(),
+            offset=offset,
+            energy_error=abs(our_energy - energy).item(),
+            components=len(forces) * ("forces" in found),
+            force=np.abs(forces).mean(),
+            force_error=np.abs(ours - forces).mean(),
+        )
+        self.summaries.add(summary)
+        self.examples.add(frame, result)
+        if "forces" in found:
+            self.with_forces.add(frame, atoms)
 
 
 def _frame_errors(frame: Frame, result: Prediction) -> FrameErrors:

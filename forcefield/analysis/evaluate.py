@@ -7,6 +7,7 @@ from typing import Any
 from forcefield.analysis.breakdown import Breakdown
 from forcefield.analysis.inputs import Inputs
 from forcefield.analysis.metrics import Errors
+from forcefield.analysis.verdict import judge_model
 from forcefield.data.checking import audited
 from forcefield.data.reading import Data, said_once
 from forcefield.data.writing import refuse_overwriting
@@ -52,6 +53,6 @@ def evaluate(
 
         title = str(model) if isinstance(model, str | os.PathLike) else "A model"
         settings = {"model": info(potential)["settings"], "provenance": potential.provenance}
-        write_text(page, report_page(title, potential, sets, [audit], settings))
+        write_text(page, report_page(title, potential, sets, judge_model(sets), [audit], settings))
         logger.info("Wrote %s", page)
     return {name: each.total.errors() for name, each in sets.items()}

@@ -1,5 +1,6 @@
 """Errors of predictions against labels, as numbers and as a table."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -79,3 +80,12 @@ def format_table(errors_by_set: Mapping[str, Errors]) -> str:
         for label, errors in errors_by_set.items()
     ]
     return tabulate(rows, ["", "\n\nframes", *headers], floatfmt=".2f", missingval="-", disable_numparse=[0])
+
+
+def figure(value: float | None, digits: int = 3) -> str:
+    """At least so many significant digits, with no exponent for any usual error."""
+    if value is None:
+        return "–"
+    if not 1e-4 <= abs(value) < 1e7:
+        return f"{value:.2g}"
+    return f"{value:.{max(digits - 1 - math.floor(math.log10(abs(value))), 0)}f}".replace("-", "−")

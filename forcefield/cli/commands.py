@@ -41,7 +41,14 @@ def _command(*arguments: Arguments) -> Callable[[Callable[..., None]], Command]:
 )
 def train(**arguments: Any) -> None:
     """Train a model on labelled structures."""
-    outcome = forcefield.train(**arguments)
+    try:
+        _print_outcome(forcefield.train(**arguments))
+    except forcefield.TrainingError as error:
+        _print_outcome(error.outcome)
+        raise
+
+
+def _print_outcome(outcome: Any) -> None:
     if rank_and_size()[0] == 0:
         print(f"{format_table(outcome.errors)}\n\nModel: {outcome.model_path}\nReport: {outcome.report_path}")
 

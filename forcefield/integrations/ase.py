@@ -23,7 +23,7 @@ from forcefield.model.loading import ModelLike, Precision, as_potential
 from forcefield.model.potential import Potential
 from forcefield.storage.schema import convert
 
-_ENERGIES = ("energy", "free_energy", "energies")
+_ENERGIES = ("energy", "free_energy", "energies", "energy_terms")
 _PROPERTIES = (*_ENERGIES, "forces", "stress", "stresses", "force_uncertainty")
 _ORIGIN = "atoms"
 _SKIN = 0.5  # Å, of a neighbour list that is kept between steps
@@ -164,6 +164,8 @@ class Calculator(calculator.Calculator):
         ((_, result),) = split(self._frozen.evaluate(Batch.of([graph]), wanted), [graph])
         self._guard(own, result.force_uncertainty)
         results = vars(result) | {"free_energy": result.energy}
+        if "energy_terms" in wanted:
+            results["energy_terms"] = self._frozen.energy_terms(graph, result.energy)
         for name in results.keys() & {"stress", "stresses"}:
             results[name] = full_3x3_to_voigt_6_stress(results[name])
         refusal = None if self._is_relative else self.potential.energy_refusal(graph)

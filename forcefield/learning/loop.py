@@ -21,7 +21,7 @@ from forcefield.data.frame import Frame
 from forcefield.data.neighbors import find_neighbors
 from forcefield.data.structure import electronic_state, frame_of
 from forcefield.data.writing import write_frames
-from forcefield.errors import InputError, RunError, as_path, located, refuse_unknown
+from forcefield.errors import InputError, RunError, TrainingError, as_path, located, refuse_unknown
 from forcefield.learning.exploration import Explorer, placed, rattled
 from forcefield.learning.folder import LoopFolder, Round
 from forcefield.learning.labelling import labelled
@@ -29,6 +29,7 @@ from forcefield.learning.reference import check_state, settings_of
 from forcefield.model import electrostatics
 from forcefield.model.device import chosen_device
 from forcefield.model.fitting.statistics import measure_statistics
+from forcefield.model.loading import info
 from forcefield.model.settings import MODEL_KEYS, Architecture, Preset, model_settings
 from forcefield.storage.files import write_text
 from forcefield.storage.locking import lock, unwritable
@@ -183,6 +184,7 @@ class _Loop:
         self._labels: list[Frame] = []
         self._failures = self._failures_in_a_row = self._models = 0
         self._trained: Round | None = None  # the latest round with a model
+        self._failed: Round | None = None  # the latest to be trained, if its model is worse than none
 
     @property
     def _calls_left(self) -> int:
@@ -257,13 +259,20 @@ class _Loop:
         if not this.is_trained:
             with _only(logging.WARNING if is_last else logging.ERROR):
                 has_state = (this.run / "state.safetensors").exists()
-                errors = train(
-                    this.config, {"device": self._settings.device}, resume=has_state, overwrite=not has_state
-                ).errors
+                changes = {"device": self._settings.device}
+                try:
+                    errors = train(this.config, changes, resume=has_state, overwrite=not has_state).errors
+                except TrainingError as error:  # the next round may mend it
+                    logger.warning(
+                        "%s: training has failed. See %s.", this.path.name, error.outcome.report_path
+                    )
+                    errors = error.outcome.errors
             message = "%s: %d labels, and a validation force RMSE of %.3g meV/Å."
             logger.info(message, this.path.name, len(self._labels), errors["validation"]["forces"]["rmse"])
-        self._folder.publish(this.model)
-        self._trained, self._models = this, self._models + 1
+        self._failed = this if info(this.model)["provenance"].get("verdict") == "failed" else None
+        if not (self._failed and self._trained):  # the loop goes on from the model before
+            self._folder.publish(this.model)
+            self._trained, self._models = this, self._models + 1
 
     def _write_config(self, this: Round, minutes: float) -> None:
         train: list[Frame] = []
@@ -289,6 +298,12 @@ class _Loop:
                 f"Only {len(self._labels)} of {self._settings.max_labels} calls gave a label, and a model "
                 f"needs {_FEWEST_LABELS}, with one of each structure. Raise max_labels, and make the same "
                 "call to go on."
+            )
+        if self._failed:
+            raise RunError(
+                f"The last training has failed: see {self._failed.run / 'report.html'}. The labels are kept "
+                f"in {self._folder.labels}, and the model is that of {self._trained.path.name}. Raise "
+                "minutes and max_labels, and make the same call to go on."
             )
         if self._failures:
             logger.warning("%d calls of the reference failed. See round-*/failed-*.xyz.", self._failures)

@@ -94,6 +94,11 @@ class Potential(nn.Module):
         return self.network.inner if isinstance(self.network, OwnNetwork) else None
 
     @property
+    def is_without_priors(self) -> bool:
+        """Whether they were switched off, as for a difference between two levels of theory."""
+        return self.architecture is not None and self.architecture.priors == "none"
+
+    @property
     def device(self) -> torch.device:
         return self._like.device
 
@@ -255,6 +260,17 @@ class Potential(nn.Module):
             outputs["energies"] = outputs["energies"] + shares[batch.frame_of_atom]
         doubled: list[Any] = [None if each is None else each.double() for each in slopes]
         return Derivatives(outputs, *doubled)
+
+    @torch.no_grad()
+    def energy_terms(self, graph: Graph, energy: float) -> dict[str, float]:
+        """eV, of each part of the model. The network has what the others leave of the predicted `energy`."""
+        bindings, atoms, states = self._offset_arrays()
+        found = cast(EquivariantNetwork | OwnNetwork, self.network).terms(self.placed(Batch.of([graph])))
+        references = float(atoms[graph.species].sum() + states[graph.state])
+        terms = {"references": references, "network": 0.0, "priors": 0.0}
+        terms |= {name: float(each.double().sum()) for name, each in found.items()}
+        terms["priors"] += float(bindings[graph.species].sum())
+        return terms | {"network": energy - sum(terms.values())}
 
     def state_energy(self, state: int) -> float:
         """eV, of a whole system. A batch with ghosts is only part of one, so its energies lack this."""

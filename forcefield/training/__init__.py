@@ -32,7 +32,7 @@ def train(
     `config` is a YAML file or the mapping that one would hold. `overrides` maps dotted keys to values, as in
     `{"training.minutes": 2}`, or lists them as the command does. Under `torchrun`, every rank must make the
     same call. A `network` of your own takes the place of the built-in one; a copy of it is trained.
-    The `options` are the reader's.
+    The `options` are the reader's. A model that is worse than predicting zero raises a `TrainingError`.
     """
     started = time.monotonic()
     refuse_unknown(options, train, ReadOptions)

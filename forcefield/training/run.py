@@ -1,12 +1,14 @@
 """One training run, from the files in a config to the files in its folder."""
 
+import dataclasses
 import logging
 import math
 
 import torch
 
 from forcefield.analysis.metrics import Errors
-from forcefield.errors import InputError, RunError
+from forcefield.analysis.verdict import Verdict
+from forcefield.errors import InputError, RunError, TrainingError
 from forcefield.storage.tensorfile import Contents, checksum
 from forcefield.training.config import Config
 from forcefield.training.runtime.checkpoint import FORMAT, Checkpoint
@@ -39,17 +41,27 @@ def run(config: Config, folder: RunFolder, started: float) -> Outcome:
         _check_agreement(setup, ranks)
         if config.network is not None:
             ranks.synchronize(potential)
-        train_step, errors = TrainStep(setup, ranks, limiter), {}
+        train_step, results = TrainStep(setup, ranks, limiter), {}
         if ranks.rank == 0:
             data = f"{len(setup.splits.train)} frames of {', '.join(potential.elements)}"
             unit = f"{limiter.most_running} core(s)" if device.type == "cpu" else "one GPU"
             hardware = f"{ranks.size} ranks of {unit}" if ranks.size > 1 else unit
             message = "Training on %s with a cutoff of %g Å, in batches of %d on %s."
             logger.info(message, data, potential.cutoff, train_step.batch_size, hardware)
-            errors = _train(setup, train_step, folder, started)
+            errors, verdict = _train(setup, train_step, folder, started)
+            results = {"errors": errors, "verdict": dataclasses.asdict(verdict)}
         else:
             train_step.serve()
-        return Outcome(folder.model, folder.report, ranks.broadcast_contents(Contents(errors, {})).header)
+        results = ranks.broadcast_contents(Contents(results, {})).header
+        verdict = Verdict(**results["verdict"])
+        if verdict.grade != "failed":
+            logger.log(
+                logging.INFO if verdict.grade in ("learned", "rough") else logging.WARNING, "%s", verdict
+            )
+    outcome = Outcome(folder.model, folder.report, results["errors"], verdict.grade)
+    if verdict.grade == "failed":  # on every rank, once they have parted
+        raise TrainingError(f"{verdict} The run's files are kept in {folder.path}.", outcome)
+    return outcome
 
 
 def _check_agreement(setup: Setup, ranks: ProcessGroup) -> None:
@@ -66,7 +78,9 @@ def _check_agreement(setup: Setup, ranks: ProcessGroup) -> None:
         raise InputError(f"Ranks {ranks.rank} and 0 differ in {keys}. Give every machine the same files.")
 
 
-def _train(setup: Setup, train_step: TrainStep, folder: RunFolder, started: float) -> dict[str, Errors]:
+def _train(
+    setup: Setup, train_step: TrainStep, folder: RunFolder, started: float
+) -> tuple[dict[str, Errors], Verdict]:
     settings, at = setup.config.training, setup.checkpoint.progress
     budget = 60 * (settings.minutes or math.inf) - at.seconds
     trainer = Trainer(setup, train_step, started)
@@ -82,7 +96,7 @@ def _train(setup: Setup, train_step: TrainStep, folder: RunFolder, started: floa
             recorder, began = Recorder(setup, trainer, folder, log), clock()
             trainer.fit(log, recorder.save)
             trained = clock() - began
-            errors = recorder.finish()
+            results = recorder.finish()
     except OSError as error:
         advice = " What was saved before is whole: mend this, and use --resume." * folder.checkpoint.exists()
         raise RunError(f"The run in {folder.path} has stopped: {error}.{advice}") from error
@@ -92,4 +106,4 @@ def _train(setup: Setup, train_step: TrainStep, folder: RunFolder, started: floa
     elif elapsed > 1.1 * budget or (settings.minutes and trained < budget / 2):
         use = f"Only {trained:.0f} of {elapsed:.0f} s went to training"
         logger.warning("%s, and the rest to reading and evaluating. Raise training.minutes.", use)
-    return errors
+    return results

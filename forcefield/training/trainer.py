@@ -31,7 +31,6 @@ _BAD_STEPS_BEFORE_ROLLBACK = 6
 _MOST_ROLLBACKS = 3
 _RATE_CUT = 3.0  # at each rollback
 _SKIPS_ANNOUNCED = 3
-_HARM = 1.1  # times the first validation loss
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 _progress_bar = functools.partial(tqdm, total=1.0, bar_format=_BAR, miniters=0, smoothing=0)
 
@@ -79,12 +78,6 @@ class Trainer:
             raise RunError("The run was asked to stop.")
         if not progress.best_epoch:
             raise RunError("The validation loss exploded in every epoch. Lower training.learning_rate.")
-        if progress.first_loss and progress.best_loss > _HARM * progress.first_loss:
-            logger.warning(
-                "Training has made the model worse: its validation loss is %.2g times that at the start. "
-                "Lower training.learning_rate, or raise the budget.",
-                progress.best_loss / progress.first_loss,
-            )
         if progress.skips > _SKIPS_ANNOUNCED:
             logger.warning("%d of %d steps were skipped.", progress.skips, progress.steps)
 

@@ -6,14 +6,22 @@ from html.parser import HTMLParser
 import ase.io
 import numpy as np
 import pytest
+from ase import units
+from ase.build import bulk, fcc111
+from ase.eos import EquationOfState
 
 import forcefield
 from forcefield.analysis import breakdown
 from forcefield.analysis.breakdown import Breakdown
 from forcefield.analysis.metrics import measure_errors
+from forcefield.analysis.report import figures, physics
+from forcefield.analysis.sampling import is_crystal
 from forcefield.cli import main
 from forcefield.model.dimers import scan_dimers
-from tests.support import SAMPLES, python, relabelled, sample, tiny_config, write_config
+from forcefield.model.fitting.statistics import measure_statistics
+from forcefield.model.networks.example import ExampleNetwork
+from forcefield.model.potential import Potential
+from tests.support import SAMPLES, as_frame, python, relabelled, sample, tiny_config, write_config
 
 MARKUP = "<script>alert(1)<b a='$x^$' {{ 7 * 7 }}>&amp;"
 
@@ -44,7 +52,7 @@ def test_a_run_leaves_a_whole_page_that_needs_no_other_file(crystal_model):
         "Energy RMSE, meV/atom",
         "Forces RMSE, meV/Å",
         "Stress RMSE, meV/Å³",
-        *("Energy", "Forces", "Stress", "C–C, C–Si, Si–Si"),
+        *("Energy", "Forces", "Stress", "C–C, C–Si, Si–Si", "Energy against volume", "Each atom's force"),
     ]
     links = [
         value for _, attributes in page.tags for key, value in attributes.items() if key in ("src", "href")
@@ -119,6 +127,93 @@ def test_the_parts_of_a_breakdown_are_the_errors_of_those_frames_and_atoms(molec
     labels, predictions = parts.points["forces"].kept()
     assert len(labels) <= breakdown.RANDOM_POINTS + breakdown.WORST_POINTS < errors.size
     assert 1000 * np.abs(predictions - labels).max() == pytest.approx(np.abs(errors).max())
+
+
+def row_after(page, heading, first, count):
+    """The `count` cells that follow the cell `first` in that section."""
+    texts = [text for text in page.texts[page.texts.index(heading) :] if text]
+    return texts[texts.index(first) + 1 :][:count]
+
+
+def test_the_physics_on_a_page_is_what_the_calculator_gives(crystal_model):
+    page, calculator = Page(crystal_model.with_name("report.html")), forcefield.Calculator(crystal_model)
+    headings = [page.texts.index(each) for each in ("The model has learned its data.", "Errors")]
+    assert headings == sorted(headings)
+    origin, _, volume, modulus = row_after(page, "Equation of state", "CSi", 4)
+    name, number = origin.split(".xyz, frame ")
+    crystal, volumes, energies = sample(name, int(number)), float(volume) * np.linspace(0.97, 1.03, 7), []
+    for each in volumes:
+        scaled = crystal.copy()
+        scaled.set_cell(crystal.cell * (each * len(crystal) / crystal.get_volume()) ** (1 / 3), True)
+        energies.append(calculator.get_potential_energy(scaled) / len(crystal))
+    best, _, stiffness = EquationOfState(volumes, energies).fit()
+    assert float(volume) == pytest.approx(best, rel=0.01)
+    assert float(modulus) == pytest.approx(stiffness / units.GPa, rel=0.05)
+
+    free = forcefield.Calculator(crystal_model, relative_energies=True)
+    apart = np.mean([free.get_potential_energy(ase.Atoms(each)) for each in crystal.symbols])
+    label, model, priors, learned = (
+        float(each.replace("−", "-")) for each in row_after(page, "Cohesive energies", "CSi", 5)[1:]
+    )
+    assert model == pytest.approx(apart - free.get_potential_energy(crystal) / len(crystal), abs=1e-3)
+    assert label == pytest.approx(apart - crystal.get_potential_energy() / len(crystal), abs=1e-3)
+    assert priors + learned == pytest.approx(model, abs=2e-3)
+
+    inside = [
+        np.abs(result.forces - frame.forces) <= 1.645 * result.force_uncertainty[:, None]
+        for frame, result in calculator.potential.predict(
+            forcefield.data.read(SAMPLES / "crystal_test.xyz"), True
+        )
+    ]
+    assert row_after(page, "Uncertainty", "test", 2) == ["480", f"{np.mean(inside):.0%}"]
+
+
+def test_only_dense_cells_without_vacuum_count_as_crystals():
+    boxed, slab = sample("ethanol_test").copy(), fcc111("Cu", (1, 1, 8), vacuum=5, periodic=True)
+    boxed.cell, boxed.pbc = [5, 5, 5], True
+    crystals = [bulk(each) for each in ("Cs", "C", "Ar", "W")]
+    assert [is_crystal(as_frame(each)) for each in (boxed, slab, *crystals)] == [False, False, *[True] * 4]
+
+
+def test_a_collapse_and_an_uncertainty_that_is_too_low_are_named():
+    distances = np.linspace(0.5, 5, 50)
+    wall, well = 50 * np.exp(-4 * distances), -3 * np.exp(-((distances - 1.5) ** 2))
+    pairs = [physics.Dimer(name, distances, each, 1, 1) for name, each in [("A", wall + well), ("B", -wall)]]
+    errors = np.random.default_rng(0).normal(size=(500, 3))
+    sets = {
+        name: physics.Calibration(np.full(500, size), errors) for name, size in [("fit", 1), ("bold", 0.3)]
+    }
+    first, second = physics.concerns(pairs, [], sets)
+    assert first.endswith("collapse: B.") and "too low on the set bold" in second
+
+
+def test_a_wild_label_does_not_set_the_axes():
+    usual = np.random.default_rng(0).normal(size=200)
+    assert figures._limits([np.append(usual, [1e4, np.nan])]) == (usual.min(), usual.max())
+    assert figures._limits([usual, usual[:20] + 500])[1] > 500  # a whole set is never wild
+    assert figures._limits([np.append(np.zeros(200), [-2, 3])]) == (-2, 3)
+
+
+def test_many_elements_and_types_make_a_short_page(tmp_path):
+    rng, frames = np.random.default_rng(0), []
+    for number in range(1, 90):
+        atoms = ase.Atoms([number, number % 89 + 1], [[0, 0, 0], [0, 0, 2.5]])
+        frames.append(relabelled(atoms, forces=np.outer([1, -1], [0, 0, rng.normal()])))
+        frames[-1].info["config_type"] = f"kind{number % 50}"
+    ase.io.write(tmp_path / "broad.xyz", frames)
+    statistics = measure_statistics(*[forcefield.data.read(tmp_path / "broad.xyz")] * 2, 5.0)
+    potential = Potential.untrained(ExampleNetwork(channels=4, layers=1), statistics)
+    forcefield.evaluate(potential, tmp_path / "broad.xyz", report=tmp_path / "page.html")
+    shown = re.sub("<details.*?</details>", "", (tmp_path / "page.html").read_text("utf-8"), flags=re.DOTALL)
+    places = {symbol: place for place, symbol in re.findall(r"grid-area: (.*?);.*?<b>(\w+)<", shown)}
+    assert len({*places.values()}) == 89 and shown.count(">kind") <= 10 and shown.count("<tr>") < 50
+    assert [places[each] for each in ("He", "B", "Fe", "Lu", "Ac")] == [
+        "1 / 18",
+        "2 / 13",
+        "4 / 8",
+        "8 / 17",
+        "9 / 3",
+    ]
 
 
 def test_a_dimer_scan_is_what_the_calculator_gives(molecule_model):

@@ -11,6 +11,7 @@ from ase.constraints import FixAtoms
 
 import forcefield
 from forcefield import info
+from forcefield.analysis import verdict
 from forcefield.errors import InputError, RunError
 from forcefield.learning import loop
 from forcefield.storage.locking import lock
@@ -176,3 +177,24 @@ def test_a_folder_of_format_version_1_goes_on(tmp_path):
     folder, reference = shutil.copytree(ROOT / "tests/files/learn_v1", tmp_path / "loop"), Moody()
     outcome = forcefield.learn(copper(), reference, folder, max_labels=10, **QUICK)
     assert (outcome.labels, outcome.failures, len(reference.seen)) == (9, 1, 7)
+
+
+def test_a_failed_training_is_not_published_and_fails_the_loop_only_if_it_is_the_last(tmp_path, monkeypatch):
+    real = loop.train
+
+    def train(config, changes, **options):
+        if config.parent.name != "round-01":
+            return real(config, changes, **options)
+        with monkeypatch.context() as patch:
+            patch.setattr(verdict, "_FAILED_AT_ONCE", 0)
+            return real(config, changes, **options)
+
+    monkeypatch.setattr(loop, "train", train)
+    for _ in range(2):
+        with pytest.raises(RunError, match=r"last training has failed.*that of round-00"):
+            forcefield.learn(copper(), EMT(), tmp_path, max_labels=16, **QUICK)
+    first = (tmp_path / "round-00/run/model.safetensors").read_bytes()
+    assert (tmp_path / "model.safetensors").read_bytes() == first
+    outcome = forcefield.learn(copper(), EMT(), tmp_path, max_labels=18, **QUICK)
+    assert outcome.labels == 18 and outcome.model_path.read_bytes() != first
+    assert "round-00" in (tmp_path / "round-02/train.yaml").read_text()

@@ -2,28 +2,34 @@
 
 import importlib.resources
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
 import matplotlib.style
 import numpy as np
+from ase.data import atomic_numbers
 
 from forcefield.analysis import breakdown, metrics
 from forcefield.analysis.breakdown import Breakdown
-from forcefield.analysis.report import figures
+from forcefield.analysis.report import figures, physics
 from forcefield.analysis.report.names import FileNames
+from forcefield.analysis.sampling import Examples
+from forcefield.analysis.verdict import Verdict
 from forcefield.data import audit
 from forcefield.model.potential import Potential
 from forcefield.storage.yamlfile import format_yaml
 from forcefield.version import __version__
+
+_PERIOD_ENDS = (0, 2, 10, 18, 36, 54, 86, 118)
+_MOST_CALIBRATED = 4  # sets
 
 
 def report_page(
     title: str,
     potential: Potential,
     sets: Mapping[str, Breakdown],
+    verdict: Verdict,
     audits: Sequence[audit.Report],
     settings: Mapping[str, Any],
     findings: Sequence[audit.Finding] = (),
@@ -37,17 +43,35 @@ def report_page(
     files = [name for each in audits for name in each.files.names]
     names = FileNames([*files, title], settings)
     atoms = np.sum([each.atoms for each in sets.values()], axis=0)
+    colors, examples = dict(zip(sets, itertools.cycle(figures.COLORS))), Examples()
+    for each in sets.values():
+        examples.include(each.examples)
+    dimers = physics.dimers(potential, atoms)
+    summaries = [summary for each in sets.values() for summary in each.summaries]
+    crystals = physics.equations_of_state(potential, examples, summaries)
+    unseen = [name for name in sets if not (curves and name in ("train", "replay"))]
+    calibrations = {
+        name: found
+        for name in unseen[:_MOST_CALIBRATED]
+        if (found := physics.calibration(potential, sets[name].with_forces))
+    }
+    # Differences between two levels of theory neither repel nor bind.
+    is_whole = not potential.is_without_priors
+    concerns = physics.concerns(dimers if is_whole else [], crystals if is_whole else [], calibrations)
     with matplotlib.style.context(["default", figures.STYLE]):
         plots = {
             "learning": [*figures.learning_curves(curves or {})],
             "parity": [*figures.parity_plots([*sets.values()])],
-            "pairs": [*figures.pair_curves(potential, atoms)],
+            "pairs": [*figures.dissociation_curves(dimers)],
+            "crystals": [*figures.equations_of_state(crystals)],
+            "calibration": [*figures.calibration_plots([(colors[n], c) for n, c in calibrations.items()])],
         }
     errors = {name: each.total.errors() for name, each in sets.items()}
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"figure": _figure, "short": names.shorten}
+    environment.filters |= {"figure": metrics.figure, "short": names.shorten}
+    environment.filters |= {"worst_types": _worst_types, "periodic_table": _periodic_table}
     template = importlib.resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         title=names.shorten(title),
@@ -55,7 +79,14 @@ def report_page(
         potential=potential,
         parameters=sum(each.numel() for each in potential.parameters()),
         sets=sets,
-        colors=dict(zip(sets, itertools.cycle(figures.COLORS))),
+        colors=colors,
+        verdict=verdict,
+        concerns=[*verdict.concerns, *concerns],
+        dimers=dimers,
+        cohesion=physics.cohesive_energies(potential, examples),
+        crystals=crystals,
+        calibrations=calibrations,
+        half_width=physics.HALF_WIDTH,
         errors=errors,
         quantities={
             name: f"{metrics.TITLES[name].capitalize()}, {unit}"
@@ -65,17 +96,43 @@ def report_page(
         has_types=any(name for each in sets.values() for name in each.by_type),
         plots=plots,
         points=(breakdown.RANDOM_POINTS, breakdown.WORST_POINTS),
-        most_pairs=figures.MOST_PAIRS,
         audits=[(each.file, audit.format_summary(audit.summarize(each.statistics))) for each in audits],
         findings=findings,
         settings=format_yaml(names.shorten(settings)),
     )
 
 
-def _figure(value: float | None) -> str:
-    """Three significant digits, with no exponent for any usual error."""
-    if value is None:
-        return "–"
-    if not 1e-4 <= abs(value) < 1e7:
-        return f"{value:.2g}"
-    return f"{value:.{max(2 - math.floor(math.log10(abs(value))), 0)}f}".replace("-", "−")
+def _worst_types(found: Breakdown) -> list[str]:
+    """All of its types, by falling error."""
+
+    def size(kind: str) -> list[float]:
+        errors = found.by_type[kind].errors()
+        return [errors.get(name, {}).get("rmse", 0) for name in ("forces", "energy_per_atom")]
+
+    return sorted(found.by_type, key=size, reverse=True)
+
+
+def _periodic_table(found: Breakdown) -> list[dict[str, Any]]:
+    """A cell for each element. Its shade, from 0 to 1, follows the logarithm of the error."""
+    errors = found.by_element()
+    sizes = np.log(np.nan_to_num([each.mae for each in errors.values()], nan=1e9).clip(1e-3, 1e9))
+    low, high = np.quantile(sizes, [0.05, 0.95]) if errors else (0, 0)
+    shades = ((sizes - low) / max(high - low, 1)).clip(0, 1)
+    return [
+        {
+            "symbol": symbol,
+            "place": _place(atomic_numbers[symbol]),
+            "shade": shade,
+            **errors[symbol]._asdict(),
+        }
+        for symbol, shade in zip(errors, shades, strict=True)
+    ]
+
+
+def _place(number: int) -> tuple[int, int]:
+    """The row and the column, from 1, with the f blocks below the rest."""
+    period = int(np.searchsorted(_PERIOD_ENDS, number).clip(min=1))
+    electrons, holes = number - _PERIOD_ENDS[period - 1], _PERIOD_ENDS[period] - number
+    if electrons <= 2 and holes:
+        return period, max(electrons, 1)
+    return (period + 2, electrons) if holes >= 15 and period > 5 else (period, 18 - holes)

@@ -7,7 +7,7 @@ as whatever the network has to undo costs accuracy.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from ase import units
@@ -88,7 +88,10 @@ def unbound_fractions(builder: Builder, edges: Edges) -> Buffer:
 
 
 def added_to(learned: Buffer, unbound: Buffer, builder: Builder, edges: Edges) -> Buffer:
-    """[atoms, 1] eV above a bound atom, from the network's `learned` [atoms, 1] in its own unit."""
+    """[atoms, 1] eV above a bound atom, from the network's `learned` [atoms, 1] in its own unit.
+
+    The result "priors" is the same without `learned`.
+    """
 
     def repulsion(distance: Symbols, core: Symbols) -> Symbols:
         """Half of a pair's energy goes to each of its two edges."""
@@ -99,7 +102,7 @@ def added_to(learned: Buffer, unbound: Buffer, builder: Builder, edges: Edges) -
     def is_in_core(distance: Symbols, core: Symbols) -> Expression:
         return 1 - distance[0] * core[0]
 
-    def energy(learned: Symbols, unbound: Symbols, repulsion: Symbols, scales: Symbols) -> Symbols:
+    def energy(unbound: Symbols, repulsion: Symbols, scales: Symbols, learned: Any = (0,)) -> Symbols:
         unit, binding = scales
         return [learned[0] * unit - unbound[0] * binding + repulsion[0]]
 
@@ -108,6 +111,7 @@ def added_to(learned: Buffer, unbound: Buffer, builder: Builder, edges: Edges) -
         repulsion, distance=edges.distances, core=cores, into=builder.receivers, guard=is_in_core
     )
     scales = builder.table("scales", builder.elements, 2).at(builder.species)
+    builder.results["priors"] = form(energy, unbound=unbound, repulsion=repulsions, scales=scales)
     return form(energy, learned=learned, unbound=unbound, repulsion=repulsions, scales=scales)
 
 

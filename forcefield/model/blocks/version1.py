@@ -5,7 +5,7 @@ of the nuclear repulsion. All rest on each pair's shortest training distance. No
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from ase.data import covalent_radii
@@ -69,23 +69,23 @@ class Prior:
 
 
 def added_to(learned: Buffer, builder: Builder, edges: Edges, cutoff: float) -> Buffer:
-    """[atoms, 1] eV above a bound atom, from the network's `learned` [atoms, 1] in its own unit."""
+    """[atoms, 1] eV above a bound atom, from the network's `learned` [atoms, 1] in its own unit.
 
-    def energy(learned: Symbols, unbound: Symbols, repulsion: Symbols, scales: Symbols) -> Symbols:
+    The result "priors" is the same without `learned`.
+    """
+
+    def energy(unbound: Symbols, repulsion: Symbols, scales: Symbols, learned: Any = (0,)) -> Symbols:
         (free, loose), (unit, binding) = unbound, scales
         # The barrier gives way as far as the loss of binding takes over.
         replaced = relu(-binding) - relu(-binding - _BARRIER_HEIGHT)
         unbinding = loose * (_BARRIER_HEIGHT - free * replaced) - free * binding
         return [learned[0] * unit + unbinding + repulsion[0]]
 
-    builder.results["unbound"] = _unbound(builder, edges)
-    return form(
-        energy,
-        learned=learned,
-        unbound=builder.results["unbound"],
-        repulsion=_repulsion(builder, edges, cutoff),
-        scales=builder.table("scales", builder.elements, 2).at(builder.species),
-    )
+    builder.results["unbound"] = unbound = _unbound(builder, edges)
+    repulsion = _repulsion(builder, edges, cutoff)
+    scales = builder.table("scales", builder.elements, 2).at(builder.species)
+    builder.results["priors"] = form(energy, unbound=unbound, repulsion=repulsion, scales=scales)
+    return form(energy, learned=learned, unbound=unbound, repulsion=repulsion, scales=scales)
 
 
 def _unbound(builder: Builder, edges: Edges) -> Buffer:

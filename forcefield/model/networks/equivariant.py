@@ -288,11 +288,25 @@ class EquivariantNetwork(FusedModel):
     def forward(self, batch: Batch) -> Mapping[str, Tensor]:
         if self.is_local:
             return super().forward(batch)
+        local, outputs = self._with_electrostatics(batch)
+        return outputs | {"energies": local + outputs["energies"]}
+
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        """The parts [atoms] of its energies that are not the readout's."""
+        terms = {}
+        if "priors" in self.builder.results:
+            terms["priors"] = self.run(batch, "priors")[0].view(-1)
+        if not self.is_local:
+            terms["electrostatics"] = self._with_electrostatics(batch)[1]["energies"]
+        return terms
+
+    def _with_electrostatics(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """The short-range energies, and the heads with the electrostatic energies."""
         local, terms, features = self.run(batch, "energies", "charge_terms", "features")
         outputs = electrostatics.outputs(
             batch, terms, self.cutoff, self.statistics.force_scale, self.architecture.version
         )
-        return outputs | {"energies": local.view(-1) + outputs["energies"], "features": features}
+        return local.view(-1), outputs | {"features": features}
 
     def check(self, frame: Frame) -> None:
         if not self.is_local:

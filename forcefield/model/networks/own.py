@@ -51,5 +51,10 @@ class OwnNetwork(Model):
             energies = (1 - faded) * energies - unbound * bindings
         return {"energies": energies, **{name: outputs[name] for name in self.heads}}
 
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        """The parts [atoms] of its energies that are not those of `inner`."""
+        _, bindings, is_known = self.table[batch.species].unbind(1)
+        return {"priors": -is_known * self.unbound(batch) * bindings}
+
     def check(self, frame: Frame) -> None:
         self.inner.check(frame)

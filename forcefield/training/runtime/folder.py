@@ -23,6 +23,7 @@ class Outcome:
     model_path: Path
     report_path: Path
     errors: dict[str, Errors]  # by set: "train", "validation" and each test set
+    verdict: str  # "learned", "rough", "undertrained", "worse", "failed" or "unknown"
 
 
 class RunFolder(ExitStack):
@@ -112,7 +113,10 @@ class RunFolder(ExitStack):
             if each.stat().st_mode != mode:
                 each.chmod(mode)
 
-    def finish(self, save_model: Callable[[Path], None], report: str, errors: dict[str, Errors]) -> None:
+    def finish(
+        self, save_model: Callable[[Path], None], report: str, errors: dict[str, Errors], has_failed: bool
+    ) -> None:
+        """A failed run does not cost the results of the one that it was to replace."""
         with StopRequest():
             if self.is_finished:
                 self._modes[self._metrics] = self._metrics.stat().st_mode
@@ -121,7 +125,7 @@ class RunFolder(ExitStack):
             write_text(self.report, report)
             write_text(self._metrics, json.dumps(errors, indent=2) + "\n")
             self.restore_modes()
-            _remove(*reversed(self._previous.values()), self._unfinished)
+            _remove(*() if has_failed else reversed(self._previous.values()), self._unfinished)
 
     def _set_results_aside(self) -> None:
         """The model of an unfinished run is kept too, but never in place of an earlier one."""

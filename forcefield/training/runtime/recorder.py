@@ -11,6 +11,7 @@ import torch
 
 from forcefield.analysis.breakdown import Breakdown
 from forcefield.analysis.metrics import Errors
+from forcefield.analysis.verdict import History, Verdict, judge_run
 from forcefield.data.batch import Graph, bounded_batches
 from forcefield.data.dataset import Dataset
 from forcefield.model.fitting.calibration import calibrate
@@ -18,6 +19,7 @@ from forcefield.model.potential import Potential
 from forcefield.training.runtime.checkpoint import FORMAT
 from forcefield.training.runtime.folder import RunFolder
 from forcefield.training.runtime.log import Log
+from forcefield.training.settings import DEFAULT_LEARNING_RATES
 from forcefield.training.setup import Setup
 from forcefield.training.splits import Splits
 from forcefield.training.trainer import Trainer
@@ -48,7 +50,7 @@ class Recorder:
             self._saved_loss = self._progress.best_loss
         self._folder.restore_modes()
 
-    def finish(self) -> dict[str, Errors]:
+    def finish(self) -> tuple[dict[str, Errors], Verdict]:
         from forcefield.analysis.report import report_page  # matplotlib takes a while to import
 
         potential, setup, splits = self._potential, self._setup, self._setup.splits
@@ -59,15 +61,35 @@ class Recorder:
             results = {name: potential.predict_prepared(graphs) for name, graphs in splits.reported.items()}
             sets = {name: Breakdown(potential, each) for name, each in results.items()}
             errors = {name: each.total.errors() for name, each in sets.items()}
+            verdict = judge_run(sets, self._history())
             page = report_page(
-                *(str(self._folder.path), potential, sets, setup.datasets.reports, setup.config.as_mapping()),
+                *(str(self._folder.path), potential, sets, verdict),
+                audits=setup.datasets.reports,
+                settings=setup.config.as_mapping(),
                 findings=setup.datasets.findings,
                 curves=self._log.curves(),
             )
-            self._folder.finish(functools.partial(self._save_model, errors), page, errors)
-        return errors
+            save = functools.partial(self._save_model, errors, verdict=verdict.grade)
+            self._folder.finish(save, page, errors, has_failed=verdict.grade == "failed")
+        return errors, verdict
 
-    def _save_model(self, errors: Mapping[str, Errors], path: Path) -> None:
+    def _history(self) -> History:
+        config, datasets, at = self._setup.config, self._setup.datasets, self._progress
+        findings = [*datasets.findings, *(each for report in datasets.reports for each in report.findings)]
+        return History(
+            labels=[name for name, weight in config.training.loss_weights.items() if weight],
+            steps=at.steps,
+            rate=config.training.peak_rate / DEFAULT_LEARNING_RATES[config.training.optimizer],
+            loss_ratio=at.best_loss / at.first_loss if at.best_loss and at.first_loss else 1.0,
+            is_fine_tuned=self._setup.checkpoint.parent is not None,
+            is_own=self._potential.architecture is None,
+            has_validation=bool(datasets.validation),
+            has_priors=bool(self._potential.architecture) and not self._potential.is_without_priors,
+            ignores_errors=config.data.on_error == "ignore"
+            and any(each.severity == "error" for each in findings),
+        )
+
+    def _save_model(self, errors: Mapping[str, Errors], path: Path, verdict: str | None = None) -> None:
         setup, progress = self._setup, self._progress
         self._potential.errors = dict(errors)
         self._potential.provenance = {
@@ -80,6 +102,7 @@ class Recorder:
             "best_epoch": progress.best_epoch,
             "steps": progress.steps,
             "seconds": round(progress.seconds, 1),
+            "verdict": verdict,
         }
         self._potential.save(path)
 
