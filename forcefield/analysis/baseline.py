@@ -68,11 +68,10 @@ def _compared(errors: np.ndarray, sizes: np.ndarray, weights: np.ndarray | None 
     both = np.array([np.where(np.isnan(errors), np.inf, errors), sizes])
     weights = np.ones(len(sizes)) if weights is None else weights
     kept = np.argsort(both[0])[: max(int((1 - _TRIMMED) * len(sizes)), 1)]
-    return Comparison(
-        *np.average(both, axis=1, weights=weights).tolist(),
-        *np.median(both, axis=1).tolist(),
-        float(np.average(both[0, kept], weights=weights[kept])),
-    )
+    error, baseline = np.average(both, axis=1, weights=weights).tolist()
+    median_error, median_baseline = np.median(both, axis=1).tolist()
+    trimmed_error = float(np.average(both[0, kept], weights=weights[kept]))
+    return Comparison(error, baseline, median_error, median_baseline, trimmed_error)
 
 
 def _deviations(frames: list[Summary]) -> np.ndarray | None:
