@@ -22,6 +22,8 @@ from forcefield.model.blocks.edges import Edges
 from ops.forms import Buffer, Symbols, form
 
 TERM_RATES = (0.05, 0.25, 0.25, 0.25)  # multipliers of the learning rate, for those four terms
+# Further ones for the charges. Only fragments show what they are, so otherwise they stay nearer their start.
+_FRAGMENT_RATE, _TRANSFER_RATE = 2.0, 0.4
 
 _WIDTHS_PER_CUTOFF = 3.2  # at the cutoff, the screening is down to 6e-6; within it, the network does the rest
 _LEAST_SOFTNESS = 0.01
@@ -32,9 +34,10 @@ _PAULING[[14, 15, 16, 17, 34, 35, 53]] = 1.9, 2.2, 2.6, 3.2, 2.5, 3.0, 2.7
 _FIRST_CHARGES = 0.3 * (_PAULING[6] - _PAULING)  # e
 
 
-def table(numbers: np.ndarray, has_fragments: bool) -> np.ndarray:
-    """[elements, 2], for `with_transfers`."""
-    return np.column_stack([_FIRST_CHARGES[numbers], np.full(len(numbers), float(has_fragments))])
+def table(numbers: np.ndarray, has_fragments: bool, version: int) -> np.ndarray:
+    """[elements, 3], for `with_transfers`."""
+    rate = 1.0 if version == 1 else _FRAGMENT_RATE if has_fragments else _TRANSFER_RATE
+    return np.column_stack(np.broadcast_arrays(_FIRST_CHARGES[numbers], float(has_fragments), rate))
 
 
 def with_transfers(builder: Builder, edges: Edges, terms: Buffer, cutoff: float) -> Buffer:
@@ -48,8 +51,8 @@ def with_transfers(builder: Builder, edges: Edges, terms: Buffer, cutoff: float)
     def chosen(terms: Symbols, own: Symbols, received: Symbols, element: Symbols) -> Symbols:
         return [element[1] * own[0] + (1 - element[1]) * received[0], *terms[1:]]
 
-    element = builder.table("charges", builder.elements, 2).at(builder.species)
-    own = form(lambda terms, element: [terms[0] + element[0]], terms=terms, element=element)
+    element = builder.table("charges", builder.elements, 3).at(builder.species)
+    own = form(lambda terms, element: [element[2] * terms[0] + element[0]], terms=terms, element=element)
     ends = own.at(builder.receivers), own.at(builder.senders)
     received = form(transfer, own=ends[0], other=ends[1], distance=edges.distances, into=builder.receivers)
     return form(chosen, terms=terms, own=own, received=received, element=element)

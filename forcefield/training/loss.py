@@ -21,7 +21,7 @@ from forcefield.model.potential import Potential
 
 logger = logging.getLogger(__name__)
 
-_EXCESS_WEIGHT = 1.0  # V/Å: an e of excess charge counts like a force error of so many eV/Å
+_EXCESS_WEIGHT = 1.0  # eV/Å per e²: an excess charge counts like so much force error
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,8 @@ class LabelledBatch:
             sizes = torch.linalg.vector_norm(errors.flatten(1), dim=1) if errors.ndim > 1 else errors.abs()
             terms[name] = sizes.to(label.dtype).dot(self.factors[name])
         if prediction.charge_excess is not None:
-            terms["excess"] = _EXCESS_WEIGHT * prediction.charge_excess.abs().dot(self.factors["forces"])
+            # Squared, as a gradient that stays large near zero would drown the weak one of distant charges.
+            terms["excess"] = _EXCESS_WEIGHT * prediction.charge_excess.square().dot(self.factors["forces"])
         energy, rest = terms.pop("energy"), functools.reduce(torch.add, terms.values())
         return rest + self.energy_factor * energy, rest.detach() + energy.detach()
 

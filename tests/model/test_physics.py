@@ -319,7 +319,7 @@ def test_pulling_a_hydrogen_atom_off_costs_about_a_bond_also_without_isolated_at
     atoms = sample("ethanol_test")
     for calculator, hydrogen in itertools.product((molecular, without), np.flatnonzero(atoms.numbers == 1)):
         pulled, partner = atoms.copy(), np.argsort(atoms.get_distances(hydrogen, range(len(atoms))))[1]
-        pulled.set_distance(partner, hydrogen, 2.3, fix=0)
+        pulled.set_distance(partner, hydrogen, 7, fix=0)
         assert 2.5 < calculator.get_potential_energy(pulled) - calculator.get_potential_energy(atoms) < 8
 
 

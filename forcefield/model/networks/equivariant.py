@@ -262,10 +262,10 @@ class EquivariantNetwork(FusedModel):
             self.heads = ("features", "charges", "dipole", "charge_excess")
 
     def tables(self) -> Mapping[str, np.ndarray | Tensor]:
-        cutoff, statistics = self.cutoff, self.statistics
+        cutoff, statistics, version = self.cutoff, self.statistics, self.architecture.version
         tables: dict[str, Any] = self.prior.tables(cutoff, statistics)
-        tables["charges"] = electrostatics.table(statistics.numbers, self.has_fragments)
-        if self.architecture.version == 1:
+        tables["charges"] = electrostatics.table(statistics.numbers, self.has_fragments, version)
+        if version == 1:
             grids, knots = version1.splines(cutoff, statistics)
             return tables | {"spline_grids": grids} | radial.tables(knots / cutoff, cutoff, self.gains)
         tables |= {"spline_grids": spline.grids(cutoff, statistics), "descriptors": self.descriptors[:, None]}
