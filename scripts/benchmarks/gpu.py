@@ -69,7 +69,8 @@ def large_call(device: torch.device, arguments: argparse.Namespace) -> list[list
         Frame(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc),
     )
     graph = moved(Batch.of([potential.prepare(frame)]), device)
-    frozen, calculator = potential.frozen(), forcefield.Calculator(model, device=device)
+    frozen = potential.frozen()
+    calculator = forcefield.Calculator(model, device=device, relative_energies=True)
     calls = {
         "with the edges on the device": lambda: frozen.evaluate(graph).forces.cpu(),
         "a whole calculator call": lambda: calculator.calculate(atoms),

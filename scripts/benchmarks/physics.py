@@ -48,8 +48,8 @@ def g2(data: Path, output: Path) -> list[list[str]]:
 
 def acac(data: Path, output: Path) -> list[list[str]]:
     files = [data / "acac" / name for name in ("train_300K.xyz", "isolated_atoms.xyz")]
-    calculator, atoms = calculator_for("acac", files, 50, output), ase.io.read(files[0], 0)
-    distances, carbons = atoms.get_all_distances(), np.flatnonzero(atoms.numbers == 6)
+    calculator, atoms = calculator_for("acac", files, 50, output), next(ase.io.iread(files[0]))
+    distances, carbons = atoms.get_all_distances(), np.flatnonzero(atoms.numbers == 6).tolist()
     hydrogens = {at: np.flatnonzero((distances[at] < 1.3) & (atoms.numbers == 1)).tolist() for at in carbons}
     methyl = max(carbons, key=lambda at: len(hydrogens[at]))
     neighbor = next(at for at in carbons if 0 < distances[methyl, at] < 1.7)
@@ -72,8 +72,8 @@ def silicon(data: Path, output: Path) -> str:
     slab.wrap()
     slab.cell[2] *= 4
     slab.calc, gap = calculator, 0.0
-    hot = Langevin(slab, 2 * units.fs, temperature_K=2000, friction=0.005 / units.fs, fixcm=False)
-    hot.rng = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
+    hot = Langevin(slab, 2 * units.fs, temperature_K=2000, friction=0.005 / units.fs, fixcm=False, rng=rng)
     for _ in range(100):
         hot.run(50)
         gap = max(gap, np.sort(slab.get_all_distances(mic=True))[:, 1].max())

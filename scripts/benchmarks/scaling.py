@@ -25,7 +25,7 @@ import sys, time, ase.io, torch
 atoms = ase.io.read(sys.argv[2])
 began = time.perf_counter()
 import forcefield
-atoms.calc = forcefield.Calculator(sys.argv[1])
+atoms.calc = forcefield.Calculator(sys.argv[1], relative_energies=True)
 atoms.get_forces()
 print(time.perf_counter() - began)
 """
@@ -104,7 +104,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name:
         model = barely_trained([silicon(128)], Path(name, "silicon"), preset)
-        calculator, twin = forcefield.Calculator(model), forcefield.Calculator(model)
+        calculator, twin = (forcefield.Calculator(model, relative_energies=True) for _ in range(2))
         call = functools.partial(call_seconds, calculator)
         call(medium, 2)
 
@@ -130,7 +130,7 @@ def main() -> None:
             ),
             (f"Call, µs per atom: {len(large)} atoms, 2000", 1e-6, per_atom(large, 2), per_atom(medium, 2)),
             ("Step of 32 frames, ms: one core, two", 1e-3, step(3, 32, 1), step(3, 32, 2)),
-            ("Step of 6 frames, ms: 40 elements, 3", 1e-3, step(40, 6, 2), step(3, 6, 2)),
+            ("Step of 6 frames, ms: 89 elements, 1", 1e-3, step(89, 6, 2), step(1, 6, 2)),
         ]
         print(sets.table(["Comparison", "First", "Second", "Ratio"], []), flush=True)
         for comparison in comparisons:

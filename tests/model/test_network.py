@@ -160,7 +160,7 @@ def test_many_elements_give_the_same_result_in_any_batch():
     ((_, lone),) = potential.predict(
         [dataclasses.replace(frames[0], numbers=frames[0].numbers[:1], positions=grid[:1])]
     )
-    assert lone.energy == 0
+    assert lone.energy == pytest.approx(0, abs=1e-14)
 
 
 def test_the_core_tends_to_the_published_zbl_potential(frames):

@@ -47,7 +47,7 @@ def test_a_run_that_never_settles_writes_no_model_and_goes_on_at_a_lower_rate(tm
     assert outcome.errors["train"]["forces"]["rmse"] < 600
 
 
-@pytest.mark.parametrize(("rate", "skips"), [(10.0, 0), (math.nan, 6)])
+@pytest.mark.parametrize(("rate", "skips"), [(60.0, 0), (math.nan, 6)])
 def test_one_wild_step_is_rolled_back(tmp_path, frames, monkeypatch, caplog, rate, skips):
     spoil_rate(monkeypatch, lambda steps: steps == 13, rate)
     forcefield.train(tiny_config(tmp_path, frames, training={"epochs": 12}))

@@ -147,14 +147,15 @@ def test_one_wrong_energy_does_not_shift_the_others(tmp_path, frames):
     assert outcome.errors["test"]["energy"]["mae"] < 300  # least squares would give 4000
 
 
-def test_binding_energies_stay_small_where_compositions_cannot_tell_them_apart(tmp_path, frames):
+def test_binding_energies_stay_near_the_tables_where_compositions_cannot_tell_them_apart(tmp_path, frames):
     stretched = frames[0].copy()
     stretched.positions[-1] *= 1.7
     frames[0] = relabelled(stretched, energy=frames[0].get_potential_energy() + 3)
     outcome = forcefield.train(
         tiny_config(tmp_path, sample("ethanol_train", ":3") + frames, data={"validation": 0})
     )
-    assert all(-8 < energy < 0 for energy in info(outcome.model_path)["binding_energies"].values())
+    tabulated = {"H": -2.24, "C": -7.37, "O": -2.6}
+    assert info(outcome.model_path)["binding_energies"] == pytest.approx(tabulated, abs=2.2)
 
 
 def test_reference_energies_of_another_method_are_refused(tmp_path, frames):
@@ -209,7 +210,9 @@ def test_reference_energies_come_from_the_config_then_isolated_atoms_then_a_fit(
     )
     references = info(outcome.model_path)["reference_energies"]
     assert (references["H"], references["C"]) == (-10.7, -48.0)
-    assert references["O"] == pytest.approx(frames[0].get_potential_energy() + 6 * 10.7 + 2 * 48, abs=3)
+    cohesion = 6 * 2.24 + 2 * 7.37 + 2.6  # from the tables
+    expected = frames[0].get_potential_energy() + 6 * 10.7 + 2 * 48 + cohesion
+    assert references["O"] == pytest.approx(expected, abs=3)
     assert "undetermined" not in caplog.text
 
 
@@ -223,7 +226,7 @@ def test_a_fit_finds_the_energies_of_varied_compositions(tmp_path):
             relabelled(atoms, energy=-3.5 * copper - 9000.25 * (4 - copper), forces=np.zeros((4, 3)))
         )
     references = info(forcefield.train(tiny_config(tmp_path, frames)).model_path)["reference_energies"]
-    assert references == pytest.approx({"Cu": -3.5, "Au": -9000.25}, abs=1e-3)
+    assert references == pytest.approx({"Cu": -3.5 + 3.49, "Au": -9000.25 + 3.81}, abs=1e-3)  # with cohesion
 
 
 def test_a_one_atom_cell_is_a_crystal_and_trains_without_forces(tmp_path):

@@ -15,7 +15,8 @@ import forcefield
 def build(frames: Sequence[Atoms], size: str) -> forcefield.Calculator:
     """`size` is a preset."""
     with tempfile.TemporaryDirectory() as folder:
-        return forcefield.Calculator(barely_trained(frames, Path(folder), {"model.preset": size}))
+        model = barely_trained(frames, Path(folder), {"model.preset": size})
+        return forcefield.Calculator(model, relative_energies=True)
 
 
 def barely_trained(frames: Sequence[Atoms], folder: Path, settings: dict[str, object]) -> Path:
