@@ -9,6 +9,7 @@ import torch
 from forcefield.analysis.metrics import Errors
 from forcefield.analysis.verdict import Verdict
 from forcefield.errors import InputError, RunError, TrainingError
+from forcefield.model.base import copy_of
 from forcefield.storage.tensorfile import Contents, checksum
 from forcefield.training.config import Config
 from forcefield.training.runtime.checkpoint import FORMAT, Checkpoint
@@ -32,6 +33,9 @@ def run(config: Config, folder: RunFolder, started: float) -> Outcome:
     started -= compiling_seconds()  # from here on by `clock`, as compiling is not charged to the budget
     limiter = ThreadLimiter(config.training.threads)
     with run_device(config) as device, ProcessGroup() as ranks, limiter, torch.enable_grad():
+        if config.network is not None and ranks.size > 1:  # first, as the reference energies are fitted to it
+            ranks.synchronize(network := copy_of(config.network))
+            config = dataclasses.replace(config, network=network)
         stored = FORMAT.read(folder.checkpoint) if folder.resume and ranks.rank == 0 else Contents({}, {})
         if (stored := ranks.broadcast_contents(stored)).header:
             setup = resumed_setup(config, Checkpoint.of(stored, folder.checkpoint, config.network))
@@ -39,8 +43,6 @@ def run(config: Config, folder: RunFolder, started: float) -> Outcome:
             setup = new_setup(config, ranks.size)
         potential = setup.checkpoint.potential.to(device)
         _check_agreement(setup, ranks)
-        if config.network is not None:
-            ranks.synchronize(potential)
         train_step, results = TrainStep(setup, ranks, limiter), {}
         if ranks.rank == 0:
             data = f"{len(setup.splits.train)} frames of {', '.join(potential.elements)}"

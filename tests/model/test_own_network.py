@@ -26,8 +26,9 @@ class Awkward(forcefield.Model):
 
     cutoff = 3.0
 
-    def __init__(self, power=2):
+    def __init__(self, power=2, dropout=0.1):
         super().__init__()
+        self.dropout = dropout
         self.power, self.pair, self.unused = power, nn.Linear(2, 5), nn.Linear(3, 200)
         self.again, self.scale = self.pair, nn.Parameter(torch.tensor(1.0))
         self.fixed = nn.Parameter(torch.rand(3, 5), requires_grad=False)
@@ -38,7 +39,7 @@ class Awkward(forcefield.Model):
         terms = (
             self.again(torch.cat([lengths, 1 / lengths], 1)).tanh() * self.fixed[batch.species[batch.senders]]
         )
-        terms = nn.functional.dropout(terms, 0.1, self.training)
+        terms = nn.functional.dropout(terms, self.dropout, self.training)
         terms = self.scale * (terms * (self.cutoff - lengths) ** self.power).sum(1)
         return ops.scatter_nd_add(terms.new_zeros(len(batch.species)), batch.receivers[:, None], terms)
 

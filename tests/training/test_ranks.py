@@ -154,7 +154,7 @@ OWN_NETWORK = """
 import sys, torch, forcefield
 from tests.model.test_own_network import Awkward
 torch.manual_seed(int(sys.argv[2]))  # only the weights of rank 0 may count
-forcefield.train(sys.argv[1], network=Awkward())
+forcefield.train(sys.argv[1], network=Awkward(dropout=0))
 """
 
 
@@ -163,13 +163,13 @@ def test_a_users_network_trains_on_two_ranks_as_on_one(tmp_path, frames):
     training = {"epochs": 2, "batch_size": 6, "optimizer": "adamw"}
     config = write_config(tmp_path, data={"train": "frames.xyz"}, training=training)
     with ranks(*(["-c", OWN_NETWORK, config, seed] for seed in (0, 1))) as processes:
-        alone = forcefield.train(config, {"output": tmp_path / "alone"}, network=seeded(Awkward))
+        alone = forcefield.train(config, {"output": tmp_path / "alone"}, network=seeded(Awkward, dropout=0))
         messages = [each.communicate(timeout=200)[1] for each in processes]
     assert [each.returncode for each in processes] == [0, 0], messages
     errors = json.loads((tmp_path / "run" / "metrics.json").read_text())
     assert errors["train"]["forces"]["rmse"] == pytest.approx(
         alone.errors["train"]["forces"]["rmse"], rel=1e-4
     )
-    assert float(log_of(tmp_path / "run")[-1]["validation_loss"]) == pytest.approx(
-        float(log_of(tmp_path / "alone")[-1]["validation_loss"]), rel=1e-4
-    )
+    for loss in ("train_loss", "validation_loss"):
+        found, expected = (float(log_of(tmp_path / name)[-1][loss]) for name in ("run", "alone"))
+        assert found == pytest.approx(expected, rel=1e-4)

@@ -81,11 +81,12 @@ class ProcessGroup(ExitStack):
         arrays = self._broadcast_bytes(safetensors.numpy.save(contents.arrays))
         return Contents(json.loads(header), safetensors.numpy.load(arrays))
 
+    @torch.no_grad()
     def synchronize(self, module: torch.nn.Module) -> None:
-        """Give it the frozen weights and buffers of rank 0, as a user's network may draw them at random."""
-        for tensor in (*module.parameters(), *module.buffers()) if self.size > 1 else ():
-            if tensor.numel() and not tensor.requires_grad:
-                self.broadcast(values := tensor.cpu().contiguous())
+        """Give it the weights and buffers of rank 0, as a user's network may draw them at random."""
+        for tensor in (*module.parameters(), *module.buffers()):
+            if tensor.numel():
+                self.broadcast(values := tensor.detach().cpu().contiguous())
                 tensor.copy_(values)
 
     def barrier(self) -> None:
