@@ -162,7 +162,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[*SETS], metavar="SET")
     sets.add_folders(parser)
-    parser.add_argument("--trials", type=int, default=5)
+    parser.add_argument("--trials", type=int, default=3)
     parser.add_argument("--frames", type=int, default=150)
     arguments = parser.parse_args()
     headers = [["No fault", *WHOLE, "Right option", "Wrong option", "Offset of 2 eV/atom", "Leak"], [*SINGLE]]
