@@ -3,14 +3,20 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 STAMP := .venv/.ready
 
-.PHONY: demo test lint setup lammps gpu
+# The tests start many processes, each of which would otherwise compile the source anew.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+
+.PHONY: demo test test-slow lint setup lammps gpu
 
 demo: setup
 	$(BIN)/python scripts/train.py --config configs/demo.yaml --overwrite
 	$(BIN)/python scripts/predict.py --model runs/demo/model.safetensors data/ethanol_test.xyz --output runs/demo/predictions.xyz
 
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+	$(PYTEST) -m 'not slow'
+
+test-slow: setup
+	$(PYTEST) -m slow
 
 gpu: setup
 	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no CUDA GPU.")'

@@ -17,6 +17,7 @@ def succeed(finished):
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_installed_copy_trains_and_predicts(tmp_path, route):
     source, site, work = tmp_path / "source", tmp_path / "site", tmp_path / "work"
     for package in ("forcefield", "ops"):

@@ -52,6 +52,10 @@ class ModelSettings:
     cutoff_is_open: bool = False  # left to the data, which may raise the architecture's
     given: frozenset[str] = field(default=frozenset(), compare=False)  # the keys that the config has
 
+    @property
+    def is_without_priors(self) -> bool:
+        return self.architecture is not None and self.architecture.priors == "none"
+
     def asked(self, by_preset: bool = True) -> dict[str, Any]:
         """That part of the architecture which the config fixes, key by key or `by_preset`."""
         shape = asdict(self.architecture) if self.architecture else {}

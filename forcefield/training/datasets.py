@@ -42,7 +42,14 @@ class _Set:
     Each mask is [frames].
     """
 
-    def __init__(self, key: str, sources: Sequence[Source], on_error: OnError, prints: Fingerprinter) -> None:
+    def __init__(
+        self,
+        key: str,
+        sources: Sequence[Source],
+        on_error: OnError,
+        prints: Fingerprinter,
+        are_differences: bool,
+    ) -> None:
         self._key, parts = key, []
 
         def read(source: Source) -> Iterable[Entry]:
@@ -56,7 +63,7 @@ class _Set:
             return parts[-1]
 
         with said_once():
-            report = self.report = audit.audit(sources, read)
+            report = self.report = audit.audit(sources, read, are_differences=are_differences)
         logger.info("%s\n%s", report.file, audit.format_summary(audit.summarize(report.statistics)))
         entries, rows = Dataset.join(parts), report.statistics.rows
         self.frames = Dataset(
@@ -83,11 +90,17 @@ class _Set:
 
 
 def load_datasets(
-    settings: DataSettings, seed: int, earlier: DataRecord | None = None, trained: Sequence[str] = ()
+    settings: DataSettings,
+    seed: int,
+    earlier: DataRecord | None = None,
+    trained: Sequence[str] = (),
+    are_differences: bool = False,
 ) -> Datasets:
     """With the record of an `earlier` start, the files must be the same, and are split as they were."""
     fingerprinter = Fingerprinter(settings, earlier, trained)
-    read = functools.partial(_Set, on_error=settings.on_error, prints=fingerprinter)
+    read = functools.partial(
+        _Set, on_error=settings.on_error, prints=fingerprinter, are_differences=are_differences
+    )
     files = read("data.train", settings.train)
     is_held_out = np.zeros_like(files.kept)
     is_held_out[earlier.held_out if earlier else files.is_test] = True

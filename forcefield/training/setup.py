@@ -46,7 +46,13 @@ def new_setup(config: Config, ranks: int) -> Setup:
     if parent and parent.architecture:
         with located(f"training.start_from: {config.training.start_from}"):
             config = replace(config, model=config.model.adopting(parent.architecture))
-    datasets = load_datasets(config.data, config.training.seed, trained=config.training.trained_labels)
+    datasets = load_datasets(
+        config.data,
+        config.training.seed,
+        None,
+        config.training.trained_labels,
+        config.model.is_without_priors,
+    )
     sample = bounded_sample(datasets.train)
     config = _resolved(config, datasets, sample, ranks)
 

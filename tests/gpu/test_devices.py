@@ -192,6 +192,7 @@ def test_two_ranks_on_cuda_follow_one(cuda, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_hardware_tests_pass_on_a_simulated_device():
     """It takes a process of its own, as it changes torch for good."""
     arguments = [

@@ -149,6 +149,7 @@ def recorded_sources(monkeypatch):
     ],
     ids=["float32", "float64", "polar"],
 )
+@pytest.mark.slow
 def test_the_models_triton_kernels_match_the_reference_and_compile(
     triton, unchecked, monkeypatch, tmp_path, dtype, more
 ):

@@ -253,6 +253,7 @@ def test_the_log_does_not_replace_the_input(command, crystal_model, tmp_path):
     assert status == 2 and "also an input" in message
 
 
+@pytest.mark.slow
 def test_the_lammps_page_runs(launch, crystal_model, tmp_path):
     (text,), (commands,), (script,) = (
         doc_blocks("engines.md#LAMMPS", each, crystal=crystal_model) for each in ("lammps", "sh", "python")

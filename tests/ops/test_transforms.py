@@ -43,6 +43,7 @@ def test_compiling_once_serves_every_size(name):
             )
 
 
+@pytest.mark.slow
 def test_the_default_compiler():
     """One graph for several ops, as each call of the C++ compiler takes seconds."""
 
@@ -102,6 +103,7 @@ class Wrapper(torch.nn.Module):
         return self.function(*inputs)
 
 
+@pytest.mark.slow
 def test_exported_programs_run_in_a_new_process(tmp_path):
     for number, name in enumerate(EXAMPLES):
         inputs = flat_inputs(name, size=5)

@@ -2,8 +2,11 @@ import json
 
 import ase.io
 import numpy as np
+import pytest
 
 from tests.support import ROOT, python, sample
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_accuracy_benchmark_takes_its_data_from_the_given_folder(tmp_path):
@@ -64,7 +67,20 @@ def test_the_scatter_benchmark_reports_every_case():
 def test_the_reading_benchmark_reports_both_tables(tmp_path):
     (tmp_path / "acac").mkdir()
     ase.io.write(tmp_path / "acac" / "train_300K.xyz", sample("ethanol_test", ":10"))
-    options = ["--sets", "acac", "--atoms", 180, "--rounds", 1, "--frames", 50, "--minutes", 0.01]
+    options = [
+        "--sets",
+        "acac",
+        "--atoms",
+        180,
+        "--rounds",
+        1,
+        "--files",
+        12,
+        "--frames",
+        50,
+        "--minutes",
+        0.01,
+    ]
     finished = python(
         ROOT / "scripts/benchmarks/reading.py", "--data", tmp_path, "--output", tmp_path, *options
     )

@@ -21,7 +21,8 @@ from forcefield.storage.files import replacing
 with replacing(pathlib.Path(sys.argv[1])) as scratch:
     scratch.write_text("half")
     pathlib.Path(sys.argv[2]).touch()
-    time.sleep(200)
+    for _ in range(2000):  # Python handles a signal that comes just before a sleep only after it
+        time.sleep(0.1)
 """
 
 

@@ -39,6 +39,7 @@ def test_a_failed_run_says_so_and_keeps_its_files_and_those_before(tmp_path, fra
     assert pickle.loads(pickle.dumps(caught.value)).outcome.verdict == "failed"
 
 
+@pytest.mark.slow
 def test_every_rank_of_a_failed_run_ends_with_status_1(tmp_path, differences):
     config = tiny_config(tmp_path, differences, {"on_error": "ignore"}, training=STILL)
     with ranks(*[["-m", "forcefield", "train", "--config", config]] * 2) as processes:

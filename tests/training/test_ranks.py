@@ -76,6 +76,7 @@ def uneven_frames():
 
 
 @pytest.mark.parametrize(("count", "file"), [(2, "frames.xyz"), (4, "frames.store")])
+@pytest.mark.slow
 def test_ranks_give_the_gradient_and_the_errors_of_one_process(tmp_path, monkeypatch, count, file):
     # The last batch has one frame, so some ranks have none.
     training = {"epochs": 1, "batch_size": 5, "optimizer": "adamw", "learning_rate": 1e-3}
@@ -108,6 +109,7 @@ def test_ranks_give_the_gradient_and_the_errors_of_one_process(tmp_path, monkeyp
     )
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_or_is_stopped_ends_the_run_which_goes_on_with_other_ranks(tmp_path, frames):
     config, run = tiny_config(tmp_path, frames, training={"epochs": 10**6}), tmp_path / "run"
     command, steps = ["-m", "forcefield", "train", "--config", config], 0
@@ -158,6 +160,7 @@ forcefield.train(sys.argv[1], network=Awkward(dropout=0))
 """
 
 
+@pytest.mark.slow
 def test_a_users_network_trains_on_two_ranks_as_on_one(tmp_path, frames):
     ase.io.write(tmp_path / "frames.xyz", frames)
     training = {"epochs": 2, "batch_size": 6, "optimizer": "adamw"}

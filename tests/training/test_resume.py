@@ -86,6 +86,7 @@ def test_an_interrupted_run_ends_with_the_same_bits(tmp_path, frames, interrupt,
     assert timeless(tmp_path / "run") == timeless(tmp_path / "alone")
 
 
+@pytest.mark.slow
 def test_a_process_killed_at_random_moments_ends_with_the_same_bits(tmp_path, frames):
     config, run = tiny_config(tmp_path, frames, training={"epochs": 150, "threads": 2}), tmp_path / "run"
     alone, rng, reached = forcefield.train(config, {"output": tmp_path / "alone"}), random.Random(0), [-1]

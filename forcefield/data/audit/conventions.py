@@ -31,11 +31,16 @@ _UNITS = [  # of energies and forces, as programs write them beside lengths in Ã
 ]
 
 
-def convention_findings(sample: Sample, paths: Paths, virials: np.ndarray) -> list[Finding]:
-    """`virials` are those of `frames.virials`. A test counts only if what it rests on has passed."""
+def convention_findings(
+    sample: Sample, paths: Paths, virials: np.ndarray, are_differences: bool
+) -> list[Finding]:
+    """`virials` are those of `frames.virials`. A test counts only if what it rests on has passed.
+
+    Labels that `are_differences` between two levels of theory need not look like bonds.
+    """
     if length := _length_unit(sample):
         return [length]
-    sign = _force_sign(paths, fit := fit_pairs(sample))
+    sign = _force_sign(paths, fit := PairFit() if are_differences else fit_pairs(sample))
     unit = _label_units(sample, paths, fit, -fit.stiffness if sign else fit.stiffness)
     stress = None if unit or sign else _stress(sample, paths, fit, virials)
     return [each for each in (unit, sign, stress) if each]
@@ -98,6 +103,7 @@ def _label_units(sample: Sample, paths: Paths, fit: PairFit, stiffness: float) -
         kind, message = "forces_unit", f"the forces and the energies are in different units: {evidence}."
     elif stiffness and is_sure and not (fit.is_exact or _near_one(stiffness, _STIFFNESS_SLACK)):
         message += f"the forces make bonds {stiffness:.2g} times as stiff as usual for their length."
+        message += " If they are differences between two theories, set model.priors: none." * (stiffness < 1)
     elif work > _LARGEST_WORK and len(frames) and np.median(abs(energies)) > _LARGEST_WORK:
         message += "the forces are far larger than the distances between the atoms explain."
     elif known and (SIZES["energy_unit"][known] < 1 or (is_varied and not stiffness and work < 1)):

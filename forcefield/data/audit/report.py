@@ -108,7 +108,9 @@ class _Evidence:
         self.paths.add(frames.values())
 
 
-def audit(sources: Sequence[Source], read: Reader, summaries: bool = False) -> Report:
+def audit(
+    sources: Sequence[Source], read: Reader, summaries: bool = False, are_differences: bool = False
+) -> Report:
     """Judge the set as if it were one file.
 
     A wrong unit or sign is also sought in each part, where the rest cannot hide it.
@@ -134,7 +136,7 @@ def audit(sources: Sequence[Source], read: Reader, summaries: bool = False) -> R
         part = Part(names[first:], slice(start, starts[-1]))
         if summaries and len(part.files) == 1:
             by_file[part.files[0]] = summarize(own.statistics)
-        found = [] if len(part.files) == len(sources) else _judge(part, own)[0]
+        found = [] if len(part.files) == len(sources) else _judge(part, own, are_differences)[0]
         parts.append(part)
         accused += found
         misread += [part.frames] * any(each.kind in _UNITS for each in found)
@@ -148,7 +150,7 @@ def audit(sources: Sequence[Source], read: Reader, summaries: bool = False) -> R
 
     named = {name for each in accused for name in each.whole_files}
     sound = Part([each for each in names if each not in named], slice(0, starts[-1]))
-    whole, single = _judge(sound, pooled, misread)
+    whole, single = _judge(sound, pooled, are_differences, misread)
     files = Files(names, np.array(starts[:-1]))
     findings = [*_merged(whole + accused, sources), *(replace(each, files=files) for each in single)]
     findings.sort(key=lambda each: each.severity)
@@ -176,7 +178,9 @@ def _with_parts(
         yield part, source, head, rest
 
 
-def _judge(part: Part, kept: _Evidence, misread: Sequence[slice] = ()) -> tuple[list[Finding], list[Finding]]:
+def _judge(
+    part: Part, kept: _Evidence, are_differences: bool, misread: Sequence[slice] = ()
+) -> tuple[list[Finding], list[Finding]]:
     """The findings of whole files, and of single frames.
 
     A wrong unit distorts all that is derived from it, and saying that again would only confuse.
@@ -195,7 +199,8 @@ def _judge(part: Part, kept: _Evidence, misread: Sequence[slice] = ()) -> tuple[
         # A few gross outliers would take over a fit. Many are the sign of a wrong unit.
         if 0 < (faulty := _faulty(single, len(rows))).sum() <= len(rows) / 2:
             sample = sample_of(frame for number, frame in drawn.items() if not faulty[number])
-        whole = convention_findings(sample, kept.paths, virials(rows, judged & ~faulty)) if sample else []
+        sizes = virials(rows, judged & ~faulty)
+        whole = convention_findings(sample, kept.paths, sizes, are_differences) if sample else []
     if whole and whole[0].kind == "length_unit":
         single = [each for each in single if each.kind == "not_finite" or each.label]
     elif whole and whole[0].kind in _UNITS:

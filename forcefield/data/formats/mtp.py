@@ -11,9 +11,6 @@ from ase.data import atomic_numbers
 from ase.stress import voigt_6_to_full_3x3_stress
 
 from forcefield.data.conventions.units import SIZES
-from forcefield.data.evidence.pair_fit import PairFit, fit_pairs
-from forcefield.data.evidence.paths import Paths
-from forcefield.data.evidence.sample import Reservoir, sample_of
 from forcefield.data.formats import text
 from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions, remedy, switch
@@ -44,6 +41,10 @@ def iter_records(path: Path, options: ReadOptions) -> Iterator[Record]:
 
 def _is_tension(path: Path, options: ReadOptions) -> bool:
     """Whether the old 'Stress:' is positive under tension, as MLIP 2 takes it. Files have either sign."""
+    from forcefield.data.evidence.pair_fit import PairFit, fit_pairs  # slow to import
+    from forcefield.data.evidence.paths import Paths
+    from forcefield.data.evidence.sample import Reservoir, sample_of
+
     paths, reservoir, rng = Paths(), Reservoir(), np.random.default_rng(0)
     numbers = np.array([atomic_numbers[each] for each in options.species or ()])
     length = SIZES["length_unit"][options.length_unit or "Angstrom"]

@@ -48,7 +48,9 @@ def resumed_setup(config: Config, checkpoint: Checkpoint) -> Setup:
     checkpoint.config = config.as_mapping()
 
     potential.use_backend(model.backend)
-    datasets = load_datasets(config.data, training.seed, checkpoint.data, training.trained_labels)
+    datasets = load_datasets(
+        config.data, training.seed, checkpoint.data, training.trained_labels, potential.is_without_priors
+    )
     splits = prepare(potential, datasets, bounded_sample(datasets.train))
     references = ReferenceFit(potential, datasets.isolated_atoms, config.data.reference_energies)
     if checkpoint.data.is_of_version_1:  # whose model did not tell which frames had an energy
