@@ -124,7 +124,7 @@ def assess(
         assessment.holes += 1
         place = f"{hole.pair} has a hole of {hole.depth:.3g} eV at {hole.distance:.2f} Å"
         assessment.reject(hole.frame, f"{place}, in {hole.frame.origin}.")
-    calculator = Calculator(potential, device=device, relative_energies=True)
+    calculator = Calculator(potential, device=device, max_uncertainty=None, relative_energies=True)
     count = max(_TRAJECTORIES, len(frames))
     for number, frame in zip(range(count), itertools.cycle(frames)):
         if number >= _TRAJECTORIES and time.monotonic() > deadline and seconds:

@@ -18,6 +18,7 @@ from forcefield.data.properties import FIELDS, OTHER_LABELS, PROPERTIES, Predict
 from forcefield.data.reading import Data
 from forcefield.data.writing import check_xyz_output, write_predictions
 from forcefield.errors import as_path
+from forcefield.model.guard import MaxUncertainty, checked_limit, shares_of_limit
 from forcefield.model.loading import ModelLike, as_potential
 from forcefield.storage.schema import convert
 
@@ -29,23 +30,30 @@ def predict(
     data: Data,
     output: str | os.PathLike[str] | None = None,
     *,
-    uncertainty: bool = False,
+    uncertainty: bool | None = None,
+    max_uncertainty: MaxUncertainty = "auto",
     relative_energies: bool = False,
     device: str = "auto",
     **options: Any,
 ) -> list[Atoms] | None:
     """New atoms without constraints, whose calculators hold the predictions. Frames are evaluated in batches.
 
-    Their own labels become `REF_energy`, `REF_forces` and so on. `uncertainty` adds the array
-    `force_uncertainty`, in eV/Å. An energy that the training data fix only up to a constant is left out,
+    Their own labels become `REF_energy`, `REF_forces` and so on. They get the model's uncertainties, which
+    `uncertainty` may require or leave out, and `too_uncertain` says whether a calculator with that
+    `max_uncertainty` would stop. An energy that the training data fix only up to a constant is left out,
     unless `relative_energies`. With `output`, the frames are streamed to that extended XYZ file instead, or
     for "-" to standard output. The `options` are those of `data.read`.
     """
     inputs, path = Inputs(predict, model, data, options), None
     if output is not None and output != "-":
         check_xyz_output(path := as_path(output, "output"), inputs.paths)
-    wanted = convert(uncertainty, bool, "uncertainty"), convert(relative_energies, bool, "relative_energies")
-    found = _noting_gaps(as_potential(model, device=device).predict(inputs.frames(), *wanted))
+    asked = convert(uncertainty, bool | None, "uncertainty")
+    is_relative = convert(relative_energies, bool, "relative_energies")
+    potential = as_potential(model, device=device)
+    limit = None if asked is False else checked_limit(potential, max_uncertainty)
+    wanted = "force_uncertainty" in potential.properties if asked is None else asked
+    found = _noting_gaps(potential.predict(inputs.frames(), wanted, is_relative))
+    found = found if limit is None else _marked(found, limit)
     # A bar would be torn apart by frames printed to the same terminal.
     with tqdm(found, unit=" frames", delay=2, disable=output == "-" or None) as results:
         if output is None:
@@ -54,6 +62,23 @@ def predict(
     if path:
         logger.info("Wrote %s", path)
     return None
+
+
+def _marked(
+    results: Iterable[tuple[Frame, Prediction]], limit: float | str
+) -> Iterator[tuple[Frame, Prediction]]:
+    first, count, total = "", 0, 0
+    for frame, result in results:
+        shares = shares_of_limit(result.force_uncertainty, result.auto_limits if limit == "auto" else limit)
+        result.too_uncertain, total = bool(shares.max() > 1), total + 1
+        if result.too_uncertain:
+            first, count = first or frame.origin, count + 1
+        yield frame, result
+    if count:
+        logger.warning(
+            f"{count} of {total} frame(s) are marked too_uncertain, and a simulation would stop there. The "
+            f"first is {first}. Label such frames, and train on them."
+        )
 
 
 def _noting_gaps(results: Iterable[tuple[Frame, Prediction]]) -> Iterator[tuple[Frame, Prediction]]:

@@ -2,7 +2,9 @@
 
 import itertools
 import textwrap
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from json import dumps
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import forcefield
 from forcefield.analysis.metrics import format_table
 from forcefield.cli.parsing import READER, Arguments, Command, argument, switch
-from forcefield.errors import RunError
+from forcefield.errors import InputError, RunError, UncertaintyError
 from forcefield.model.states import State
 from forcefield.storage.yamlfile import format_yaml
 from forcefield.training.runtime.launch import rank_and_size
@@ -20,11 +22,30 @@ COMMANDS: dict[str, Command] = {}
 _MODEL = argument("--model", "FILE", "a trained model", required=True)
 _DEVICE = argument("--device", "NAME", "auto, cpu, cuda or cuda:N (default: auto)")
 _DTYPE = argument("--dtype", "{float32,float64}", "of the network", choices=["float32", "float64"])
+_GUARD = argument("--max-uncertainty", "X", "of a force: in eV/Å, or auto or none (default: auto)")
 _JSON = switch("--json", "print JSON instead of a table")
 
 
 def _data(description: str, count: int | str = "+") -> Arguments:
     return argument("data", "INPUT", description, nargs=count) | READER
+
+
+def _guarded(function: Callable[..., Any], max_uncertainty: str = "auto", **arguments: Any) -> None:
+    """A shell cannot reach into an error, so the structure that stops `function` goes to a file."""
+    limit: Any = None if max_uncertainty.lower() == "none" else max_uncertainty
+    with suppress(TypeError, ValueError):
+        limit = float(limit)
+    try:
+        function(max_uncertainty=limit, **arguments)
+    except UncertaintyError as error:
+        # Named by its content, so that all ranks agree on it and no other structure is replaced.
+        path = Path(f"uncertain-{zlib.crc32(error.atoms.positions.tobytes()):08x}.xyz")
+        error.atoms.arrays["force_uncertainty"] = error.uncertainty
+        message = str(error).replace("max_uncertainty=None", "--max-uncertainty none")
+        with suppress(InputError, OSError):  # the stop is what matters
+            forcefield.convert(error.atoms, output=path)
+            message = message.replace("the error's `atoms`", str(path))
+        raise RunError(message) from None
 
 
 def _command(*arguments: Arguments) -> Callable[[Callable[..., None]], Command]:
@@ -54,14 +75,14 @@ def _print_outcome(outcome: Any) -> None:
 
 
 @_command(
-    _MODEL | _DEVICE | _data("files of structures"),
+    _MODEL | _DEVICE | _GUARD | _data("files of structures"),
     argument("--output", "FILE", "extended XYZ to write (default: standard output)", default="-"),
-    switch("--uncertainty", "add the column force_uncertainty, in eV/Å"),
+    switch("--uncertainty", "refuse a model that has no uncertainty"),
     switch("--relative-energies", "also give the energies that the training data fix only up to a constant"),
 )
 def predict(**arguments: Any) -> None:
     """Predict energies, forces and, for periodic frames, stress."""
-    forcefield.predict(**arguments)
+    _guarded(forcefield.predict, **arguments)
 
 
 @_command(
@@ -150,7 +171,7 @@ def select(**arguments: Any) -> None:
 
 
 @_command(
-    _MODEL | _DEVICE | _DTYPE | argument("input", "INPUT", "a LAMMPS input script"),
+    _MODEL | _DEVICE | _DTYPE | _GUARD | argument("input", "INPUT", "a LAMMPS input script"),
     argument("--charge", "Q", "the total (default: that of the atoms)", type=float),
     argument("--spin", "M", "the multiplicity (default: the lowest)", type=int),
     argument("--log", "FILE", "default: log.lammps"),
@@ -158,14 +179,14 @@ def select(**arguments: Any) -> None:
 )
 def lammps(var: list[tuple[str, str]], **arguments: Any) -> None:
     """Run a LAMMPS input that says `pair_style ${forcefield}`. It also works under mpirun."""
-    forcefield.lammps(var=dict(reversed(var)), **arguments)  # as in LAMMPS, the first of a name counts
+    _guarded(forcefield.lammps, var=dict(reversed(var)), **arguments)  # LAMMPS takes the first of a name
 
 
 @_command(
-    _MODEL | _DEVICE | _DTYPE,
+    _MODEL | _DEVICE | _DTYPE | _GUARD,
     _data("a file whose first frame gives the elements in i-PI's order, the periodicity and the charge", 1),
     argument("--address", "NAME", "as in i-PI's <address>", required=True),
 )
 def ipi(**arguments: Any) -> None:
     """Give a running i-PI its energies, forces and stress, through a Unix socket."""
-    forcefield.ipi(**arguments)
+    _guarded(forcefield.ipi, **arguments)

@@ -50,8 +50,11 @@ _STRESS: Any = {"scales_with_forces": True, "per_volume": True, "periodic": True
 _ROWS = [
     Property("energy", False, (), "eV", keys=("energy",), loss_weight=1.0, scales_with_forces=True),
     Property("energies", True, (), "eV", is_written=False),
+    Property("energy_uncertainty", False, (), "eV"),
     Property("forces", True, (3,), "eV/Å", keys=("forces",), loss_weight=1.0, scales_with_forces=True),
     Property("force_uncertainty", True, (), "eV/Å"),
+    Property("auto_limits", True, (), "eV/Å", is_written=False),  # of that, beyond which the guard stops
+    Property("too_uncertain", False, (), ""),  # whether it would, which `predict` notes
     Property("whitened_features", True, (-1,), "", is_written=False),  # what the uncertainty comes from
     Property("stress", False, (3, 3), "eV/Å³", keys=("stress",), loss_weight=0.05, **_STRESS),
     Property("stresses", True, (3, 3), "eV/Å³", periodic=True, is_written=False),
@@ -62,6 +65,7 @@ _ROWS = [
 PROPERTIES = {row.name: row for row in _ROWS}
 LABELS = {row.name: row for row in _ROWS if row.keys}
 FIELDS = ("energy", "forces", "stress")  # the labels that are fields of a frame
+UNCERTAINTIES = ("force_uncertainty", "energy_uncertainty")
 OTHER_LABELS = [row for name, row in LABELS.items() if name not in FIELDS]  # in its `info` or `arrays`
 
 

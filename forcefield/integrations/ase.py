@@ -1,7 +1,6 @@
 """A trained model as an ASE calculator."""
 
 import functools
-import math
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,25 +12,46 @@ from ase.calculators import calculator
 from ase.outputs import all_outputs
 from ase.stress import full_3x3_to_voigt_6_stress
 
-from forcefield.data.batch import Batch, split
+from forcefield.data.batch import Batch, Graph, split
 from forcefield.data.neighbors import Search
-from forcefield.data.properties import PROPERTIES
+from forcefield.data.properties import PROPERTIES, UNCERTAINTIES
 from forcefield.data.structure import frame_of
 from forcefield.errors import InputError, UncertaintyError, located, refuse_unknown
+from forcefield.model.guard import Guard, MaxUncertainty
 from forcefield.model.hessian import hessian
 from forcefield.model.loading import ModelLike, Precision, as_potential
 from forcefield.model.potential import Potential
 from forcefield.storage.schema import convert
 
-_ENERGIES = ("energy", "free_energy", "energies", "energy_terms")
+_ENERGIES = ("energy", "free_energy", "energies", "energy_terms", "energy_uncertainty")
 _PROPERTIES = (*_ENERGIES, "forces", "stress", "stresses", "force_uncertainty")
 _ORIGIN = "atoms"
 _SKIN = 0.5  # Å, of a neighbour list that is kept between steps
+_JERK = 0.04  # Å; no atom's step differs from its last by as much in dynamics
 
 
 def _state(atoms: Atoms) -> tuple[float, int | None]:
     frame = frame_of(atoms, _ORIGIN)
     return frame.charge, frame.spin
+
+
+class _Path:
+    """Tells the next step of a trajectory from a new structure."""
+
+    def __init__(self) -> None:
+        self._last: Graph | None = None
+        self._step: np.ndarray | float = 0.0
+
+    def breaks_at(self, graph: Graph) -> bool:
+        last, step, new = self._last, self._step, graph.frame
+        self._last, self._step = graph, 0.0
+        if last is None or last.state != graph.state or not np.array_equal(last.species, graph.species):
+            return True
+        moves, strain = new.positions - last.frame.positions, np.abs(new.cell - last.frame.cell).max()
+        if graph.volume and np.abs(moves).max() > 1:  # some engines wrap atoms into the cell
+            moves -= (np.round(moves @ np.linalg.pinv(new.cell)) * new.pbc) @ new.cell
+        self._step = moves
+        return bool(max(np.abs(moves - step).max(), strain) > _JERK or (new.pbc != last.frame.pbc).any())
 
 
 class _Results(dict[str, Any]):
@@ -53,7 +73,8 @@ class Calculator(calculator.Calculator):
 
     `dtype` is the network's precision; energies are always summed in float64. The charge and the spin
     multiplicity are read from `atoms.info`, and must be among those of the training data.
-    A structure whose `force_uncertainty` exceeds `max_uncertainty` (eV/Å) raises an `UncertaintyError`.
+    A structure whose `force_uncertainty` exceeds `max_uncertainty` raises an `UncertaintyError`. That limit
+    is in eV/Å, or "auto" for forces that have no meaning, or None.
     An energy that the training data fix only up to a constant is refused, unless `relative_energies`.
     """
 
@@ -64,7 +85,7 @@ class Calculator(calculator.Calculator):
         model: ModelLike | None = None,
         dtype: Precision = "float32",
         device: str | torch.device = "auto",
-        max_uncertainty: float | None = None,
+        max_uncertainty: MaxUncertainty = "auto",
         relative_energies: bool = False,
         **unknown: Any,
     ) -> None:
@@ -73,9 +94,7 @@ class Calculator(calculator.Calculator):
         self._lock = threading.RLock()  # a call spans several steps on `atoms` and `results`
         self._is_relative = convert(relative_energies, bool, "relative_energies")
         self.potential = as_potential(model, dtype or "float32", device)
-        self._limit = convert(max_uncertainty, float | None, "max_uncertainty", (0, math.inf))
-        if self._limit is not None:
-            self.potential.require_uncertainty()
+        self._guard, self._path = Guard(self.potential, max_uncertainty), _Path()
         self.implemented_properties = [*dict.fromkeys([*self.potential.properties, *_PROPERTIES])]
         # Who asked for the last structure's uncertainty will ask again, and is spared a second pass.
         self._was_asked = False
@@ -118,7 +137,7 @@ class Calculator(calculator.Calculator):
     def get_property(self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True) -> Any:
         with self._lock:
             value = super().get_property(name, atoms, allow_calculation)
-            self._was_asked |= name == "force_uncertainty"
+            self._was_asked |= name in UNCERTAINTIES
             return value
 
     def calculate_properties(self, atoms: Atoms, properties: Sequence[str]) -> Any:
@@ -133,6 +152,7 @@ class Calculator(calculator.Calculator):
         """[3N, 3N] eV/Å², in the order x, y and z of each atom. Constraints are not applied."""
         with self._lock:
             frame = frame_of(self._own(atoms), _ORIGIN)
+            self.get_property("forces", atoms)  # for the guard
             return hessian(self._frozen, self.potential.prepare(frame))
 
     def _own(self, atoms: Atoms | None) -> Atoms:
@@ -158,11 +178,20 @@ class Calculator(calculator.Calculator):
         with located(_ORIGIN):
             neighbors = self._search(frame.positions, frame.cell, frame.pbc)
         graph, wanted = self.potential.prepare(frame, neighbors), {*properties}
-        if self._was_asked or self._limit is not None:
+        if "energy_uncertainty" in wanted and "energy_uncertainty" not in self.potential.properties:
+            raise InputError("This model has no uncertainty of energies. Train one on energies and forces.")
+        if self._guard.is_due(self._path.breaks_at(graph)) or self._was_asked:
             wanted.add("force_uncertainty")
         self._was_asked = False
         ((_, result),) = split(self._frozen.evaluate(Batch.of([graph]), wanted), [graph])
-        self._guard(own, result.force_uncertainty)
+        if result.force_uncertainty is not None:
+            try:
+                self._guard.check(result.force_uncertainty, result.auto_limits, own.copy)
+            except UncertaintyError:
+                if self._guard.limit != "auto" or not {*properties} <= {*UNCERTAINTIES}:
+                    raise
+                self.results = _Results({name: getattr(result, name) for name in properties})  # which hold
+                return
         results = vars(result) | {"free_energy": result.energy}
         if "energy_terms" in wanted:
             results["energy_terms"] = self._frozen.energy_terms(graph, result.energy)
@@ -177,13 +206,3 @@ class Calculator(calculator.Calculator):
             if not (row := PROPERTIES[name]).exists_at(graph.volume):
                 needs = "periodic cell with a volume" if row.periodic else "structure that is not periodic"
                 raise calculator.PropertyNotImplementedError(f"{name} needs a {needs}")
-
-    def _guard(self, atoms: Atoms, uncertainties: np.ndarray) -> None:
-        if self._limit is not None and uncertainties.max() > self._limit:
-            atom = int(uncertainties.argmax())
-            message = (
-                f"The force on atom {atom} ({atoms.symbols[atom]}) is uncertain by {uncertainties[atom]:.3g} "
-                f"eV/Å, above max_uncertainty={self._limit:g}. Label this exception's `atoms`, and train "
-                "on it."
-            )
-            raise UncertaintyError(message, atoms.copy(), uncertainties)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 from ase.calculators.socketio import SocketClient, actualunixsocketname
+from scipy.spatial import KDTree
 
 from forcefield.data.neighbors import find_neighbors
 from forcefield.data.options import ReadOptions
@@ -15,12 +16,14 @@ from forcefield.data.reading import Data, iter_frames, sources_of
 from forcefield.data.structure import frame_of
 from forcefield.errors import InputError, RunError, refuse_unknown
 from forcefield.integrations.ase import Calculator
+from forcefield.model.guard import MaxUncertainty
 from forcefield.model.loading import ModelLike, Precision
 
 logger = logging.getLogger(__name__)
 
 _PATIENCE = 30.0  # seconds for i-PI to start
 _DENSEST = 0.3  # atoms per Å³, well above diamond; a smaller cell is a placeholder
+_SAME_SITE = 0.01  # Å
 _LONGEST_ADDRESS = 90  # bytes, which a Unix socket's path leaves
 
 
@@ -31,6 +34,7 @@ def ipi(
     *,
     dtype: Precision = "float32",
     device: str = "auto",
+    max_uncertainty: MaxUncertainty = "auto",
     **options: Any,
 ) -> int:
     """`serve` i-PI for the first structure in `data`. The `options` are those of `data.read`."""
@@ -38,7 +42,9 @@ def ipi(
     frame = next(iter_frames(sources_of(data, options, "data")[0], labels_used=False))
     if not frame.pbc.any():
         logger.info("%s is not periodic, so i-PI's cell is ignored and it gets no stress.", frame.origin)
-    calls = serve(model, frame.to_atoms(), address, dtype=dtype, device=device)
+    calls = serve(
+        model, frame.to_atoms(), address, dtype=dtype, device=device, max_uncertainty=max_uncertainty
+    )
     logger.info("i-PI has ended, after %d calls.", calls)
     return calls
 
@@ -50,6 +56,7 @@ def serve(
     *,
     dtype: Precision = "float32",
     device: str = "auto",
+    max_uncertainty: MaxUncertainty = "auto",
     **unknown: Any,
 ) -> int:
     """Answer i-PI on the Unix socket of that `address` until it ends, and return the number of calls.
@@ -65,7 +72,8 @@ def serve(
         raise InputError(
             f"address must be i-PI's <address>, of 1 to {_LONGEST_ADDRESS} bytes, not {address!r:.99}."
         )
-    calculator, own = Calculator(model_path, dtype, device, relative_energies=True), atoms.copy()
+    calculator = Calculator(model_path, dtype, device, max_uncertainty, relative_energies=True)
+    own = atoms.copy()
     calculator.potential.check_atoms(frame_of(own, "atoms"))
     own.calc, own.constraints = calculator, []
     client, calls = _connect(address), 0
@@ -78,6 +86,8 @@ def serve(
             raise InputError(
                 f"i-PI has {len(positions)} atoms, but the structure {len(own)}. Give both the same."
             )
+        if not calls:
+            _check_order(positions, atoms)
         if may_fold:
             may_fold = _check_open_faces(positions, cell, own.pbc, calculator.potential.cutoff)
         return cell, inverse, positions
@@ -87,6 +97,24 @@ def serve(
         for _ in client.irun(own, use_stress=bool(own.pbc.any())):
             calls += 1
     return calls
+
+
+def _check_order(positions: np.ndarray, atoms: Atoms) -> None:
+    """Refuse i-PI's first `positions` if they are those of `atoms`, with the elements in another order.
+
+    The guard would not see that in an alloy whose every order the model knows.
+    """
+    sites, given = atoms.positions, positions
+    box, tolerance = None, _SAME_SITE
+    if atoms.pbc.all():
+        sites, given = (atoms.cell.scaled_positions(each) % 1 % 1 for each in (sites, given))
+        box, tolerance = 1, _SAME_SITE / atoms.cell.lengths().max()
+    gaps, nearest = KDTree(sites, boxsize=box).query(given)
+    if gaps.max() < tolerance and (wrong := np.flatnonzero(atoms.numbers[nearest] != atoms.numbers)).size:
+        raise InputError(
+            f"i-PI has the atoms in another order: its atom {wrong[0]} lies where the structure has "
+            f"{atoms.symbols[nearest[wrong[0]]]}, not {atoms.symbols[wrong[0]]}. Give both the same file."
+        )
 
 
 def _check_open_faces(positions: np.ndarray, cell: np.ndarray, pbc: np.ndarray, cutoff: float) -> bool:

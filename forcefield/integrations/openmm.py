@@ -15,6 +15,7 @@ from forcefield.data.neighbors import find_neighbors, has_fragments
 from forcefield.data.structure import frame_of, state_info
 from forcefield.errors import InputError, refuse_unknown, require
 from forcefield.integrations.ase import Calculator
+from forcefield.model.guard import MaxUncertainty
 from forcefield.model.loading import ModelLike, Precision
 from forcefield.storage.schema import convert
 
@@ -40,6 +41,7 @@ def create_force(
     spin: int | None = None,
     dtype: Precision = "float32",
     device: str = "auto",
+    max_uncertainty: MaxUncertainty = "auto",
     **unknown: Any,
 ) -> Any:
     """An `openmm.PythonForce` on the whole system, or on its `particles`, whose elements are listed in order.
@@ -58,7 +60,7 @@ def create_force(
         raise InputError("atomic_numbers must list one integer per atom, such as [8, 1, 1].")
     periodic = convert(bool(periodic) if periodic in (0, 1) else periodic, bool | None, "periodic")
     atoms = Atoms(numbers, info=state_info(charge, spin, "create_force"))
-    atoms.calc = calculator = Calculator(model_path, dtype, device, relative_energies=True)
+    atoms.calc = calculator = Calculator(model_path, dtype, device, max_uncertainty, relative_energies=True)
     calculator.potential.check_atoms(frame_of(atoms, "create_force"))
     force = openmm.PythonForce(_Computation(atoms, must_check=periodic is None))
     if particles is not None:

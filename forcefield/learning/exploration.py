@@ -58,7 +58,7 @@ class Explorer:
         """Up to `count` frames more uncertain than `tolerance` (eV/Å), so none if the model is confident."""
         potential = as_potential(model, device=self.device)
         limit = max(_LIMIT * potential.statistics.force_scale, 2 * tolerance)
-        calculator = Calculator(potential, device=self.device, relative_energies=True)
+        calculator = Calculator(potential, device=self.device, max_uncertainty=None, relative_energies=True)
         chosen = select_frames(potential, self._walks(calculator, limit, seconds), count, least=tolerance)
         return chosen or rattled(self.structures, count * self._has_exploded, self.rng)
 

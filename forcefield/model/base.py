@@ -15,10 +15,19 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from forcefield.data.batch import Batch, Graph
 from forcefield.data.frame import Frame
 from forcefield.data.neighbors import find_neighbors
-from forcefield.data.properties import FIELDS, PROPERTIES
+from forcefield.data.properties import FIELDS, PROPERTIES, UNCERTAINTIES
 from forcefield.errors import InputError
 
-_DERIVED = (*FIELDS, "energies", "stresses", "force_uncertainty", "whitened_features")  # so never heads
+# These are never heads.
+_DERIVED = (
+    *FIELDS,
+    *UNCERTAINTIES,
+    "energies",
+    "stresses",
+    "auto_limits",
+    "too_uncertain",
+    "whitened_features",
+)
 
 
 class Derivatives(NamedTuple):

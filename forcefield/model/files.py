@@ -20,18 +20,20 @@ from forcefield.model.references import Compositions, References
 from forcefield.model.settings import Architecture, checked_architecture
 from forcefield.model.states import MOST_STATES, State, States
 from forcefield.model.statistics import Statistics
-from forcefield.model.uncertainty import Uncertainty
+from forcefield.model.uncertainty import Uncertainty, Version1Uncertainty
 from forcefield.storage.tensorfile import Contents, Format, prefixed
 
 FORMAT = Format("model", key="forcefield")
 RECORDS = ("provenance", "errors")  # the keys of the header that predictions do not depend on
+
+_MISFIT = "the uncertainty's arrays do not fit the settings"
 
 
 class Parts(NamedTuple):
     network: Model
     statistics: Statistics
     references: References
-    uncertainty: Uncertainty | None
+    uncertainty: Uncertainty | Version1Uncertainty | None
 
 
 def read(path: Path) -> Contents:
@@ -95,20 +97,29 @@ def parts_of(contents: Contents, network: Model | None) -> Parts:
         _finite([each["energy"] for each in header["states"]], "states"),
         Compositions(statistics, ((name, state) for name, state in header["compositions"])),
     )
-    posterior = contents.part("uncertainty")
+    uncertainty = _uncertainty(contents.part("uncertainty"), len(statistics.numbers))
     if "network" in header:
         network = _own_network(header, contents.part("network"), statistics, network)
-        features = posterior["centers"].shape[1] if posterior else 0
     elif network is not None:
         raise Mismatch("it holds the built-in network. Leave out `network`.")
     else:
         weights = {name: each for name, each in arrays.items() if not name.startswith("uncertainty.")}
         network = built_in = _built_in(header, weights, statistics)
         features = built_in.builder.results["features"].width
-    shapes = {name: each.shape for name, each in posterior.items()}
-    if posterior and shapes != Uncertainty.shapes(len(statistics.numbers), features):
-        raise ValueError("the uncertainty's arrays do not fit the settings")
-    return Parts(network, statistics, references, Uncertainty(**posterior) if posterior else None)
+        if uncertainty and uncertainty.readout_features(statistics) != features:
+            raise ValueError(_MISFIT)
+    return Parts(network, statistics, references, uncertainty)
+
+
+def _uncertainty(arrays: Mapping[str, np.ndarray], elements: int) -> Uncertainty | Version1Uncertainty | None:
+    if not arrays:
+        return None
+    kind = Uncertainty if "noise_weights" in arrays else Version1Uncertainty
+    if {name: each.shape for name, each in arrays.items()} != kind.shapes(
+        elements, arrays["centers"].shape[-1]
+    ):
+        raise ValueError(_MISFIT)
+    return kind(**arrays)
 
 
 def _statistics(header: Mapping[str, Any]) -> Statistics:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Self, cast
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from forcefield.data.batch import BATCH_COST, Batch, Graph, bounded_batches, split
 from forcefield.data.frame import Frame
 from forcefield.data.neighbors import Neighbors, find_neighbors
-from forcefield.data.properties import LABELS, PROPERTIES, Prediction
+from forcefield.data.properties import LABELS, PROPERTIES, UNCERTAINTIES, Prediction
 from forcefield.data.structure import frames_of
 from forcefield.errors import InputError, as_path, located
 from forcefield.model import files
@@ -29,7 +29,7 @@ from forcefield.model.settings import Architecture, Backend
 from forcefield.model.states import formula
 from forcefield.model.statistics import Statistics
 from forcefield.model.tensors import differentiable_batch, outputs_of
-from forcefield.model.uncertainty import Uncertainty
+from forcefield.model.uncertainty import Surroundings, Uncertainty, Version1Uncertainty
 from forcefield.storage.files import writing
 from forcefield.storage.tensorfile import Contents, checksum
 
@@ -45,7 +45,7 @@ class Potential(nn.Module):
         network: Model,
         statistics: Statistics,
         references: References | None = None,
-        uncertainty: Uncertainty | None = None,
+        uncertainty: Uncertainty | Version1Uncertainty | None = None,
     ) -> None:
         super().__init__()
         self.network, self.statistics, self.uncertainty = network, statistics, uncertainty
@@ -118,9 +118,9 @@ class Potential(nn.Module):
     def properties(self) -> list[str]:
         """The rows of `PROPERTIES` that it predicts."""
         heads = [name for name in self.network.heads if name in PROPERTIES]
-        return [*_ALWAYS, *heads, *["force_uncertainty"] * (self.uncertainty is not None)]
+        return [*_ALWAYS, *heads, *(self.uncertainty.properties if self.uncertainty else ())]
 
-    def require_uncertainty(self) -> Uncertainty:
+    def require_uncertainty(self) -> Uncertainty | Version1Uncertainty:
         if self.uncertainty is None:
             raise InputError(
                 "This model has no uncertainty, as its run did not finish, its data had no forces or its "
@@ -153,6 +153,7 @@ class Potential(nn.Module):
         for graph, (frame, result) in zip(again, results, strict=True):
             if not relative_energies and self.energy_refusal(graph):
                 del result.energy, result.energies
+                vars(result).pop("energy_uncertainty", None)
             yield frame, result
 
     def predict_prepared(
@@ -223,17 +224,30 @@ class Potential(nn.Module):
         return twin
 
     def evaluate(self, batch: Batch, wanted: Collection[str] = ()) -> Prediction:
-        """In float64. It has `stresses` and `force_uncertainty` only if they are `wanted`."""
-        uncertainty = self.require_uncertainty() if "force_uncertainty" in wanted else None
+        """In float64. It has `stresses` only if they are `wanted`, and `UNCERTAINTIES` only if one is."""
+        is_estimated = any(name in wanted for name in UNCERTAINTIES) and bool(self.require_uncertainty())
         with memory_advice(_MEMORY_ADVICE):
             here = self._here(batch)
-            gradient = self.gradient(here, ["features"] if uncertainty else [])
+            gradient = self.gradient(here, ["features"] * is_estimated)
             prediction = self._derived(here, gradient, wanted, batch)
-        if uncertainty:
-            forces = prediction.forces / self.statistics.force_scale
-            found = uncertainty(batch, gradient.outputs["features"], forces, self.cutoff)
-            prediction.force_uncertainty, prediction.whitened_features = map(torch.from_numpy, found)
+        if is_estimated:
+            found = self.estimate(batch, gradient.outputs["features"], prediction.forces.numpy(force=True))
+            vars(prediction).update({name: torch.from_numpy(each) for name, each in vars(found).items()})
         return prediction
+
+    @np.errstate(over="ignore", invalid="ignore")  # a network of version 1, or a user's, has no bound
+    def estimate(
+        self,
+        batch: Batch,
+        features: Tensor,
+        forces: np.ndarray,
+        over_copies: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> Prediction:
+        """The uncertainties and the guard's limits, as NumPy arrays. `Surroundings` has the arguments."""
+        uncertainty = self.require_uncertainty()
+        surroundings = Surroundings(batch, forces, self.cutoff, self.statistics, over_copies)
+        width = uncertainty.readout_features(self.statistics)
+        return uncertainty(surroundings, features.numpy(force=True).reshape(len(forces), width))
 
     def without_offsets(self, batch: Batch) -> Prediction:
         """In the network's precision, which is enough for energies that lack each frame's `offset`."""

@@ -1,64 +1,238 @@
-"""How far to trust each atom's force, from one pass of one network.
+"""How far to trust each atom's force and each frame's energy, from one pass of one network.
 
-The readout is linear in an atom's features, so the training atoms give it a Gaussian posterior. Its
-variance at an atom, the leverage, says how unlike them that atom is. A force also depends on the
-neighbours' energies, and errs more where forces are large, so both enter as means over the neighbourhood.
+The energy is linear in the readout's features and, to first order, in a change of the pair functions. The
+training atoms give the weights of both a Gaussian posterior. Its variance at an atom is the leverage, which
+says how unlike them the atom is, times the noise, which is what training left unexplained at atoms like it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from forcefield.data.batch import Batch
+from forcefield.data.properties import Prediction
+from forcefield.model.blocks.elements import bond_lengths
+from forcefield.model.statistics import Statistics
 
-# Powers fitted to a few validation frames extrapolate worse than these fixed ones.
-_LEVERAGE_POWER, _FORCE_POWER = 0.8, 0.3
-_FORCE_FLOOR = 0.1  # of the typical force
-_OWN_WEIGHT = 0.5  # in a mean over the neighbourhood
+FORCE_FLOOR = 0.1  # of the typical force, below which errors no longer shrink with the forces
+
+_PAIR_CENTERS, _PAIR_WIDTH = np.linspace(0.9, 2.3, 8, dtype=np.float32), 0.2  # in bond lengths
+_MOST_PARTNERS = 8  # elements with pair functions of their own; among more, most pairs are rare anyway
+_WILD = 4.0  # standard deviations of a feature, beyond which the noise stays as it is
+_USUAL = 2.0  # the logarithm of a leverage, beyond which held-out frames say nothing
+_MEANINGLESS = 3.0  # the posterior's deviation over the size of the forces, at which the guard stops
+_UNTRAINED = 30.0  # the same ratio for a force of typical size, if no label had one
+_CONTACT = 0.9  # bond lengths, within which the prior repels
+
+
+class Surroundings:
+    """A batch's edges and predicted `forces` [atoms, 3], in eV/Å, for means over each atom's neighbours.
+
+    If the batch has ghosts, `over_copies` sums values [atoms] over all copies of each atom.
+    """
+
+    def __init__(
+        self,
+        batch: Batch,
+        forces: np.ndarray,
+        cutoff: float,
+        statistics: Statistics,
+        over_copies: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> None:
+        tensors = batch.species, batch.frame_of_atom, batch.receivers, batch.senders, batch.vectors
+        self.species, self.frame_of_atom, self._receivers, self._senders, self._vectors = (
+            each.numpy(force=True) for each in tensors
+        )
+        self._forces, self._cutoff, self._statistics = forces, cutoff, statistics
+        self._owned, self._over_copies = batch.owned, over_copies
+        self._distances = np.sqrt(squares(self._vectors))
+        self._pairs = self.species[self._receivers] * len(statistics.numbers) + self.species[self._senders]
+        self._bonds = self._distances / bond_lengths(statistics.numbers).ravel()[self._pairs]
+        self._weights = (self._distances**-2 - cutoff**-2) ** 2
+        self._totals = self._sum(self._weights)
+        self.has_neighbors, self.typical = self._totals > 0, statistics.force_scale
+        self.squared_forces = self.mean(squares(forces) / 3)  # of a component
+        self.sizes = np.sqrt(self.squared_forces + self.typical**2)  # of the forces there and in the data
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """[atoms]: half an atom's own value, and half a mean of its neighbours' that favours the nearest."""
+        others = self._sum(self._weights * self._complete(values)[self._senders])
+        return (values + others / (self._totals + 1e-300)) / 2
+
+    def with_pair_features(self, features: np.ndarray) -> np.ndarray:
+        """[atoms, features + `pair_features`] float32. They count the neighbours by element and distance."""
+        atoms, partners = len(self.species), pair_features(self._statistics) // len(_PAIR_CENTERS)
+        rows = self._receivers * partners + self.species[self._senders] % partners
+        fading, bonds = (1 - (self._distances / self._cutoff) ** 2) ** 2, self._bonds.astype(np.float32)
+        counts = [
+            np.bincount(rows, fading * np.exp(-0.5 * ((bonds - each) / _PAIR_WIDTH) ** 2), atoms * partners)
+            for each in _PAIR_CENTERS
+        ]
+        return np.hstack([features, *(each.reshape(atoms, partners) for each in counts)], dtype=np.float32)
+
+    def limits(self, share: float) -> np.ndarray:
+        """[atoms] eV/Å: that share of the `sizes`, and infinite around a close contact that is repelled.
+
+        However large its error, such a force leads back to the data.
+        """
+        shortest = self._statistics.shortest_distances.ravel()[self._pairs]
+        close = np.flatnonzero((self._distances < shortest) & (self._bonds < _CONTACT))
+        apart = self._forces[self._senders[close]] - self._forces[self._receivers[close]]
+        is_repelled = np.einsum("ij,ij->i", apart, self._vectors[close]) > 0
+        near = np.bincount(self._receivers[close[is_repelled]], minlength=len(self.species))
+        for _ in range(2):  # as far as `mean` carries its leverage
+            near = self._sum(self._complete(near)[self._senders]) + near
+        return np.where(near > 0, np.inf, share * self.sizes)
+
+    def _sum(self, by_edge: np.ndarray) -> np.ndarray:
+        return np.bincount(self._receivers, by_edge, len(self.species))
+
+    def _complete(self, values: np.ndarray) -> np.ndarray:
+        """A ghost lacks some of its neighbours, so it takes its owner's value."""
+        if self._over_copies is None:
+            return values
+        return self._over_copies(np.where(np.arange(len(values)) < self._owned, values, 0))
+
+
+def pair_features(statistics: Statistics) -> int:
+    elements = len(statistics.numbers)
+    return len(_PAIR_CENTERS) * (elements if elements <= _MOST_PARTNERS else 1)
+
+
+class Posterior(NamedTuple):
+    """All are float32. The features are the readout's and the pairs'."""
+
+    centers: np.ndarray  # [elements, features], the means over the training atoms
+    whitening: np.ndarray  # [elements, features, features], roots of the posterior's covariances
+    least_leverages: np.ndarray  # [elements], those at the centers
+
+    def leverages(self, surroundings: Surroundings, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[atoms], and the `features` in units of what training leaves open, whose squares they sum.
+
+        A force depends on the neighbours' energies, and these on theirs, so it is a mean over both.
+        """
+        species, whitened = surroundings.species, np.empty(features.shape, np.float32)
+        for element in np.flatnonzero(np.bincount(species)):
+            own = species == element
+            whitened[own] = (features[own] - self.centers[element]) @ self.whitening[element]
+        own = squares(whitened) + self.least_leverages[species]
+        return surroundings.mean(surroundings.mean(own)), whitened
 
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    centers: np.ndarray  # [elements, features] float32, the means over the training atoms
-    whitening: np.ndarray  # [elements, features, features] float32, roots of the posterior's covariances
-    least_leverages: np.ndarray  # [elements] float32, those at the centers
-    scales: np.ndarray  # [elements] float32, eV/Å
+    """All are float32. The leverages of each element's training atoms have a mean of one."""
+
+    centers: np.ndarray  # these three are the `Posterior`
+    whitening: np.ndarray
+    least_leverages: np.ndarray
+    deviations: np.ndarray  # [features], over the training atoms
+    noise_weights: np.ndarray  # [1 + features], on the `noise_inputs`
+    noise_offsets: np.ndarray  # [elements]; with those they give the logarithm of the noise
+    noise_range: np.ndarray  # [2], of that over the training atoms
+    # The rest is calibrated on held-out frames.
+    scales: np.ndarray  # [elements]; zero if no label had a force
+    slope: np.ndarray  # [1], of the logarithm of a further factor against that of the leverage
+    energy_scales: np.ndarray  # [3], see `energy_deviations`; zero if no label had an energy
 
     @staticmethod
     def shapes(elements: int, features: int) -> dict[str, tuple[int, ...]]:
-        return {
-            "centers": (elements, features),
-            "whitening": (elements, features, features),
-            "least_leverages": (elements,),
-            "scales": (elements,),
-        }
+        shapes = Version1Uncertainty.shapes(elements, features)
+        shapes |= {"deviations": (features,), "noise_weights": (1 + features,), "noise_offsets": (elements,)}
+        return shapes | {"noise_range": (2,), "slope": (1,), "energy_scales": (3,)}
 
-    @np.errstate(over="ignore", invalid="ignore")  # far from the data, infinity is the answer
-    def __call__(self, batch: Batch, features: Tensor, forces: Tensor, cutoff: float) -> list[np.ndarray]:
-        """[atoms] eV/Å, the expected RMS error of a force component. `forces` are over the typical force.
+    def readout_features(self, statistics: Statistics) -> int:
+        return self.centers.shape[1] - pair_features(statistics)
 
-        An atom without neighbours has no force and no uncertainty. It also gives the features [atoms, ...] in
-        units of what training leaves open, whose squares sum to the leverage.
-        """
-        tensors = batch.species, batch.receivers, batch.senders, batch.vectors, features.flatten(1), forces
-        species, receivers, senders, vectors, plain, scaled = (each.numpy(force=True) for each in tensors)
-        whitened = np.empty(plain.shape, np.float32)
-        for element in np.flatnonzero(np.bincount(species)):
-            own = species == element
-            whitened[own] = (plain[own] - self.centers[element]) @ self.whitening[element]
-        weights = (1 / _squares(vectors) - cutoff**-2) ** 2
-        totals = np.bincount(receivers, weights, len(species))
+    @property
+    def properties(self) -> list[str]:
+        return ["force_uncertainty", *["energy_uncertainty"] * bool(self.energy_scales.any())]
 
-        def around(values: np.ndarray) -> np.ndarray:
-            others = np.bincount(receivers, weights * values[senders], len(species)) / (totals + 1e-300)
-            return _OWN_WEIGHT * values + (1 - _OWN_WEIGHT) * others
+    def __call__(self, surroundings: Surroundings, features: np.ndarray) -> Prediction:
+        """NumPy arrays of its `properties`, `auto_limits` and `whitened_features`."""
+        deviations, _, whitened = self.posterior(surroundings, features)
+        sizes, limit = surroundings.sizes, _MEANINGLESS / (1 + _MEANINGLESS)
+        if self.scales.any():
+            forces, limits = saturated(deviations, sizes), surroundings.limits(limit)
+        else:  # only symmetry is known, by which a force vanishes
+            forces, limits = saturated(_UNTRAINED * surroundings.squared_forces**0.5, sizes), limit * sizes
+        found = Prediction(force_uncertainty=forces, auto_limits=limits, whitened_features=whitened)
+        if self.energy_scales.any():
+            found.energy_uncertainty = energy_deviations(surroundings, deviations, self.energy_scales)
+        return found
 
-        leverages = around(around(_squares(whitened) + self.least_leverages[species]))
-        sizes = np.sqrt(around(_squares(scaled)) / 3 + _FORCE_FLOOR**2)
-        errors = (totals > 0) * self.scales[species] * leverages**_LEVERAGE_POWER * sizes**_FORCE_POWER
-        return [np.where(np.isnan(errors), np.inf, errors), whitened]
+    def posterior(self, surroundings: Surroundings, features: np.ndarray) -> list[np.ndarray]:
+        """By atom: the deviation of a force component in eV/Å, the log leverage, and whitened features."""
+        features, species = surroundings.with_pair_features(features), surroundings.species
+        posterior = Posterior(self.centers, self.whitening, self.least_leverages)
+        leverages, whitened = posterior.leverages(surroundings, features)
+        inputs = noise_inputs(surroundings, features, self.centers, self.deviations)
+        logarithms = np.clip(inputs @ self.noise_weights + self.noise_offsets[species], *self.noise_range)
+        variances = np.exp(logarithms + inputs[:, 0], dtype=np.float64) * leverages
+        usual = np.log(leverages).clip(-_USUAL, _USUAL)
+        factors = np.exp(self.slope * usual) * (self.scales[species] if self.scales.any() else 1)
+        return [surroundings.has_neighbors * surroundings.typical * factors * variances**0.5, usual, whitened]
 
 
-def _squares(rows: np.ndarray) -> np.ndarray:
+def noise_inputs(
+    surroundings: Surroundings, features: np.ndarray, centers: np.ndarray, deviations: np.ndarray
+) -> np.ndarray:
+    """[atoms, 1 + features]: the logarithm of the squared forces over the typical, and standard scores."""
+    sizes = np.log(surroundings.squared_forces / surroundings.typical**2 + FORCE_FLOOR**2)
+    scores = np.clip((features - centers[surroundings.species]) / deviations, -_WILD, _WILD)
+    return np.hstack([sizes[:, None], scores], dtype=np.float32)
+
+
+def energy_deviations(surroundings: Surroundings, deviations: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """[frames] eV, from those of the forces [atoms].
+
+    The `scales` are two lengths in Å, which give the independent and the common error of an atom's energy,
+    and a deviation in eV/Å that is added first, as energies also err where forces vanish.
+    """
+    floored = surroundings.has_neighbors * (deviations + scales[2])
+    own, common = (saturated(each * floored, surroundings.sizes) for each in scales[:2])  # times 1 Å
+    frames = surroundings.frame_of_atom
+    return np.sqrt(np.bincount(frames, own**2) + np.bincount(frames, common) ** 2)
+
+
+def saturated(deviations: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The posterior grows without bound, but the network does not, so an error stays below the `sizes`."""
+    return sizes * np.nan_to_num(deviations / (sizes + deviations), nan=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Version1Uncertainty:
+    """That of a file of version 1: powers of the readout's leverage and of the forces, without a bound."""
+
+    centers: np.ndarray
+    whitening: np.ndarray
+    least_leverages: np.ndarray
+    scales: np.ndarray  # [elements] eV/Å
+
+    @staticmethod
+    def shapes(elements: int, features: int) -> dict[str, tuple[int, ...]]:
+        shapes = {"centers": (elements, features), "whitening": (elements, features, features)}
+        return {**shapes, "least_leverages": (elements,), "scales": (elements,)}
+
+    def readout_features(self, statistics: Statistics) -> int:
+        return self.centers.shape[1]
+
+    @property
+    def properties(self) -> list[str]:
+        return ["force_uncertainty"]
+
+    def __call__(self, surroundings: Surroundings, features: np.ndarray) -> Prediction:
+        posterior = Posterior(self.centers, self.whitening, self.least_leverages)
+        leverages, whitened = posterior.leverages(surroundings, features)
+        forces = surroundings.squared_forces / surroundings.typical**2 + FORCE_FLOOR**2
+        errors = (
+            surroundings.has_neighbors * self.scales[surroundings.species] * leverages**0.8 * forces**0.15
+        )
+        errors, limits = np.where(np.isnan(errors), np.inf, errors), surroundings.limits(_MEANINGLESS)
+        return Prediction(force_uncertainty=errors, auto_limits=limits, whitened_features=whitened)
+
+
+def squares(rows: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", rows, rows, dtype=np.float64)

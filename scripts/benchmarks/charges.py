@@ -166,7 +166,8 @@ def cost(arguments: argparse.Namespace) -> str:
     box, rows = forcefield.data.read(sets.files_of("water", arguments.data)[1]["test"])[0].to_atoms(), []
     for atoms in (box, box * (5, 5, 4)):
         polar, local = (
-            functools.partial(call_seconds, forcefield.Calculator(each), atoms) for each in models
+            functools.partial(call_seconds, forcefield.Calculator(each, max_uncertainty=None), atoms)
+            for each in models
         )
         rows.append(sets.compared(str(len(atoms)), 1e-3, polar, local, 9))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

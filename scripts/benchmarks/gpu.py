@@ -70,7 +70,7 @@ def large_call(device: torch.device, arguments: argparse.Namespace) -> list[list
     )
     graph = moved(Batch.of([potential.prepare(frame)]), device)
     frozen = potential.frozen()
-    calculator = forcefield.Calculator(model, device=device, relative_energies=True)
+    calculator = forcefield.Calculator(model, device=device, max_uncertainty=None, relative_energies=True)
     calls = {
         "with the edges on the device": lambda: frozen.evaluate(graph).forces.cpu(),
         "a whole calculator call": lambda: calculator.calculate(atoms),

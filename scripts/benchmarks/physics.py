@@ -37,7 +37,8 @@ def bond_row(title: str, curve: np.ndarray) -> list[str]:
 
 def calculator_for(name: str, train: list[Path], epochs: int, output: Path) -> BaseCalculator:
     config = {"data": {"train": train}, "training": {"epochs": epochs}, "output": output / f"physics-{name}"}
-    return forcefield.Calculator(forcefield.train(config, overwrite=True).model_path, relative_energies=True)
+    model = forcefield.train(config, overwrite=True).model_path
+    return forcefield.Calculator(model, max_uncertainty=None, relative_energies=True)
 
 
 def g2(data: Path, output: Path) -> list[list[str]]:

@@ -25,7 +25,7 @@ import sys, time, ase.io, torch
 atoms = ase.io.read(sys.argv[2])
 began = time.perf_counter()
 import forcefield
-atoms.calc = forcefield.Calculator(sys.argv[1], relative_energies=True)
+atoms.calc = forcefield.Calculator(sys.argv[1], max_uncertainty=None, relative_energies=True)
 atoms.get_forces()
 print(time.perf_counter() - began)
 """
@@ -104,7 +104,9 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name:
         model = barely_trained([silicon(128)], Path(name, "silicon"), preset)
-        calculator, twin = (forcefield.Calculator(model, relative_energies=True) for _ in range(2))
+        calculator, twin = (
+            forcefield.Calculator(model, max_uncertainty=None, relative_energies=True) for _ in range(2)
+        )
         call = functools.partial(call_seconds, calculator)
         call(medium, 2)
 

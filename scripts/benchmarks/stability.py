@@ -19,7 +19,8 @@ _COPIES, _SPACING = 20, 300.0  # Å; that far apart, each copy has a trajectory 
 
 
 def looks(model: Path, start: Atoms, temperature: float, picoseconds: float) -> Iterator[Snapshot]:
-    trajectory = Trajectory(start, forcefield.Calculator(model), temperature, np.random.default_rng(0))
+    calculator = forcefield.Calculator(model, max_uncertainty=None)
+    trajectory = Trajectory(start, calculator, temperature, np.random.default_rng(0))
     elapsed = 0.0
     with tqdm(total=picoseconds, unit="ps", disable=None) as bar:
         while elapsed < picoseconds:

@@ -10,6 +10,7 @@ from forcefield.data.writing import refuse_overwriting
 from forcefield.errors import InputError, RunError, as_path, refuse_unknown, require
 from forcefield.integrations.lammps.style import INSTALL, PairStyle
 from forcefield.model.device import chosen_device
+from forcefield.model.guard import MaxUncertainty
 from forcefield.model.loading import ModelLike, Precision, as_potential
 
 
@@ -52,6 +53,7 @@ def attach(
     spin: int | None = None,
     dtype: Precision = "float32",
     device: str = "auto",
+    max_uncertainty: MaxUncertainty = "auto",
     **unknown: Any,
 ) -> PairStyle:
     """Let the input of this `lammps.lammps` say `pair_style ${forcefield}`, and then `pair_coeff * * C Si`.
@@ -72,7 +74,7 @@ def attach(
         gpu = machine.rank
         machine.Free()
     potential = as_potential(model_path, dtype, chosen_device(device, gpu))
-    mliap, style = require("lammps.mliap", INSTALL), PairStyle(lmp, potential, stated, ranks)
+    mliap, style = require("lammps.mliap", INSTALL), PairStyle(lmp, potential, stated, ranks, max_uncertainty)
     mliap.activate_mliappy(lmp)
     mliap.load_unified(style)
     lmp.commands_list(style.commands())

@@ -42,6 +42,7 @@ class Part:
     species: np.ndarray  # [atoms]
     neighbors: Neighbors
     pairs: slice | np.ndarray  # those that became its edges
+    places: np.ndarray  # [atoms]
 
 
 def folded(pairs: Pairs) -> Part:
@@ -50,7 +51,7 @@ def folded(pairs: Pairs) -> Part:
     owners = np.zeros(pairs.ids.max(initial=0) + 1, np.int64)
     owners[pairs.ids[own]] = np.arange(len(own))
     neighbors = Neighbors(pairs.receivers[used], owners[pairs.ids][pairs.partners[used]], pairs.vectors[used])
-    return Part(pairs.species[own].astype(np.int64), neighbors, used)
+    return Part(pairs.species[own].astype(np.int64), neighbors, used, own)
 
 
 def with_shell(pairs: Pairs, layers: int) -> tuple[Part, np.ndarray]:
@@ -71,4 +72,4 @@ def with_shell(pairs: Pairs, layers: int) -> tuple[Part, np.ndarray]:
     assert np.array_equal(places[: len(own)], own)
     numbers[places] = np.arange(len(places))
     neighbors = Neighbors(numbers[origins[used]], numbers[pairs.partners[used]], pairs.vectors[used])
-    return Part(pairs.species[places].astype(np.int64), neighbors, used), inner
+    return Part(pairs.species[places].astype(np.int64), neighbors, used, places), inner

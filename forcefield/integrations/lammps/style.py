@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import torch
 from ase import Atoms, units
+from torch import Tensor
 
 from forcefield.data.batch import Batch, Graph
 from forcefield.data.frame import Frame
@@ -15,6 +17,8 @@ from forcefield.data.structure import frame_of
 from forcefield.errors import InputError, RunError, located
 from forcefield.integrations.lammps import checks
 from forcefield.integrations.lammps.edges import Pairs, Part, folded, with_shell
+from forcefield.integrations.lammps.system import System
+from forcefield.model.guard import Guard, MaxUncertainty
 from forcefield.model.potential import Potential
 
 INSTALL = "conda install -c conda-forge lammps, and install forcefield-kit into that environment"
@@ -30,7 +34,9 @@ class PairStyle:
 
     ndescriptors = nparams = 1  # LAMMPS wants them, but nothing uses them
 
-    def __init__(self, lmp: Any, potential: Potential, stated: Mapping[str, float], ranks: Any) -> None:
+    def __init__(
+        self, lmp: Any, potential: Potential, stated: Mapping[str, float], ranks: Any, limit: MaxUncertainty
+    ) -> None:
         """`stated` has the charge and the spin, if given. `ranks` is an MPI communicator, or None for one."""
         if not potential.is_local:
             raise InputError(
@@ -40,10 +46,11 @@ class PairStyle:
         if ranks is not None and math.isinf(potential.receptive_field):
             raise InputError("On several ranks, a network must state its receptive_field.")
         self._stated, self._has_heat_flux = stated, checks.heat_flux_detector(lmp)
+        self._info = stated  # of a frame with its state
         self._contents: tuple[float, ...] = ()
         self._state, self._state_energy, self._calls = 0, 0.0, 0
         self.error: Exception | None = None
-        self.is_used = False
+        self.is_used, self._guard = False, Guard(potential, limit)
         self.element_types, self.rcutfac = potential.elements, potential.cutoff / 2
         self._lmp, self._potential, self._ranks = lmp, potential.frozen(), ranks
         self._layers = 1 if ranks is None else math.ceil(potential.receptive_field / potential.cutoff - 1e-9)
@@ -80,8 +87,15 @@ class PairStyle:
                 )
         part = folded(pairs) if self._ranks is None else self._with_shell(pairs)
         with self._failing_together():
+            contents = self._contents
             self._choose_state(pairs)
-            energies, gradients = self._evaluate(pairs, part)
+            is_guarded = self._guard.is_due(self._is_start() or contents != self._contents)
+            batch = self._batch(pairs, part)
+            energies, gradients, features = self._evaluate(pairs, part, batch, is_guarded)
+        if is_guarded:
+            with self._failing_together():
+                system = System(self._lmp, self._ranks, pairs, part)
+                system.check(self._guard, self._potential, batch, features, gradients, self._info)
         data.energy, self.is_used = energies.sum() / unit, True
         if len(energies):
             data.eatoms = energies / unit
@@ -92,13 +106,16 @@ class PairStyle:
     def _reach(self) -> float:
         return self._layers * self._potential.cutoff
 
+    def _is_start(self) -> bool:
+        """Of a run or a minimisation."""
+        return self._lmp.extract_setting("neigh_ago") == 0 and self._lmp.get_thermo("nbuild") == 0
+
     def _is_check_due(self) -> bool:
         """At the start of a run, where a list that LAMMPS has left unwatched is oldest, and now and then."""
         age, every, delay = (self._lmp.extract_setting(f"neigh_{name}") for name in ("ago", "every", "delay"))
         self._calls += 1
-        is_start = age == 0 and self._lmp.get_thermo("nbuild") == 0
         is_oldest = age > 0 and (age < delay or every > 1) and age + 1 >= delay and (age + 1) % every == 0
-        return is_start or is_oldest or self._calls % _CHECK_STRIDE == 0
+        return self._is_start() or is_oldest or self._calls % _CHECK_STRIDE == 0
 
     def _choose_state(self, pairs: Pairs) -> None:
         """By the rule for any structure, with LAMMPS's `q` as the initial charges. Atoms may come and go."""
@@ -113,23 +130,29 @@ class PairStyle:
         atoms.pbc = self._lmp.extract_box()[5]
         atoms.set_initial_charges(np.full(len(atoms), totals[-1] / len(atoms)))
         with located("The system in LAMMPS"):
-            self._state = statistics.states.of(frame_of(atoms, "its atoms"))
+            self._state = statistics.states.of(frame := frame_of(atoms, "its atoms"))
+        self._info = {"charge": frame.charge, **self._stated}
         self._contents, self._state_energy = contents, self._potential.state_energy(self._state) / len(atoms)
 
-    def _evaluate(self, pairs: Pairs, part: Part) -> tuple[np.ndarray, np.ndarray]:
-        """The own atoms' energies [owned] in eV, and the gradient of their sum [pairs, 3] in eV/Å."""
-        gradients = np.zeros_like(pairs.vectors)
-        if not pairs.owned:
-            return np.zeros(0), gradients
+    def _batch(self, pairs: Pairs, part: Part) -> Batch:
         numbers, nowhere = self._potential.statistics.numbers[part.species], np.zeros((3, 3))
         frame = Frame(numbers, nowhere[:0], nowhere, np.zeros(3, bool))
         graph = Graph(frame, part.species, part.neighbors, state=self._state)
-        found = self._potential.gradient(dataclasses.replace(Batch.of([graph]), owned=pairs.owned))
+        return dataclasses.replace(Batch.of([graph]), owned=pairs.owned)
+
+    def _evaluate(
+        self, pairs: Pairs, part: Part, batch: Batch, with_features: bool
+    ) -> tuple[np.ndarray, np.ndarray, Tensor]:
+        """The own atoms' energies [owned] in eV, their sum's gradient [pairs, 3] in eV/Å, and features."""
+        gradients, features = np.zeros_like(pairs.vectors), torch.zeros(0, 0)
+        if not pairs.owned:
+            return np.zeros(0), gradients, features
+        found = self._potential.gradient(batch, ["features"] * with_features)
         energies = found.outputs["energies"].cpu().numpy()[: pairs.owned]
         gradients[part.pairs] = found.by_vectors.cpu()
         if not np.isfinite(energies.sum() + gradients.sum()):
             raise RunError(f"The forces are not finite. {checks.COLLAPSE}")
-        return energies + self._state_energy, gradients
+        return energies + self._state_energy, gradients, found.outputs.get("features", features)
 
     def _with_shell(self, pairs: Pairs) -> Part:
         """LAMMPS does not tell how deep its ghosts reach, so each is compared with its owner."""

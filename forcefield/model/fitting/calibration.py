@@ -3,21 +3,45 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 import ops
 from forcefield.data.batch import Batch, Graph, bounded_batches
+from forcefield.model.forces import derive
 from forcefield.model.potential import Potential
-from forcefield.model.uncertainty import Uncertainty
+from forcefield.model.uncertainty import (
+    Posterior,
+    Surroundings,
+    Uncertainty,
+    energy_deviations,
+    noise_inputs,
+    pair_features,
+)
 
 logger = logging.getLogger(__name__)
 
-_RIDGE = 1e-4  # per training atom, on features of unit variance
-_PRIOR_ATOMS = 5  # how many atoms' worth pull an element's scale toward that of all
+# Per training atom, on features of unit variance. A pair function that no label has met is all but free.
+_RIDGE, _PAIR_RIDGE = 1e-4, 1e-7
+_SHARED_ATOMS, _RARE = 3.0, 200  # how many atoms' worth an element takes from all, unless it has that many
+_NOISE_RIDGE, _NOISE_PRIOR_ATOMS = 1e-2, 10  # per training atom, and in all
+_NOISIEST = 0.99  # the quantile at which the noise ends
+_PRIOR_ATOMS = 20  # how many atoms' worth pull an element's scale toward that of all
 _COVERAGE, _HALF_WIDTH = 0.9, 1.645  # of a normal distribution, in standard deviations
-_LEAST_ERROR = 1e-3  # of the typical force; symmetry makes some errors zero
+_LEAST_ERROR = 1e-3  # of the typical force; a smaller force vanishes by symmetry, and shows nothing
+_SHORT = 1e-3  # Å, at which no energy's deviation is saturated
+_COMMON_PARTS = (0.0, 0.3, 3.0)  # that the error of an atom's energy may have, beside its own
+
+
+class _Sample(NamedTuple):
+    """A batch of labelled frames, as the model sees it."""
+
+    surroundings: Surroundings
+    features: np.ndarray  # [atoms, features], the readout's
+    errors: np.ndarray  # [atoms, 3] eV/Å, NaN where the label shows nothing
+    energy_errors: np.ndarray  # [frames] eV, likewise
 
 
 def calibrate(potential: Potential, training: Sequence[Graph], validation: Sequence[Graph]) -> None:
@@ -31,46 +55,139 @@ def calibrate(potential: Potential, training: Sequence[Graph], validation: Seque
         )
     if not checked:
         return
-    potential.uncertainty = unscaled = _posterior(potential, training)
-    results = [result for _, result in potential.predict_prepared(checked, ["force_uncertainty"])]
-    guesses = np.concatenate([each.force_uncertainty for each in results])
-    errors = np.concatenate(
-        [ours.forces - each.frame.forces for ours, each in zip(results, checked, strict=True)]
-    )
-    is_label = np.concatenate([each.frame.component_weights > 0 for each in checked])
-    species = np.concatenate([each.species for each in checked])
-    counts = (guesses > 0) & is_label.any(axis=1)
-    sizes = np.maximum(np.abs(errors), _LEAST_ERROR * potential.statistics.force_scale)
-    ratios = sizes[counts] / guesses[counts, None]
-    scales = _scales(ratios, is_label[counts], species[counts], len(potential.elements))
-    potential.uncertainty = dataclasses.replace(unscaled, scales=scales.astype(np.float32))
+    learned, held_out = _samples(potential, training), _samples(potential, checked)
+    uncertainty = _unscaled(potential, learned)
+    # Held-out frames of high symmetry say nothing of forces.
+    tested = held_out if any(np.isfinite(each.errors).any() for each in held_out) else learned
+    uncertainty = _scaled(uncertainty, tested)
+    energy_scales = _energy_scales(uncertainty, learned, held_out).astype(np.float32)
+    potential.uncertainty = dataclasses.replace(uncertainty, energy_scales=energy_scales)
 
 
 def _with_forces(graphs: Sequence[Graph]) -> list[Graph]:
     return [each for each in graphs if each.frame.component_weights[each.neighbors.senders].any()]
 
 
-def _posterior(potential: Potential, graphs: Sequence[Graph]) -> Uncertainty:
-    network, batches = potential.frozen().network, map(Batch.of, bounded_batches(graphs))
-    parts = [network(potential.placed(each))["features"].flatten(1).cpu() for each in batches]
-    features = torch.cat(parts).double().numpy()
-    species = np.concatenate([each.species for each in graphs])
-    by_element = [features[species == element] for element in range(len(potential.elements))]
-    counts = np.array([max(len(own), 1) for own in by_element])
-    centers = np.array([own.sum(axis=0) for own in by_element]) / counts[:, None]
-    variances = np.mean((features - centers[species]) ** 2, axis=0) + 1e-6 * np.mean(features**2) + 1e-12
-    whitening = []
-    for own, center, count in zip(by_element, centers, counts, strict=True):
-        precision = (own - center).T @ (own - center) + np.diag(_RIDGE * count * variances)
-        root = torch.linalg.cholesky(torch.from_numpy(precision), upper=True)
-        whitening.append(ops.solve(root, torch.eye(len(root), dtype=root.dtype)).numpy())
-    arrays = (centers, whitening, 1 / counts, np.ones(len(counts)))
+def _samples(potential: Potential, graphs: Sequence[Graph]) -> list[_Sample]:
+    frozen, samples, least = potential.frozen(), [], _LEAST_ERROR * potential.statistics.force_scale
+    for group in bounded_batches(graphs):
+        batch, frames = potential.placed(Batch.of(group)), [each.frame for each in group]
+        gradient = frozen.gradient(batch, ["features"])
+        found = derive(batch, gradient)
+        forces, energies, features = (
+            each.numpy(force=True) for each in (found.forces, found.energy, gradient.outputs["features"])
+        )
+        surroundings = Surroundings(batch, forces, potential.cutoff, potential.statistics)
+        labels = np.concatenate(
+            [np.where(each.component_weights > 0, each.forces, np.nan) for each in frames]
+        )
+        errors = forces - labels.astype(float)
+        errors[surroundings.squared_forces < least**2] = np.nan
+        given = [each.energy if each.weight_of("energy") else None for each in frames]
+        energy_errors = energies - np.array(given, float)
+        samples.append(_Sample(surroundings, features.reshape(len(forces), -1), errors, energy_errors))
+    return samples
+
+
+def _unscaled(potential: Potential, samples: Sequence[_Sample]) -> Uncertainty:
+    """The noise is a ridge regression of the logarithm of the squared error over the leverage."""
+    statistics, elements = potential.statistics, len(potential.elements)
+    features = [each.surroundings.with_pair_features(each.features) for each in samples]
+    species = np.concatenate([each.surroundings.species for each in samples])
+    posterior, deviations = _posterior(np.concatenate(features), species, elements, pair_features(statistics))
+
+    ridges = np.full(elements + 2 + len(deviations), float(_NOISE_PRIOR_ATOMS))
+    normal, target, rows = np.diag(ridges), np.zeros(len(ridges)), []
+    normal[0, 0] = 1e-3
+    for sample, own in zip(samples, features, strict=True):
+        near, counts = sample.surroundings, np.isfinite(sample.errors).any(axis=1)
+        inputs = noise_inputs(near, own, posterior.centers, deviations)[counts]
+        errors = np.nanmean(sample.errors[counts] ** 2, axis=1) / near.typical**2 + _LEAST_ERROR**2
+        wanted = np.log(errors / posterior.leverages(near, own)[0][counts]) - inputs[:, 0]
+        rows.append(np.column_stack([np.ones(len(inputs)), np.eye(elements)[near.species[counts]], inputs]))
+        normal += rows[-1].T @ rows[-1]
+        normal[range(elements + 2, len(ridges)), range(elements + 2, len(ridges))] += _NOISE_RIDGE * len(
+            inputs
+        )
+        target += rows[-1].T @ wanted
+    weights = _solved(normal, target)
+    fitted = np.concatenate([each @ weights for each in rows])
+    arrays = (
+        *(*posterior, deviations, weights[1 + elements :], weights[0] + weights[1 : 1 + elements]),
+        np.quantile(fitted, [0, _NOISIEST]) if len(fitted) else np.zeros(2),
+        *(np.zeros(elements), np.zeros(1), np.zeros(3)),
+    )
     return Uncertainty(*(np.array(each, np.float32) for each in arrays))
 
 
-def _scales(ratios: np.ndarray, is_label: np.ndarray, species: np.ndarray, elements: int) -> np.ndarray:
-    """[elements], from the `ratios` [atoms, 3] of errors to unscaled uncertainties, where `is_label`."""
-    sizes = np.log(np.linalg.norm(np.where(is_label, ratios, 0), axis=1) / is_label.mean(axis=1) ** 0.5)
-    sums = np.bincount(species, sizes - sizes.mean(), elements)
-    relative = np.exp(sums / (np.bincount(species, minlength=elements) + _PRIOR_ATOMS))
-    return relative * np.quantile((ratios / relative[species, None])[is_label], _COVERAGE) / _HALF_WIDTH
+def _posterior(
+    features: np.ndarray, species: np.ndarray, elements: int, pairs: int
+) -> tuple[Posterior, np.ndarray]:
+    """Also gives the features' standard deviations. The last `pairs` of them are the pairs'."""
+    by_element = [features[species == element].astype(float) for element in range(elements)]
+    counts = np.array([max(len(own), 1) for own in by_element])
+    centers = np.array([own.sum(axis=0) for own in by_element]) / counts[:, None]
+    scatters = [(own - center).T @ (own - center) for own, center in zip(by_element, centers, strict=True)]
+    shared = np.sum(scatters, axis=0) / len(species)
+    variances = shared.diagonal() + 1e-6 * np.mean(features**2, dtype=float) + 1e-12
+    variances[-pairs:] = variances[-pairs:].mean()
+    ridges = variances * np.where(np.arange(len(variances)) < len(variances) - pairs, _RIDGE, _PAIR_RIDGE)
+    whitening, means = [], []
+    for scatter, count in zip(scatters, counts, strict=True):
+        precision = scatter + _SHARED_ATOMS * np.exp(-count / _RARE) * shared + np.diag(count * ridges)
+        root = torch.linalg.cholesky(torch.from_numpy(precision), upper=True)
+        inverse = ops.solve(root, torch.eye(len(root), dtype=root.dtype)).numpy()
+        means.append((np.sum(inverse * (scatter @ inverse)) + 1) / count)  # of the leverages
+        whitening.append(inverse / means[-1] ** 0.5)
+    arrays = centers, whitening, 1 / counts / means
+    return Posterior(*(np.array(each, np.float32) for each in arrays)), variances**0.5
+
+
+def _scaled(unscaled: Uncertainty, samples: Sequence[_Sample]) -> Uncertainty:
+    """So that the 90% interval holds that many of the errors, if there are any."""
+    errors = np.concatenate([each.errors for each in samples])
+    if not (counts := np.isfinite(errors).any(axis=1)).any():
+        return unscaled
+    parts = ([*unscaled.posterior(near, own)[:2], near.sizes, near.species] for near, own, *_ in samples)
+    guesses, leverages, sizes, species = (np.concatenate(each)[counts] for each in zip(*parts, strict=True))
+    errors = np.maximum(np.abs(errors[counts]), _LEAST_ERROR * samples[0].surroundings.typical) / _HALF_WIDTH
+    logarithms = np.log(np.nanmean(errors**2, axis=1) ** 0.5 / guesses)
+    inputs = np.column_stack([leverages, np.eye(len(unscaled.scales))[species]])
+    centered = inputs - inputs.mean(axis=0)
+    weights = _solved(centered.T @ centered + _PRIOR_ATOMS * np.eye(inputs.shape[1]), logarithms @ centered)
+    needed = errors / np.maximum(1 - errors / sizes[:, None], 0.1)  # which `saturated` turns into the errors
+    factor = np.nanquantile(needed / (guesses * np.exp(inputs @ weights))[:, None], _COVERAGE)
+    scales, slope = (each.astype(np.float32) for each in (factor * np.exp(weights[1:]), weights[:1]))
+    return dataclasses.replace(unscaled, scales=scales, slope=slope)
+
+
+def _energy_scales(
+    uncertainty: Uncertainty, learned: Sequence[_Sample], held_out: Sequence[_Sample]
+) -> np.ndarray:
+    """[3]. All frames choose how the error grows with the number of atoms, and those held out its size."""
+    samples = [*learned, *held_out]
+    forces = [uncertainty.posterior(near, own)[0] for near, own, *_ in samples]
+    floor, errors = (
+        np.median(np.concatenate(forces)),
+        np.concatenate([each.energy_errors for each in samples]),
+    )
+
+    def guesses(common: float) -> np.ndarray:
+        scales = np.array([_SHORT, _SHORT * common, floor])
+        parts = (energy_deviations(one[0], own, scales) for one, own in zip(samples, forces, strict=True))
+        return np.concatenate([*parts]) / _SHORT
+
+    by_part = np.array([*map(guesses, _COMMON_PARTS)])
+    if not (counts := np.isfinite(errors) & (by_part[0] > 0)).any():
+        return np.zeros(3)
+    ratios = np.abs(errors[counts]) / by_part[:, counts] + 1e-9
+    best = np.log(ratios).std(axis=1).argmin()
+    is_held_out = np.flatnonzero(counts) >= sum(len(each.energy_errors) for each in learned)
+    ratios = ratios[best, is_held_out] if is_held_out.any() else ratios[best]
+    # Energies are too few for a quantile. This is a normal distribution's deviation, plus its own error.
+    length = np.sqrt(np.pi / 2) * ratios.mean() * (1 + len(ratios) ** -0.5)
+    return np.array([length, length * _COMMON_PARTS[best], floor])
+
+
+def _solved(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    return ops.solve(torch.from_numpy(matrix), torch.from_numpy(vector[:, None])).numpy()[:, 0]

@@ -16,7 +16,7 @@ def build(frames: Sequence[Atoms], size: str) -> forcefield.Calculator:
     """`size` is a preset."""
     with tempfile.TemporaryDirectory() as folder:
         model = barely_trained(frames, Path(folder), {"model.preset": size})
-        return forcefield.Calculator(model, relative_energies=True)
+        return forcefield.Calculator(model, max_uncertainty=None, relative_energies=True)
 
 
 def barely_trained(frames: Sequence[Atoms], folder: Path, settings: dict[str, object]) -> Path:
