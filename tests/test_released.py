@@ -26,7 +26,9 @@ def copy(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", EXPECTED["models"])
 def test_a_model_gives_the_same_numbers(name):
-    calculator = forcefield.Calculator(RELEASE / name, dtype="float64", relative_energies=True)
+    calculator = forcefield.Calculator(
+        RELEASE / name, dtype="float64", relative_energies=True, max_uncertainty=None
+    )
     for probe in EXPECTED["models"][name]:
         cell = Atoms(**{key: probe.get(key) for key in ("numbers", "positions", "cell", "pbc", "info")})
         atoms = cell * probe["repeat"] if "repeat" in probe else cell
@@ -40,11 +42,13 @@ def test_a_model_gives_the_same_numbers(name):
 
 
 def test_a_model_gives_only_the_energies_that_its_data_fixed():
-    crystal = forcefield.Calculator(RELEASE / "models/crystal.safetensors")
+    crystal = forcefield.Calculator(RELEASE / "models/crystal.safetensors", max_uncertainty=None)
     assert crystal.get_potential_energy(Atoms("SiC", [[0, 0, 0], [0, 0, 2]])) < 0
     with pytest.raises(ValueError, match=r"Si2 only up to a constant.*C8Si8"):
         crystal.get_potential_energy(Atoms("Si2", [[0, 0, 0], [0, 0, 2]]))
-    ethanol = forcefield.Calculator(RELEASE / "models/molecule.safetensors")  # it had isolated atoms
+    ethanol = forcefield.Calculator(
+        RELEASE / "models/molecule.safetensors", max_uncertainty=None
+    )  # it had isolated atoms
     assert ethanol.get_potential_energy(Atoms("OH", [[0, 0, 0], [0, 0, 1]])) < 0
 
 
@@ -115,7 +119,7 @@ def test_a_resumed_run_claims_only_the_energies_that_it_can_vouch_for(copy, has_
 
 
 def test_oxygen_as_ase_builds_it_keeps_its_energy():
-    calculator = forcefield.Calculator(RELEASE / "models/molecule.safetensors")
+    calculator = forcefield.Calculator(RELEASE / "models/molecule.safetensors", max_uncertainty=None)
     oxygen = molecule("O2")
     assert calculator.get_potential_energy(oxygen) == calculator.get_potential_energy(
         Atoms("O2", oxygen.positions)

@@ -1,6 +1,9 @@
 """A trained model as an OpenMM force."""
 
 import gc
+import math
+import sys
+import traceback
 import uuid
 import weakref
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ from ase.data import chemical_symbols
 
 from forcefield.data.neighbors import find_neighbors, has_fragments
 from forcefield.data.structure import frame_of, state_info
-from forcefield.errors import InputError, refuse_unknown, require
+from forcefield.errors import InputError, UncertaintyError, refuse_unknown, require
 from forcefield.integrations.ase import Calculator
 from forcefield.model.guard import MaxUncertainty
 from forcefield.model.loading import ModelLike, Precision
@@ -62,7 +65,7 @@ def create_force(
     atoms = Atoms(numbers, info=state_info(charge, spin, "create_force"))
     atoms.calc = calculator = Calculator(model_path, dtype, device, max_uncertainty, relative_energies=True)
     calculator.potential.check_atoms(frame_of(atoms, "create_force"))
-    force = openmm.PythonForce(_Computation(atoms, must_check=periodic is None))
+    force = openmm.PythonForce(_Computation(atoms, periodic is None, dtype))
     if particles is not None:
         chosen = _integers(particles)
         if not len(chosen) == len({*chosen}) == len(numbers) or min(chosen) < 0:
@@ -80,17 +83,29 @@ def _integers(given: Any) -> list[int]:
     return [*map(int, items)] if all(np.issubdtype(type(each), np.integer) for each in items) else []
 
 
+def _is_minimizing() -> bool:
+    """OpenMM does not tell a force why it is called, and on a GPU calls it from another thread."""
+    from openmm import LocalEnergyMinimizer
+
+    calls = (call for last in sys._current_frames().values() for call, _ in traceback.walk_stack(last))
+    return any(each.f_code is LocalEnergyMinimizer.minimize.__code__ for each in calls)
+
+
 class _Computation:
     """OpenMM shows the box only to a force that is marked as periodic.
 
     That mark cannot be the default, as reporters would then wrap the atoms of any system into a box of 2 nm.
     """
 
-    def __init__(self, atoms: Atoms, must_check: bool) -> None:
+    def __init__(self, atoms: Atoms, must_check: bool, dtype: Precision) -> None:
         self._atoms, self._must_check = atoms, must_check
         self._mark = uuid.uuid4().hex  # by which its force is known, in a copy of a system too
         self._systems: list[weakref.ref[Any]] = []
         self._accepted: np.ndarray | None = None  # the latest positions that passed the check
+        self._energy = math.inf  # eV, the latest of a structure that passed all checks
+        self._unguarded = Calculator(
+            potential := atoms.calc.potential, dtype, potential.device, None, relative_energies=True
+        )
 
     def __call__(self, state: Any) -> tuple[float, np.ndarray]:
         """In kJ/mol and kJ/mol/nm."""
@@ -108,10 +123,19 @@ class _Computation:
             atoms.cell, atoms.pbc = state.getPeriodicBoxVectors(asNumpy=True).value_in_unit(angstrom), True
         except OpenMMException:  # the force is not marked as periodic
             atoms.pbc = False
-            if self._must_check:
+        calculator = atoms.calc
+        try:
+            if self._must_check and not atoms.pbc.any():
                 self._refuse_a_box()
                 self._refuse_pieces(positions)
-        return atoms.get_potential_energy() / _KJ_PER_MOL, atoms.get_forces() * (units.nm / _KJ_PER_MOL)
+            self._energy = atoms.get_potential_energy()
+        except (InputError, UncertaintyError):
+            # A line search tries steps of up to 1 nm, and takes back those that raise the energy.
+            calculator = self._unguarded
+            if not (_is_minimizing() and calculator.get_potential_energy(atoms) > self._energy):
+                raise
+        energy, forces = calculator.get_potential_energy(atoms), calculator.get_forces(atoms)
+        return energy / _KJ_PER_MOL, forces * (units.nm / _KJ_PER_MOL)
 
     def _refuse_pieces(self, positions: np.ndarray) -> None:
         """Wrapping leaves a molecule in pieces, wherever the box is set. Dynamics may take it apart."""

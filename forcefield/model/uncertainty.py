@@ -3,6 +3,8 @@
 The energy is linear in the readout's features and, to first order, in a change of the pair functions. The
 training atoms give the weights of both a Gaussian posterior. Its variance at an atom is the leverage, which
 says how unlike them the atom is, times the noise, which is what training left unexplained at atoms like it.
+That holds while the error is linear in the features. A second term, of their square, does not shrink with the
+noise: far from its data, an accurate model knows no more than a rough one.
 """
 
 from collections.abc import Callable
@@ -17,14 +19,15 @@ from forcefield.model.blocks.elements import bond_lengths
 from forcefield.model.statistics import Statistics
 
 FORCE_FLOOR = 0.1  # of the typical force, below which errors no longer shrink with the forces
+MEANINGLESS = 3.0  # the posterior's deviation over the size of the forces, at which the guard stops
 
 _PAIR_CENTERS, _PAIR_WIDTH = np.linspace(0.9, 2.3, 8, dtype=np.float32), 0.2  # in bond lengths
 _MOST_PARTNERS = 8  # elements with pair functions of their own; among more, most pairs are rare anyway
 _WILD = 4.0  # standard deviations of a feature, beyond which the noise stays as it is
 _USUAL = 2.0  # the logarithm of a leverage, beyond which held-out frames say nothing
-_MEANINGLESS = 3.0  # the posterior's deviation over the size of the forces, at which the guard stops
-_UNTRAINED = 30.0  # the same ratio for a force of typical size, if no label had one
-_CONTACT = 0.9  # bond lengths, within which the prior repels
+_UNTRAINED = 30.0  # the deviation over the predicted force, if no label had one
+_CONTACT, _BOND = 0.9, 1.2  # bond lengths, within which the prior repels and a pair is bonded
+_STRONG = 2.0  # typical forces, with which two atoms in contact are pushed apart
 
 
 class Surroundings:
@@ -75,12 +78,15 @@ class Surroundings:
     def limits(self, share: float) -> np.ndarray:
         """[atoms] eV/Å: that share of the `sizes`, and infinite around a close contact that is repelled.
 
-        However large its error, such a force leads back to the data.
+        That is a kind of bond that the data have, squeezed beyond them. However large its error, a strong
+        repulsion leads back to the data.
         """
         shortest = self._statistics.shortest_distances.ravel()[self._pairs]
-        close = np.flatnonzero((self._distances < shortest) & (self._bonds < _CONTACT))
+        is_bond = shortest * self._bonds < _BOND * self._distances
+        close = np.flatnonzero(is_bond & (self._distances < shortest) & (self._bonds < _CONTACT))
         apart = self._forces[self._senders[close]] - self._forces[self._receivers[close]]
-        is_repelled = np.einsum("ij,ij->i", apart, self._vectors[close]) > 0
+        pushes = np.einsum("ij,ij->i", apart, self._vectors[close]) / self._distances[close]
+        is_repelled = pushes > _STRONG * self.typical
         near = np.bincount(self._receivers[close[is_repelled]], minlength=len(self.species))
         for _ in range(2):  # as far as `mean` carries its leverage
             near = self._sum(self._complete(near)[self._senders]) + near
@@ -132,16 +138,24 @@ class Uncertainty:
     noise_weights: np.ndarray  # [1 + features], on the `noise_inputs`
     noise_offsets: np.ndarray  # [elements]; with those they give the logarithm of the noise
     noise_range: np.ndarray  # [2], of that over the training atoms
+    horizon: np.ndarray  # [1], the leverage at which the error has the size of the forces
     # The rest is calibrated on held-out frames.
     scales: np.ndarray  # [elements]; zero if no label had a force
     slope: np.ndarray  # [1], of the logarithm of a further factor against that of the leverage
+    limit: np.ndarray  # [1], in place of `MEANINGLESS`; higher for a model that has hardly learned
     energy_scales: np.ndarray  # [3], see `energy_deviations`; zero if no label had an energy
 
     @staticmethod
     def shapes(elements: int, features: int) -> dict[str, tuple[int, ...]]:
         shapes = Version1Uncertainty.shapes(elements, features)
         shapes |= {"deviations": (features,), "noise_weights": (1 + features,), "noise_offsets": (elements,)}
-        return shapes | {"noise_range": (2,), "slope": (1,), "energy_scales": (3,)}
+        return shapes | {
+            "noise_range": (2,),
+            "slope": (1,),
+            "limit": (1,),
+            "horizon": (1,),
+            "energy_scales": (3,),
+        }
 
     def readout_features(self, statistics: Statistics) -> int:
         return self.centers.shape[1] - pair_features(statistics)
@@ -153,7 +167,7 @@ class Uncertainty:
     def __call__(self, surroundings: Surroundings, features: np.ndarray) -> Prediction:
         """NumPy arrays of its `properties`, `auto_limits` and `whitened_features`."""
         deviations, _, whitened = self.posterior(surroundings, features)
-        sizes, limit = surroundings.sizes, _MEANINGLESS / (1 + _MEANINGLESS)
+        sizes, limit = surroundings.sizes, self.limit / (1 + self.limit)
         if self.scales.any():
             forces, limits = saturated(deviations, sizes), surroundings.limits(limit)
         else:  # only symmetry is known, by which a force vanishes
@@ -172,8 +186,11 @@ class Uncertainty:
         logarithms = np.clip(inputs @ self.noise_weights + self.noise_offsets[species], *self.noise_range)
         variances = np.exp(logarithms + inputs[:, 0], dtype=np.float64) * leverages
         usual = np.log(leverages).clip(-_USUAL, _USUAL)
-        factors = np.exp(self.slope * usual) * (self.scales[species] if self.scales.any() else 1)
-        return [surroundings.has_neighbors * surroundings.typical * factors * variances**0.5, usual, whitened]
+        deviations = surroundings.typical * np.sqrt(variances)
+        if self.scales.any():
+            deviations *= self.scales[species] * np.exp(self.slope * usual)
+            deviations = np.hypot(deviations, surroundings.sizes * leverages / self.horizon)
+        return [surroundings.has_neighbors * deviations, usual, whitened]
 
 
 def noise_inputs(
@@ -230,7 +247,7 @@ class Version1Uncertainty:
         errors = (
             surroundings.has_neighbors * self.scales[surroundings.species] * leverages**0.8 * forces**0.15
         )
-        errors, limits = np.where(np.isnan(errors), np.inf, errors), surroundings.limits(_MEANINGLESS)
+        errors, limits = np.where(np.isnan(errors), np.inf, errors), surroundings.limits(MEANINGLESS)
         return Prediction(force_uncertainty=errors, auto_limits=limits, whitened_features=whitened)
 
 

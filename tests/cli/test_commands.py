@@ -37,7 +37,7 @@ def test_predictions_are_the_calculators_and_labels_survive(command, crystal_mod
     )
 
     written = ase.io.read(tmp_path / "out.xyz", ":")
-    calculator = forcefield.Calculator(crystal_model, relative_energies=True)
+    calculator = forcefield.Calculator(crystal_model, relative_energies=True, max_uncertainty=None)
     for found, given in zip(written, [*frames, cluster], strict=True):
         assert found.get_potential_energy() == pytest.approx(calculator.get_potential_energy(given), abs=1e-6)
         np.testing.assert_allclose(found.get_forces(), calculator.get_forces(given), atol=1e-6)

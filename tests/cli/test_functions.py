@@ -84,7 +84,7 @@ def test_no_leftover_alters_a_prediction(polar_molecule_model):
     atoms.constraints = [FixAtoms([0, 1])]
     atoms.info["dipole"] = np.ones(3)
     atoms.arrays |= {"move_mask": np.arange(9) > 1, "energies": np.ones(9), "force_uncertainty": np.ones(9)}
-    (found,) = forcefield.predict(polar_molecule_model, atoms)
+    (found,) = forcefield.predict(polar_molecule_model, atoms, uncertainty=False)
     ase.io.write("out.xyz", found)
     for each in (found, ase.io.read("out.xyz")):
         np.testing.assert_allclose(each.get_forces(), expected, atol=1e-5)

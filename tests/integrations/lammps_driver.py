@@ -50,6 +50,11 @@ for name, case in json.loads(Path("cases.json").read_text()).items():
             outcomes[name] = outcome
         except Exception as error:
             outcomes[name] = {"error": str(style.error or error)}
+            if isinstance(stop := style.error, forcefield.UncertaintyError):
+                frame = {
+                    key: stop.atoms.todict()[key].tolist() for key in ("numbers", "positions", "cell", "pbc")
+                }
+                outcomes[name] |= {"frame": frame, "uncertainty": stop.uncertainty.tolist()}
         is_first = lmp.extract_setting("world_rank") == 0
     if is_first and "error" not in outcomes[name]:
         outcomes[name]["atoms"] = np.loadtxt(f"{name}.dump", skiprows=9, ndmin=2).tolist()

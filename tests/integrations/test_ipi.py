@@ -136,3 +136,27 @@ def test_a_client_without_an_ipi_server_says_so(command, crystal_model, monkeypa
         "ipi", "--model", crystal_model, ROOT / "data/crystal_test.xyz", "--address", uuid.uuid4().hex
     )
     assert status == 1 and "Start i-PI" in message
+
+
+@pytest.mark.parametrize("shift", [0, 0.3], ids=["the_same_frame", "another_frame"])
+def test_a_client_whose_atoms_are_in_another_order_is_stopped(command, molecule_model, shift):
+    atoms = sample("ethanol_test").copy()
+    ase.io.write("start.xyz", ase.Atoms(atoms, cell=[30, 30, 30], pbc=True))
+    atoms.positions += shift
+    ase.io.write("sorted.xyz", atoms[np.argsort(atoms.numbers)])
+    with server(CONSTANT_ENERGY) as (address, _):
+        status, _, message = command("ipi", "--model", molecule_model, "sorted.xyz", "--address", address)
+    if shift:
+        (path,) = Path().glob("uncertain-*.xyz")
+        assert status == 1 and str(path) in message and "--max-uncertainty none" in message
+        assert ase.io.read(path).arrays["force_uncertainty"].max() > 0.5
+    else:
+        assert status == 2 and "its atom 0 lies where the structure has C, not H" in message
+
+
+def test_another_order_is_seen_in_a_crystal_that_ipi_has_wrapped():
+    atoms = sample("crystal_test")
+    moved = atoms.positions + atoms.cell[0] * (np.arange(len(atoms)) % 3 - 1)[:, None]
+    ipi._check_order(moved, atoms)
+    with pytest.raises(InputError, match="another order"):
+        ipi._check_order(moved, atoms[np.argsort(atoms.numbers)])

@@ -43,11 +43,15 @@ SOUND = {
     },
     "lone": {"system": "lone", "order": "H C O"},
     "own_network": {"system": "own_network"},
+    "unguarded": {"system": "antisites", "state": {"max_uncertainty": None}},
 }
 UNSOUND = {
     "units": ({"units": "lj"}, "Use `units metal` or `units real`"),
     "swapped": ({"elements": "C Si"}, "Type 1 has the mass of Si, but `pair_coeff` makes it C"),
     "element": ({"elements": "Si Ge"}, "pair coefficients"),
+    "guarded": ({"system": "antisites"}, "is uncertain by"),
+    "limited": ({"state": {"max_uncertainty": 1e-4}}, "above max_uncertainty=0.0001"),
+    "limited_lopsided": (SOUND["lopsided"] | {"state": {"max_uncertainty": 1e-4}}, "above max_uncertainty"),
     "newton": ({"before": "newton off"}, "newton pair on"),
     "overlap": ({"after": "set atom 1*2 x 1 y 1 z 1"}, "overlapping atoms"),
     "bonds": (
@@ -152,6 +156,10 @@ def systems(launch, cases, tmp_path_factory):
     )
     return cases | {
         "thin": (thin, crystal_model),
+        "antisites": (
+            Atoms(np.sort(crystal.numbers), crystal.positions, cell=crystal.cell, pbc=True),
+            crystal_model,
+        ),
         "lopsided": (lopsided, molecule_model),  # one of two ranks has no atoms
         "one_layer": (ion, one_layer),
         "quartet": (quartet, one_layer),
@@ -202,13 +210,30 @@ def test_lammps_equals_the_calculator(outcomes, systems):
         assert "error" not in found, (name, found)
         energy, pressure, _ = UNITS[case.get("units", "metal")]
         model = forcefield.load(model, example_network()) if name == "own_network" else model
-        calculator, columns = forcefield.Calculator(model, dtype="float64"), np.array(found["atoms"])
+        calculator, columns = (
+            forcefield.Calculator(model, "float64", max_uncertainty=None),
+            np.array(found["atoms"]),
+        )
         assert_relative(found["thermo"][0] * energy, calculator.get_potential_energy(atoms), 1e-10)
         assert_relative(columns[:, 3] * energy, calculator.get_potential_energies(atoms), 1e-10)
         assert_relative(columns[:, :3] * energy, calculator.get_forces(atoms))
         if atoms.pbc.all():
             stress = calculator.get_stress(atoms)
             assert_relative(-np.array(found["thermo"][2:]) * pressure, stress)
+
+
+def test_a_stop_carries_the_whole_frame_and_the_calculators_uncertainty(outcomes, systems):
+    for name, system in {
+        "guarded": "antisites",
+        "limited": "crystal",
+        "limited_lopsided": "lopsided",
+    }.items():
+        (atoms, model), found = systems[system], outcomes[name]
+        stopped = Atoms(**found["frame"])
+        assert (stopped.numbers == atoms.numbers).all() and np.allclose(stopped.cell, atoms.cell)
+        calculator = forcefield.Calculator(model, "float64")
+        for each in (atoms, stopped):
+            assert_relative(found["uncertainty"], calculator.get_property("force_uncertainty", each), 1e-3)
 
 
 def test_the_function_runs_a_script_with_a_potential_and_variables(outcomes):

@@ -178,3 +178,21 @@ def test_without_openmm_one_line_says_what_to_install(molecule_model, monkeypatc
     monkeypatch.setitem(sys.modules, "openmm", None)
     with pytest.raises(ImportError, match=r"^This needs openmm, which is not installed: pip install openmm$"):
         create_force(molecule_model, [1, 1])
+
+
+def test_the_guard_stops_a_torn_molecule_unless_it_is_switched_off(molecule_model):
+    atoms = sample("ethanol_test").copy()
+    atoms.positions *= 1.5
+    with pytest.raises(Exception, match="is uncertain by"):
+        results(context_of(atoms, create_force(molecule_model, atoms.numbers)))
+    assert results(context_of(atoms, create_force(molecule_model, atoms.numbers, max_uncertainty=None)))[
+        2
+    ].any()
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_the_wild_trial_steps_of_the_minimiser_are_not_stopped(molecule_model, number):
+    atoms = sample("ethanol_test", number).copy()
+    context = context_of(atoms, create_force(molecule_model, atoms.numbers, dtype="float64"))
+    openmm.LocalEnergyMinimizer.minimize(context)
+    assert np.abs(results(context)[2]).max() < 0.05

@@ -14,7 +14,9 @@ from tests.support import TINY_MODEL, as_frame, random_potential, relabelled, sa
 
 def trained(folder, frames, epochs, **model):
     config = {"data": {"train": frames}, "model": model, "training": {"epochs": epochs}, "output": folder}
-    return forcefield.Calculator(forcefield.train(config).model_path, relative_energies=True)
+    return forcefield.Calculator(
+        forcefield.train(config).model_path, relative_energies=True, max_uncertainty=None
+    )
 
 
 def pulled(atoms, fixed, moved, distance):
@@ -47,7 +49,7 @@ def test_with_free_atoms_a_bond_costs_about_what_the_labels_theory_says(molecule
         TBLite(verbosity=0).get_potential_energy(each)
         for each in (atoms, atoms[bond[1]], atoms[np.delete(np.arange(len(atoms)), bond[1])])
     )
-    cost, hump = cost_and_hump(forcefield.Calculator(molecule_model), atoms, *bond)
+    cost, hump = cost_and_hump(forcefield.Calculator(molecule_model, max_uncertainty=None), atoms, *bond)
     assert cost == pytest.approx(moved + rest - whole, abs=2) and hump < 0.5
 
 

@@ -31,7 +31,10 @@ def model(tmp_path_factory):
 
 
 def test_the_calculator_refuses_only_the_energy_of_another_composition(model):
-    calculator, relative = forcefield.Calculator(model), forcefield.Calculator(model, relative_energies=True)
+    calculator, relative = (
+        forcefield.Calculator(model, max_uncertainty=None),
+        forcefield.Calculator(model, relative_energies=True, max_uncertainty=None),
+    )
     np.testing.assert_array_equal(calculator.get_forces(METHANOL), relative.get_forces(METHANOL))
     assert "energy" not in calculator.results and np.isfinite(relative.get_potential_energy(METHANOL))
     for name in ("energy", "free_energy", "energies"):
@@ -80,7 +83,7 @@ def test_a_state_that_had_only_forces_has_no_energy(tmp_path):
 
 @pytest.mark.parametrize(("shift", "keeps"), [(0, True), (-30, False)])
 def test_fine_tuning_keeps_old_compositions_only_at_the_same_level_of_theory(model, tmp_path, shift, keeps):
-    teacher = forcefield.Calculator(model, relative_energies=True)
+    teacher = forcefield.Calculator(model, relative_energies=True, max_uncertainty=None)
     new = [METHANOL.copy() for _ in range(4)]
     for seed, each in enumerate(new):
         each.rattle(0.02, seed=seed)

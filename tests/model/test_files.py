@@ -30,7 +30,7 @@ def rewritten(source, path, header_changes=(), array_changes=()):
 @pytest.mark.parametrize("kind", ["", "_polar"])
 def test_a_file_of_each_released_version_gives_its_recorded_numbers(version, kind):
     path = FILES / f"model_v{version}{kind}.safetensors"
-    calculator = forcefield.Calculator(path, dtype="float64", relative_energies=True)
+    calculator = forcefield.Calculator(path, dtype="float64", relative_energies=True, max_uncertainty=None)
     for case in json.loads((FILES / f"model_v{version}{kind}.json").read_text()):
         calculator.calculate(Atoms(**case["atoms"]), [*case["results"]])
         for name, expected in case["results"].items():

@@ -37,7 +37,7 @@ def crystal_model(request, is_polar, crystal_model):
 
 @pytest.fixture(scope="module")
 def molecular(molecule_model):
-    return forcefield.Calculator(molecule_model, dtype="float64")
+    return forcefield.Calculator(molecule_model, dtype="float64", max_uncertainty=None)
 
 
 @pytest.fixture(scope="module")
@@ -193,7 +193,7 @@ def test_a_molecule_ignores_its_dummy_cell(molecular):
 
 
 def test_a_distant_molecule_gives_the_same_result_in_float32(molecule_model):
-    calculator, atoms = forcefield.Calculator(molecule_model), sample("ethanol_test")
+    calculator, atoms = forcefield.Calculator(molecule_model, max_uncertainty=None), sample("ethanol_test")
     near = results(calculator, atoms)
     atoms.positions += 5000
     far = results(calculator, atoms)
@@ -341,7 +341,7 @@ def test_a_large_total_energy_moves_smoothly_in_float32(molecule_model):
 def test_two_atoms_that_approach_from_beyond_the_cutoff_are_seen(molecular, molecule_model):
     atoms = dimer("CO", 5.4)
     for _ in range(6):
-        fresh = forcefield.Calculator(molecule_model, dtype="float64")
+        fresh = forcefield.Calculator(molecule_model, dtype="float64", max_uncertainty=None)
         assert molecular.get_potential_energy(atoms) == fresh.get_potential_energy(atoms)
         atoms.positions += [[0.18, 0, 0], [-0.18, 0, 0]]
     assert molecular.get_forces(atoms).any()

@@ -40,7 +40,10 @@ def batch_of(frames):
 def test_a_mixed_batch_equals_the_calculator_and_its_gradients_are_forces_and_stress(
     potential, crystal_model
 ):
-    frames, calculator = structures(), forcefield.Calculator(crystal_model, "float64", relative_energies=True)
+    frames, calculator = (
+        structures(),
+        forcefield.Calculator(crystal_model, "float64", relative_energies=True, max_uncertainty=None),
+    )
     batch = batch_of(frames)
     outputs = potential(**batch)
     by_positions, by_cells = torch.autograd.grad(outputs.energy.sum(), [batch["positions"], batch["cells"]])

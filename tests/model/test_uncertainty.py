@@ -21,25 +21,29 @@ def uncertainty(calculator, atoms):
 
 
 @pytest.mark.parametrize(("model", "name"), [("molecule_model", "ethanol"), ("crystal_model", "crystal")])
-def test_it_covers_and_ranks_the_errors_of_other_frames(request, model, name):
-    """One small set calibrates only to a few percent, so the coverage is a mean over several."""
+def test_as_training_leaves_it_it_covers_and_ranks_the_errors_of_other_frames(request, model, name):
+    potential = forcefield.load(request.getfixturevalue(model))
+    pairs = [*potential.predict(read(SAMPLES / f"{name}_test.xyz"), uncertainty=True)]
+    errors = np.concatenate([found.forces - frame.forces for frame, found in pairs])
+    guesses = np.concatenate([found.force_uncertainty for _, found in pairs])
+    assert spearmanr(guesses, np.linalg.norm(errors, axis=1))[0] > 0.5
+    assert 0.85 < np.mean(np.abs(errors) < 1.645 * guesses[:, None]) < 0.95
+    scores = np.array([abs(found.energy - frame.energy) / found.energy_uncertainty for frame, found in pairs])
+    assert np.mean(scores < 1.645) > 0.8 and np.mean(scores < 0.4) < 0.7
+
+
+@pytest.mark.parametrize(("model", "name"), [("molecule_model", "ethanol"), ("crystal_model", "crystal")])
+def test_its_mean_coverage_over_several_calibrations_is_nine_tenths(request, model, name):
+    """One small set calibrates only to a few percent."""
     potential, coverages = forcefield.load(request.getfixturevalue(model)), []
     training, others = (
         [*map(potential.prepare, read(SAMPLES / f"{name}_{part}.xyz"))] for part in ("train", "test")
     )
-
-    def predicted(examples):
-        results = [*potential.predict_prepared(examples, ["force_uncertainty"])]
-        errors = np.concatenate([result.forces - frame.forces for frame, result in results])
-        return errors, np.concatenate([result.force_uncertainty for _, result in results])
-
-    errors, guesses = predicted(others)
-    assert spearmanr(guesses, np.linalg.norm(errors, axis=1))[0] > 0.3
     for fold in range(3):
         calibrate(potential, training, [each for at, each in enumerate(others) if at % 3 != fold])
-        errors, guesses = predicted(others[fold::3])
-        coverages.append(np.mean(np.abs(errors) < 1.645 * guesses[:, None]))
-    assert 0.87 < np.mean(coverages) < 0.93
+        for frame, found in potential.predict_prepared(others[fold::3], ["force_uncertainty"]):
+            coverages.append(np.abs(found.forces - frame.forces) < 1.645 * found.force_uncertainty[:, None])
+    assert 0.87 < np.concatenate(coverages).mean() < 0.93
 
 
 def test_it_is_invariant_and_local(molecule_model):
@@ -68,7 +72,8 @@ def test_it_is_computed_only_while_it_is_asked_for_and_then_in_one_pass(molecule
         "evaluate",
         lambda *given: passes.append("force_uncertainty" in given[2]) or real(*given),
     )
-    calculator, frames = forcefield.Calculator(molecule_model), sample("ethanol_test", ":6")
+    calculator = forcefield.Calculator(molecule_model, max_uncertainty=None)
+    frames = sample("ethanol_test", ":6")
     for atoms, asks in zip(frames, [0, 1, 1, 1, 0, 0], strict=True):
         forces = calculator.get_forces(atoms)
         if asks:
@@ -93,23 +98,35 @@ def test_dynamics_stop_at_the_threshold_with_the_frame(molecule_model):
         atoms.get_potential_energy()
 
 
-def test_predict_writes_it_on_request(command, molecule_model, tmp_path):
-    arguments = [
-        "predict",
-        "--model",
-        molecule_model,
-        SAMPLES / "ethanol_test.xyz",
-        "--output",
-        tmp_path / "out.xyz",
-    ]
-    assert command(*arguments)[0] == 0 and "force_uncertainty" not in ase.io.read(tmp_path / "out.xyz").arrays
-    assert command(*arguments, "--uncertainty")[0] == 0
-    atoms = ase.io.read(tmp_path / "out.xyz")
-    expected = uncertainty(forcefield.Calculator(molecule_model), atoms)
-    np.testing.assert_allclose(atoms.arrays["force_uncertainty"], expected, rtol=1e-3)
+def test_predict_writes_it_unasked_and_marks_and_counts_what_would_be_stopped(
+    command, molecule_model, tmp_path
+):
+    frames = sample("ethanol_test", ":3")
+    frames[1].numbers = np.sort(frames[1].numbers)
+    frames[1].positions *= 1.3
+    ase.io.write(source := tmp_path / "in.xyz", frames)
+
+    def predicted(*options):
+        status, _, messages = command("predict", "--model", molecule_model, source, "--output", out, *options)
+        assert status == 0
+        return ase.io.read(out, ":"), messages
+
+    out, calculator = tmp_path / "out.xyz", forcefield.Calculator(molecule_model)
+    written, messages = predicted()
+    assert [each.info["too_uncertain"] for each in written] == [False, True, False]
+    assert "1 of 3 frame(s) are marked too_uncertain" in messages and "in.xyz, frame 1" in messages
+    for each in written:
+        np.testing.assert_allclose(each.arrays["force_uncertainty"], uncertainty(calculator, each), rtol=1e-3)
+        expected = calculator.get_property("energy_uncertainty", each)
+        assert each.info["energy_uncertainty"] == pytest.approx(expected, rel=1e-3)
+    assert "3 of 3" in predicted("--max-uncertainty", "1e-4")[1]
+    assert "too_uncertain" not in predicted("--max-uncertainty", "none")[0][1].info
+    status, _, message = command("predict", "--model", molecule_model, source, "--max-uncertainty", "low")
+    assert status == 2 and "--max-uncertainty must be" in message
+    assert len(read(out)) == 3
 
 
-def test_a_model_without_forces_in_its_data_says_so(tmp_path):
+def test_a_model_without_forces_in_its_data_says_so(tmp_path, caplog):
     frames = [relabelled(each, energy=each.get_potential_energy()) for each in sample("ethanol_test", ":8")]
     path = forcefield.train(tiny_config(tmp_path, frames)).model_path
     for ask in (
@@ -118,6 +135,11 @@ def test_a_model_without_forces_in_its_data_says_so(tmp_path):
     ):
         with pytest.raises(InputError, match="has no uncertainty"):
             ask()
+    caplog.clear()
+    calculator = forcefield.Calculator(path)
+    assert all(np.isfinite(calculator.get_forces(each)).all() for each in frames)
+    assert caplog.text.count("has no uncertainty") == 1
+    assert "force_uncertainty" not in forcefield.predict(path, frames)[0].arrays
 
 
 def test_a_posterior_of_the_wrong_size_is_refused(molecule_model, tmp_path):

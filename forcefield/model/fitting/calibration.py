@@ -13,21 +13,23 @@ from forcefield.data.batch import Batch, Graph, bounded_batches
 from forcefield.model.forces import derive
 from forcefield.model.potential import Potential
 from forcefield.model.uncertainty import (
+    MEANINGLESS,
     Posterior,
     Surroundings,
     Uncertainty,
     energy_deviations,
     noise_inputs,
     pair_features,
+    squares,
 )
 
 logger = logging.getLogger(__name__)
 
-# Per training atom, on features of unit variance. A pair function that no label has met is all but free.
-_RIDGE, _PAIR_RIDGE = 1e-4, 1e-7
+_RIDGE, _PAIR_RIDGE = 1e-4, 1e-5  # per training atom, on features of unit variance
+_HORIZON = 1000.0  # times the leverage of a usual atom
 _SHARED_ATOMS, _RARE = 3.0, 200  # how many atoms' worth an element takes from all, unless it has that many
 _NOISE_RIDGE, _NOISE_PRIOR_ATOMS = 1e-2, 10  # per training atom, and in all
-_NOISIEST = 0.99  # the quantile at which the noise ends
+_NOISIEST = 0.99  # the quantile of the atoms beyond which they are taken for outliers
 _PRIOR_ATOMS = 20  # how many atoms' worth pull an element's scale toward that of all
 _COVERAGE, _HALF_WIDTH = 0.9, 1.645  # of a normal distribution, in standard deviations
 _LEAST_ERROR = 1e-3  # of the typical force; a smaller force vanishes by symmetry, and shows nothing
@@ -60,8 +62,16 @@ def calibrate(potential: Potential, training: Sequence[Graph], validation: Seque
     # Held-out frames of high symmetry say nothing of forces.
     tested = held_out if any(np.isfinite(each.errors).any() for each in held_out) else learned
     uncertainty = _scaled(uncertainty, tested)
-    energy_scales = _energy_scales(uncertainty, learned, held_out).astype(np.float32)
-    potential.uncertainty = dataclasses.replace(uncertainty, energy_scales=energy_scales)
+    samples = [*learned, *held_out]
+    deviations = [uncertainty.posterior(near, own)[0] for near, own, *_ in samples]
+    ratios = np.concatenate(deviations) / np.concatenate([each.surroundings.sizes for each in samples])
+    # The guard is for what is unlike the data. How well those were learned is for the run's verdict.
+    limit = MEANINGLESS * max(1, np.quantile(ratios, _NOISIEST))
+    potential.uncertainty = dataclasses.replace(
+        uncertainty,
+        limit=np.array([limit], np.float32),
+        energy_scales=_energy_scales(samples, deviations, len(learned)).astype(np.float32),
+    )
 
 
 def _with_forces(graphs: Sequence[Graph]) -> list[Graph]:
@@ -94,7 +104,9 @@ def _unscaled(potential: Potential, samples: Sequence[_Sample]) -> Uncertainty:
     statistics, elements = potential.statistics, len(potential.elements)
     features = [each.surroundings.with_pair_features(each.features) for each in samples]
     species = np.concatenate([each.surroundings.species for each in samples])
-    posterior, deviations = _posterior(np.concatenate(features), species, elements, pair_features(statistics))
+    posterior, deviations, usual = _posterior(
+        np.concatenate(features), species, elements, pair_features(statistics)
+    )
 
     ridges = np.full(elements + 2 + len(deviations), float(_NOISE_PRIOR_ATOMS))
     normal, target, rows = np.diag(ridges), np.zeros(len(ridges)), []
@@ -115,15 +127,19 @@ def _unscaled(potential: Potential, samples: Sequence[_Sample]) -> Uncertainty:
     arrays = (
         *(*posterior, deviations, weights[1 + elements :], weights[0] + weights[1 : 1 + elements]),
         np.quantile(fitted, [0, _NOISIEST]) if len(fitted) else np.zeros(2),
-        *(np.zeros(elements), np.zeros(1), np.zeros(3)),
+        *([_HORIZON * usual], np.zeros(elements), np.zeros(1), [MEANINGLESS], np.zeros(3)),
     )
     return Uncertainty(*(np.array(each, np.float32) for each in arrays))
 
 
 def _posterior(
     features: np.ndarray, species: np.ndarray, elements: int, pairs: int
-) -> tuple[Posterior, np.ndarray]:
-    """Also gives the features' standard deviations. The last `pairs` of them are the pairs'."""
+) -> tuple[Posterior, np.ndarray, float]:
+    """The last `pairs` of the features are the pairs'.
+
+    Also gives their standard deviations, and the usual leverage of a new atom, which is one unless the
+    training atoms are too few to span the features.
+    """
     by_element = [features[species == element].astype(float) for element in range(elements)]
     counts = np.array([max(len(own), 1) for own in by_element])
     centers = np.array([own.sum(axis=0) for own in by_element]) / counts[:, None]
@@ -132,15 +148,18 @@ def _posterior(
     variances = shared.diagonal() + 1e-6 * np.mean(features**2, dtype=float) + 1e-12
     variances[-pairs:] = variances[-pairs:].mean()
     ridges = variances * np.where(np.arange(len(variances)) < len(variances) - pairs, _RIDGE, _PAIR_RIDGE)
-    whitening, means = [], []
-    for scatter, count in zip(scatters, counts, strict=True):
+    whitening, means, left_out = [], [], []
+    for own, center, scatter, count in zip(by_element, centers, scatters, counts, strict=True):
         precision = scatter + _SHARED_ATOMS * np.exp(-count / _RARE) * shared + np.diag(count * ridges)
         root = torch.linalg.cholesky(torch.from_numpy(precision), upper=True)
         inverse = ops.solve(root, torch.eye(len(root), dtype=root.dtype)).numpy()
-        means.append((np.sum(inverse * (scatter @ inverse)) + 1) / count)  # of the leverages
+        leverages = squares((own - center) @ inverse) + 1 / count
+        means.append(leverages.mean() if len(own) else 1.0)
         whitening.append(inverse / means[-1] ** 0.5)
+        left_out.append(leverages / np.maximum(1 - leverages, 1e-6) / means[-1])
     arrays = centers, whitening, 1 / counts / means
-    return Posterior(*(np.array(each, np.float32) for each in arrays)), variances**0.5
+    usual = max(1.0, float(np.quantile(np.concatenate(left_out), 0.95)) / 5)  # that is 2 to 5 in large sets
+    return Posterior(*(np.array(each, np.float32) for each in arrays)), variances**0.5, usual
 
 
 def _scaled(unscaled: Uncertainty, samples: Sequence[_Sample]) -> Uncertainty:
@@ -161,32 +180,29 @@ def _scaled(unscaled: Uncertainty, samples: Sequence[_Sample]) -> Uncertainty:
     return dataclasses.replace(unscaled, scales=scales, slope=slope)
 
 
-def _energy_scales(
-    uncertainty: Uncertainty, learned: Sequence[_Sample], held_out: Sequence[_Sample]
-) -> np.ndarray:
-    """[3]. All frames choose how the error grows with the number of atoms, and those held out its size."""
-    samples = [*learned, *held_out]
-    forces = [uncertainty.posterior(near, own)[0] for near, own, *_ in samples]
-    floor, errors = (
-        np.median(np.concatenate(forces)),
-        np.concatenate([each.energy_errors for each in samples]),
-    )
+def _energy_scales(samples: Sequence[_Sample], forces: Sequence[np.ndarray], learned: int) -> np.ndarray:
+    """[3], from the deviations of the `forces`. The samples after the `learned` ones are held out.
 
-    def guesses(common: float) -> np.ndarray:
+    All frames choose how the error grows with the number of atoms, and those held out its size.
+    """
+    errors = np.concatenate([each.energy_errors for each in samples])
+    shapes = [(common, floor) for common in _COMMON_PARTS for floor in (0, np.median(np.concatenate(forces)))]
+
+    def guesses(common: float, floor: float) -> np.ndarray:
         scales = np.array([_SHORT, _SHORT * common, floor])
         parts = (energy_deviations(one[0], own, scales) for one, own in zip(samples, forces, strict=True))
         return np.concatenate([*parts]) / _SHORT
 
-    by_part = np.array([*map(guesses, _COMMON_PARTS)])
-    if not (counts := np.isfinite(errors) & (by_part[0] > 0)).any():
+    by_shape = np.array([guesses(*each) for each in shapes])
+    if not (counts := np.isfinite(errors) & (by_shape[0] > 0)).any():
         return np.zeros(3)
-    ratios = np.abs(errors[counts]) / by_part[:, counts] + 1e-9
-    best = np.log(ratios).std(axis=1).argmin()
-    is_held_out = np.flatnonzero(counts) >= sum(len(each.energy_errors) for each in learned)
-    ratios = ratios[best, is_held_out] if is_held_out.any() else ratios[best]
+    ratios = np.abs(errors[counts]) / by_shape[:, counts] + 1e-9
+    best = np.argmin(np.log(ratios.mean(axis=1)) - np.log(ratios).mean(axis=1))  # the likeliest
+    is_held_out = np.flatnonzero(counts) >= sum(len(each.energy_errors) for each in samples[:learned])
+    ratios, (common, floor) = ratios[best, is_held_out if is_held_out.any() else ...], shapes[best]
     # Energies are too few for a quantile. This is a normal distribution's deviation, plus its own error.
     length = np.sqrt(np.pi / 2) * ratios.mean() * (1 + len(ratios) ** -0.5)
-    return np.array([length, length * _COMMON_PARTS[best], floor])
+    return np.array([length, length * common, floor])
 
 
 def _solved(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
