@@ -28,8 +28,9 @@ from forcefield.model.references import References
 from forcefield.model.settings import Architecture, Backend
 from forcefield.model.states import formula
 from forcefield.model.statistics import Statistics
+from forcefield.model.surroundings import Surroundings
 from forcefield.model.tensors import differentiable_batch, outputs_of
-from forcefield.model.uncertainty import Surroundings, Uncertainty, Version1Uncertainty
+from forcefield.model.uncertainty import Uncertainty, Version1Uncertainty
 from forcefield.storage.files import writing
 from forcefield.storage.tensorfile import Contents, checksum
 

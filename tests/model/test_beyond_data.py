@@ -80,6 +80,14 @@ def test_the_energy_of_a_crushed_crystal_rises(silicon, kind):
 
 
 @pytest.mark.xdist_group("silicon")
+def test_inside_the_shortest_bond_of_the_data_only_the_repulsion_changes(silicon):
+    dimers = [Atoms("Si2", [[0, 0, 0], [length, 0, 0]]) for length in np.linspace(1.6, 0.8, 9)]
+    terms = [silicon.get_property("energy_terms", each) for each in dimers]
+    network, priors = (np.diff([each[name] for each in terms]) for name in ("network", "priors"))
+    assert (np.abs(network) < 0.05 * priors).all()
+
+
+@pytest.mark.xdist_group("silicon")
 def test_no_atom_leaves_a_liquid_slab(silicon, silicon_frames):
     slab = max((each for each in silicon_frames if len(each) == 64), key=Atoms.get_potential_energy).copy()
     slab.wrap()

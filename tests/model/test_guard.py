@@ -110,6 +110,14 @@ def test_a_model_that_has_hardly_learned_is_not_stopped_on_its_own_data(tmp_path
     assert all(calculator.get_forces(each).any() for each in frames)
 
 
+def test_a_model_of_four_frames_is_not_stopped_on_their_like(tmp_path):
+    frames = sample("ethanol_test", ":")
+    calculator = trained(tmp_path, frames[:4], 60)
+    errors = np.array([calculator.get_forces(each) - each.get_forces() for each in frames[4:]])
+    claimed = [calculator.get_property("force_uncertainty", each) for each in frames[4:]]
+    assert 0.5 < np.mean(claimed) / errors.std() < 2
+
+
 def test_it_looks_at_a_new_structure_at_once_and_at_sound_dynamics_rarely(molecule_model, monkeypatch):
     looks, real = [], forcefield.Potential.estimate
     monkeypatch.setattr(forcefield.Potential, "estimate", lambda *given: looks.append(1) or real(*given))

@@ -1,8 +1,8 @@
 """Where a distance falls on its pair's spline.
 
 A spline serves one ordered pair of groups of elements. Each pair of elements has a grid of its own on it,
-scaled to its bond length, so that pairs of any size can share a spline. Well inside that length the grid
-closes up smoothly and the network levels off, as no data say what it should do there.
+scaled to its bond length, so that pairs of any size can share a spline. Well inside that length, and inside
+the shortest in the data, the network levels off: its untrained waves there would outweigh the repulsion.
 """
 
 import numpy as np
@@ -15,9 +15,10 @@ PIECES = 22
 SPAN = 4  # control points under one piece of a cubic B-spline
 POINTS = PIECES + SPAN - 1
 KNOTS = (np.arange(POINTS) - 1) / PIECES  # about where each point has the most weight, from 0 to 1
-GRID_WIDTH = 6
+GRID_WIDTH = 8
 
 _START, _SOFTNESS = 0.55, 0.08  # of a grid, in bond lengths
+_LONGEST_EDGE, _DEPTH = 0.8, 0.05  # bond lengths: where levelling off begins at most, and how far it takes
 _BOND_PLACE = 0.3  # of the way along the spline, towards which a grid is bent so as to put its bond there
 _JUST_BELOW_ONE = 1 - 1e-6  # puts the cutoff itself into the last piece
 
@@ -33,13 +34,16 @@ def grids(cutoff: float, statistics: Statistics) -> np.ndarray:
     start, softness = _START * lengths, _SOFTNESS * lengths
     bond, end = (each - start + np.hypot(each - start, softness) for each in (lengths, cutoff))
     bend = np.sqrt(bond / (end - bond) * (1 - _BOND_PLACE) / _BOND_PLACE)
-    return np.column_stack([of_pairs(statistics) * POINTS, 0 * start, start, softness, 1 / end, bend])
+    edge = np.minimum(statistics.shortest_distances.ravel(), _LONGEST_EDGE * lengths)
+    rows = of_pairs(statistics) * POINTS
+    return np.column_stack([rows, 0 * start, start, softness, 1 / end, bend, edge, 1 / (_DEPTH * lengths)])
 
 
 def locate(distance: Expression, grid: list[Expression]) -> tuple[Expression, list[Expression]]:
     """The row of the first of the SPAN control points at `distance`, and their weights."""
-    first_row, entry, start, softness, scale, bend = grid
-    beyond = distance - start
+    first_row, entry, start, softness, scale, bend, edge, per_depth = grid
+    inside = relu(edge - distance)
+    beyond = distance - start + inside * (1 - rsqrt(1 + inside * inside * per_depth * per_depth))
     square = beyond * beyond + softness * softness
     way = entry + (beyond + square * rsqrt(square)) * scale
     divisor = way + bend * relu(1 - way)

@@ -142,5 +142,7 @@ def splines(cutoff: float, statistics: Statistics) -> tuple[np.ndarray, np.ndarr
     np.minimum.at(starts, own, start)
     entry = (start - starts[own]) / (cutoff - starts[own])
     scale = (1 - entry) / (cutoff - start + np.hypot(cutoff - start, softness))
-    grids = np.column_stack([own * spline.POINTS, entry, start, softness, scale, np.ones(len(own))])
+    grids = np.column_stack(
+        [own * spline.POINTS, entry, start, softness, scale, np.ones(len(own)), np.zeros((len(own), 2))]
+    )
     return grids, starts[:, None] + np.outer(cutoff - starts, spline.KNOTS)

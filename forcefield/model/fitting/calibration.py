@@ -12,20 +12,13 @@ import ops
 from forcefield.data.batch import Batch, Graph, bounded_batches
 from forcefield.model.forces import derive
 from forcefield.model.potential import Potential
-from forcefield.model.uncertainty import (
-    MEANINGLESS,
-    Posterior,
-    Surroundings,
-    Uncertainty,
-    energy_deviations,
-    noise_inputs,
-    pair_features,
-    squares,
-)
+from forcefield.model.surroundings import Surroundings, pair_features, squares
+from forcefield.model.uncertainty import MEANINGLESS, Posterior, Uncertainty, energy_deviations, noise_inputs
 
 logger = logging.getLogger(__name__)
 
 _RIDGE, _PAIR_RIDGE = 1e-4, 1e-5  # per training atom, on features of unit variance
+_FEW_RIDGE = 0.3  # in all, while the training atoms are too few to span the features
 _HORIZON = 1000.0  # times the leverage of a usual atom
 _SHARED_ATOMS, _RARE = 3.0, 200  # how many atoms' worth an element takes from all, unless it has that many
 _NOISE_RIDGE, _NOISE_PRIOR_ATOMS = 1e-2, 10  # per training atom, and in all
@@ -148,15 +141,19 @@ def _posterior(
     variances = shared.diagonal() + 1e-6 * np.mean(features**2, dtype=float) + 1e-12
     variances[-pairs:] = variances[-pairs:].mean()
     ridges = variances * np.where(np.arange(len(variances)) < len(variances) - pairs, _RIDGE, _PAIR_RIDGE)
+    least = _FEW_RIDGE * np.exp(-len(species) / _RARE) * variances
     whitening, means, left_out = [], [], []
     for own, center, scatter, count in zip(by_element, centers, scatters, counts, strict=True):
-        precision = scatter + _SHARED_ATOMS * np.exp(-count / _RARE) * shared + np.diag(count * ridges)
+        borrowed = _SHARED_ATOMS * np.exp(-count / _RARE)
+        precision = scatter + borrowed * shared + np.diag(count * ridges + least)
         root = torch.linalg.cholesky(torch.from_numpy(precision), upper=True)
         inverse = ops.solve(root, torch.eye(len(root), dtype=root.dtype)).numpy()
         leverages = squares((own - center) @ inverse) + 1 / count
         means.append(leverages.mean() if len(own) else 1.0)
         whitening.append(inverse / means[-1] ** 0.5)
-        left_out.append(leverages / np.maximum(1 - leverages, 1e-6) / means[-1])
+        # An atom that is left out leaves `shared` too.
+        unexplained = 1 - leverages - (leverages - 1 / count) * borrowed / len(species)
+        left_out.append(leverages / np.maximum(unexplained, 1e-6) / means[-1])
     arrays = centers, whitening, 1 / counts / means
     usual = max(1.0, float(np.quantile(np.concatenate(left_out), 0.95)) / 5)  # that is 2 to 5 in large sets
     return Posterior(*(np.array(each, np.float32) for each in arrays)), variances**0.5, usual
