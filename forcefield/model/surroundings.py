@@ -10,7 +10,7 @@ from forcefield.model.statistics import Statistics
 
 _PAIR_CENTERS, _PAIR_WIDTH = np.linspace(0.9, 2.3, 8, dtype=np.float32), 0.2  # in bond lengths
 _MOST_PARTNERS = 8  # elements with pair functions of their own; among more, most pairs are rare anyway
-_CONTACT, _BOND = 0.9, 1.2  # bond lengths, within which the prior repels and a pair is bonded
+_CONTACT, _BOND = 0.9, 1.1  # bond lengths, within which the prior repels and a pair has been bonded
 _STRONG = 2.0  # typical forces, with which two atoms in contact are pushed apart
 
 
@@ -65,9 +65,10 @@ class Surroundings:
         That is a kind of bond that the data have, squeezed beyond them. However large its error, a strong
         repulsion leads back to the data.
         """
-        shortest = self._statistics.shortest_distances.ravel()[self._pairs]
-        is_bond = shortest * self._bonds < _BOND * self._distances
-        close = np.flatnonzero(is_bond & (self._distances < shortest) & (self._bonds < _CONTACT))
+        closest = self._statistics.shortest_distances / bond_lengths(self._statistics.numbers)
+        bonded = closest <= np.maximum(_BOND, closest.min(axis=0))  # a metal's bonds may all be longer
+        edges = np.where(bonded | bonded.T, np.minimum(closest, _CONTACT), 0)
+        close = np.flatnonzero(self._bonds < edges.ravel()[self._pairs])
         apart = self._forces[self._senders[close]] - self._forces[self._receivers[close]]
         pushes = np.einsum("ij,ij->i", apart, self._vectors[close]) / self._distances[close]
         is_repelled = pushes > _STRONG * self.typical

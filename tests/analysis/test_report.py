@@ -220,7 +220,7 @@ def test_a_dimer_scan_is_what_the_calculator_gives(molecule_model):
     energies, pushes = scan_dimers(
         forcefield.load(molecule_model), np.array([[0, 2]]), np.array([[0.7, 1.1]])
     )
-    calculator = forcefield.Calculator(molecule_model)
+    calculator = forcefield.Calculator(molecule_model, max_uncertainty=None)
     apart = calculator.get_potential_energy(ase.Atoms("HO", [[0, 0, 0], [9, 0, 0]]))
     for distance, energy, push in zip([0.7, 1.1], energies[0], pushes[0], strict=True):
         dimer = ase.Atoms("HO", [[0, 0, 0], [distance, 0, 0]])

@@ -108,6 +108,8 @@ def test_nothing_compiles_or_piles_up_over_10000_calls_with_changing_edges(atoms
         gc.collect()
         return form._kernel.cache_info().misses, linear._kernel.cache_info().misses, sys.getallocatedblocks()
 
+    # The fragments are beyond the data. This limit has the guard check every call, and stop none.
+    atoms.calc = forcefield.Calculator(atoms.calc.potential, max_uncertainty=1e6)
     parts = [atoms[:count] for count in range(len(atoms), 0, -1)]
     first, early, late = footprint(1), footprint(1000), footprint(9000)
     assert first[:2] == late[:2] and late[2] - early[2] < 1000

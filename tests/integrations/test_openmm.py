@@ -102,7 +102,7 @@ def test_a_periodic_system_is_refused_until_the_force_is_told_what_to_do(cases, 
             energy(each)
     assert results(context_of(sample("ethanol_test"), create_force(model, wrapped.numbers)))[0] < 0
     assert (
-        energy(create_force(model, wrapped.numbers, periodic=False, **options))
+        energy(create_force(model, wrapped.numbers, periodic=False, max_uncertainty=None, **options))
         > wrapped.get_potential_energy() + 1
     )
 
