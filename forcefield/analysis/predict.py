@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from ase import Atoms
@@ -65,7 +65,7 @@ def predict(
 
 
 def _marked(
-    results: Iterable[tuple[Frame, Prediction]], limit: float | str
+    results: Iterable[tuple[Frame, Prediction]], limit: float | Literal["auto"]
 ) -> Iterator[tuple[Frame, Prediction]]:
     first, count, total = "", 0, 0
     for frame, result in results:

@@ -188,10 +188,14 @@ def _refuse_misspelt_label(frame: Frame, options: ReadOptions) -> None:
                 suspects += [("stress", key), ("virial", key)]
     # The user has been told of keys that were passed over with the rest of their set.
     has_energy = frame.energy is not None or options.energy_key
-    rivals = {label_set(key, "energy") for key in frame.info if has_energy}
-    rivals |= {label_set(key, "forces") for key in frame.arrays if frame.forces is not None}
+    other_sets = {label_set(key, "energy") for key in frame.info if has_energy}
+    other_sets |= {label_set(key, "forces") for key in frame.arrays if frame.forces is not None}
     for label, key in suspects:
-        if frame.weight_of(label) and label_set(key, label) not in rivals - {None} and resembles(key, label):
+        if (
+            frame.weight_of(label)
+            and label_set(key, label) not in other_sets - {None}
+            and resembles(key, label)
+        ):
             sign = " and --gradients" if label == "forces" and is_gradient(key) else ""
             raise InputError(
                 f"{frame.origin} has no {label}, but '{key}' looks like that label. "

@@ -99,7 +99,7 @@ def write_frames(path: Path, frames: Iterable[Frame]) -> int:
         nonlocal count
         for frame in frames:
             count += 1
-            info, arrays = map(_without_rivals, (frame.info, frame.arrays))
+            info, arrays = map(_without_label_keys, (frame.info, frame.arrays))
             yield dataclasses.replace(frame, info=info, arrays=arrays)
         if not count:
             raise InputError(f"No frame is left to write to {path}.")
@@ -116,7 +116,7 @@ def write_frames(path: Path, frames: Iterable[Frame]) -> int:
     return count
 
 
-def _without_rivals(entries: dict[str, Any]) -> dict[str, Any]:
+def _without_label_keys(entries: dict[str, Any]) -> dict[str, Any]:
     """Entries that could be taken for labels get "unused_" in front. They keep the units of their source."""
 
     def free(name: str) -> str:

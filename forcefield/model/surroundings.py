@@ -82,7 +82,7 @@ class Surroundings:
 
     def _complete(self, values: np.ndarray) -> np.ndarray:
         """A ghost lacks some of its neighbours, so it takes its owner's value."""
-        if self._over_copies is None:
+        if self._over_copies is None or self._owned is None:
             return values
         return self._over_copies(np.where(np.arange(len(values)) < self._owned, values, 0))
 

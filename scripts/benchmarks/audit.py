@@ -72,7 +72,7 @@ def pulled(frame: Frame) -> Frame:
 
 def twisted(frame: Frame) -> Frame:
     arms = frame.positions - frame.positions.mean(axis=0)
-    return replace(frame, forces=frame.forces + 0.3 * np.cross([0.6, 0.0, 0.8], arms))
+    return replace(frame, forces=np.asarray(frame.forces) + 0.3 * np.cross([0.6, 0.0, 0.8], arms))
 
 
 def shifted(per_atom: float) -> Spoil:

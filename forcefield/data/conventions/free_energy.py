@@ -1,7 +1,7 @@
 """The free energy in copies of a calculation with smeared occupations, whose gradient the forces are."""
 
+from forcefield.data.conventions.candidates import free_twin_of
 from forcefield.data.conventions.keys import label_set
-from forcefield.data.conventions.rivals import free_twin_of
 from forcefield.data.options import remedy
 from forcefield.data.record import Record
 from forcefield.errors import InputError

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from forcefield.data import structure, weights
-from forcefield.data.conventions import free_energy, rivals
+from forcefield.data.conventions import candidates, free_energy
 from forcefield.data.conventions.conditions import Conditions
 from forcefield.data.conventions.keys import LABELS, label_set
 from forcefield.data.conventions.other_labels import take_other_labels
@@ -188,22 +188,22 @@ class Labeller:
         entries: dict[str, Any] = record.arrays if label == "forces" else record.info
         option = f"{label}_key"
         named = getattr(self._options, option) or getattr(record.conventions, option)
-        candidates = [key for key, value in entries.items() if self._can_be(label, key, value)]
+        possible = [key for key, value in entries.items() if self._can_be(label, key, value)]
         if named is not None:
             keys = [named] if named in entries else [key for key in entries if key.lower() == named.lower()]
         else:
-            keys = self._unnamed_choice(label, candidates, record)
+            keys = self._unnamed_choice(label, possible, record)
         # An energy that the user has named chooses its set even in a frame that lacks it.
         chosen = keys or ([named] if named and label == "energy" and self._options.energy_key else [])
         winners = {label_set(key, label) for key in chosen}
         if winners and "free" not in winners and label in ("energy", "forces"):
-            self._passed_over |= {label_set(key, label) for key in candidates} - winners
+            self._passed_over |= {label_set(key, label) for key in possible} - winners
         if not keys:
             return None
         first = self._chosen.setdefault(label, keys[0])
         if len(keys) > 1 or (named is None and label_set(first, label) != label_set(keys[0], label)):
             found = dict.fromkeys([first, *keys])
-            example = rivals.advisable(label, found, self._force_sets(record))
+            example = candidates.advisable(label, found, self._force_sets(record))
             listed = ", ".join(f"'{key}'" for key in found)
             raise InputError(
                 f"{record.origin}: several keys of this file could be the {label}: {listed}. "
@@ -216,8 +216,8 @@ class Labeller:
     def _unnamed_choice(self, label: str, keys: list[str], record: Record) -> list[str]:
         if keys and keys != [label]:
             force_sets = self._force_sets(record)
-            keys = rivals.contenders(label, keys, force_sets, self._chosen.get(label))
-            for key in rivals.bystanders(keys, force_sets) if label == "energy" else ():
+            keys = candidates.eligible(label, keys, force_sets, self._chosen.get(label))
+            for key in candidates.unlikely_energies(keys, force_sets) if label == "energy" else ():
                 keys.remove(key)
                 if self._used:
                     self._say(f"'{key}' is not used, as the forces go with the plain energy.")

@@ -82,7 +82,7 @@ def _samples(potential: Potential, graphs: Sequence[Graph]) -> list[_Sample]:
         )
         surroundings = Surroundings(batch, forces, potential.cutoff, potential.statistics)
         labels = np.concatenate(
-            [np.where(each.component_weights > 0, each.forces, np.nan) for each in frames]
+            [np.where(each.component_weights > 0, np.asarray(each.forces, float), np.nan) for each in frames]
         )
         errors = forces - labels.astype(float)
         errors[surroundings.squared_forces < least**2] = np.nan

@@ -76,9 +76,9 @@ class Fingerprinter:
                 if not isinstance(entry, Frame):
                     digest.update(b"unusable")
                 elif covers_weights:
-                    digest.update(_essence(entry, self._later) + _weights(entry, self._later))
+                    digest.update(_structure_and_labels(entry, self._later) + _weights(entry, self._later))
                 else:
-                    digest.update(_essence(_bare(entry, renamed), ()))
+                    digest.update(_structure_and_labels(_unweighted(entry, renamed), ()))
             count += 1
             yield entry
         found = [each.hexdigest() for each in digests.values()]
@@ -94,8 +94,8 @@ def _refuse(change: str) -> NoReturn:
     raise InputError(f"The data have changed since the run began. {change}. {NEW_RUN}")
 
 
-def _essence(frame: Frame, later: Sequence[str]) -> bytes:
-    """Its structure and labels. Run states hold digests of this, so it is part of their format."""
+def _structure_and_labels(frame: Frame, later: Sequence[str]) -> bytes:
+    """Run states hold digests of this, so it is part of their format."""
     energy = [] if frame.energy is None else [frame.energy]
     labels = [energy, *([] if each is None else each.ravel() for each in (frame.forces, frame.stress))]
     labels += [[] if each is None else each for each in map(frame.label, _FIRST_LABELS[3:])]
@@ -112,7 +112,7 @@ def _weights(frame: Frame, later: Sequence[str]) -> bytes:
     return b"" if (values == 1).all() else values.tobytes()
 
 
-def _bare(frame: Frame, renamed: tuple[str, ...]) -> Frame:
+def _unweighted(frame: Frame, renamed: tuple[str, ...]) -> Frame:
     """As it would be read if the weights of labels and fixed atoms meant nothing."""
     labels: dict[str, Any] = {}
     for label, entries in (("energy", frame.info), ("forces", frame.arrays), ("stress", frame.info)):

@@ -13,7 +13,7 @@ _REFERENCE = re.compile(
 _SECOND_COPY = ("calculator", "row")  # of a key that a database has twice
 
 
-def contenders(label: str, keys: list[str], force_sets: Collection[str], chosen: str | None) -> list[str]:
+def eligible(label: str, keys: list[str], force_sets: Collection[str], chosen: str | None) -> list[str]:
     """Those of `keys` that may be the whole `label`.
 
     `force_sets` are the sets that have forces in this frame. `chosen` gave the label in an earlier one.
@@ -38,7 +38,7 @@ def free_twin_of(name: str, others: Collection[str]) -> bool:
     return "free" in words and "_".join(word for word in words if word != "free") in others
 
 
-def bystanders(keys: list[str], force_sets: Collection[str]) -> list[str]:
+def unlikely_energies(keys: list[str], force_sets: Collection[str]) -> list[str]:
     """The energies with no forces and no method's name, beside a plain energy that has its forces."""
     sets = {key: label_set(key, "energy") or "" for key in keys}
     if "" not in force_sets or "" not in sets.values():
