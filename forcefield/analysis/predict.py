@@ -77,7 +77,7 @@ def _marked(
     if count:
         logger.warning(
             f"{count} of {total} frame(s) are marked too_uncertain, and a simulation would stop there. The "
-            f"first is {first}. Label such frames, and train on them."
+            f"first is {first}. Label such frames with your reference method, and train on them."
         )
 
 

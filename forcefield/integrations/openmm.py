@@ -129,10 +129,15 @@ class _Computation:
                 self._refuse_a_box()
                 self._refuse_pieces(positions)
             self._energy = atoms.get_potential_energy()
-        except (InputError, UncertaintyError):
+        except (InputError, UncertaintyError) as error:
             # A line search tries steps of up to 1 nm, and takes back those that raise the energy.
             calculator = self._unguarded
             if not (_is_minimizing() and calculator.get_potential_energy(atoms) > self._energy):
+                # OpenMM keeps only an exception's text.
+                error.args = (
+                    str(error).replace("the error's `atoms`", "the context's positions"),
+                    *error.args[1:],
+                )
                 raise
         energy, forces = calculator.get_potential_energy(atoms), calculator.get_forces(atoms)
         return energy / _KJ_PER_MOL, forces * (units.nm / _KJ_PER_MOL)

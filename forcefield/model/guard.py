@@ -59,7 +59,8 @@ class Guard:
         limits = auto_limits if self.limit == "auto" else self.limit
         shares = shares_of_limit(uncertainties, limits)
         atom = int(shares.argmax())
-        self._stride = self._wait = min(2 * self._stride + 1, _stride_at(shares[atom]))
+        longest = 0 if np.isinf(limits).any() else _stride_at(shares[atom])  # an exempt atom is not sound
+        self._stride = self._wait = min(2 * self._stride + 1, longest)
         if shares[atom] <= 1:
             return
         atoms = frame()

@@ -11,6 +11,9 @@ from forcefield.model.statistics import Statistics
 _PAIR_CENTERS, _PAIR_WIDTH = np.linspace(0.9, 2.3, 8, dtype=np.float32), 0.2  # in bond lengths
 _MOST_PARTNERS = 8  # elements with pair functions of their own; among more, most pairs are rare anyway
 _CONTACT, _BOND = 0.9, 1.1  # bond lengths, within which the prior repels and a pair has been bonded
+_UNSEEN = 0.9  # of the shortest distance in the data, for a pair that is no bond there
+_REACH, _CROWDED = 0.005, 2.5  # the fewest and the most contacts per atom around one that is exempt
+_FEW = 0.3  # such pairs for each contact, which squeezing a bond may bring about
 _STRONG = 2.0  # typical forces, with which two atoms in contact are pushed apart
 
 
@@ -63,19 +66,26 @@ class Surroundings:
         """[atoms] eV/Å: that share of the `sizes`, and infinite around a close contact that is repelled.
 
         That is a kind of bond that the data have, squeezed beyond them. However large its error, a strong
-        repulsion leads back to the data.
+        repulsion leads back to the data. It does not where other pairs are too close as well, or all bonds.
         """
         closest = self._statistics.shortest_distances / bond_lengths(self._statistics.numbers)
         bonded = closest <= np.maximum(_BOND, closest.min(axis=0))  # a metal's bonds may all be longer
-        edges = np.where(bonded | bonded.T, np.minimum(closest, _CONTACT), 0)
-        close = np.flatnonzero(self._bonds < edges.ravel()[self._pairs])
+        is_bond, shortest = (bonded | bonded.T).ravel()[self._pairs], closest.ravel()[self._pairs]
+        close = np.flatnonzero(is_bond & (self._bonds < np.minimum(shortest, _CONTACT)))
         apart = self._forces[self._senders[close]] - self._forces[self._receivers[close]]
         pushes = np.einsum("ij,ij->i", apart, self._vectors[close]) / self._distances[close]
-        is_repelled = pushes > _STRONG * self.typical
-        near = np.bincount(self._receivers[close[is_repelled]], minlength=len(self.species))
-        for _ in range(2):  # as far as `mean` carries its leverage
-            near = self._sum(self._complete(near)[self._senders]) + near
-        return np.where(near > 0, np.inf, share * self.sizes)
+        if not close.size and self._over_copies is None:  # ranks must all take the means
+            return share * self.sizes
+        squeezed, repelled, others = (
+            self.mean(self.mean(np.bincount(self._receivers[edges], minlength=len(self.species))))
+            for edges in (
+                close,
+                close[pushes > _STRONG * self.typical],
+                ~is_bond & (self._bonds < _UNSEEN * shortest),
+            )
+        )
+        is_exempt = (repelled > np.maximum(_REACH, others / _FEW)) & (squeezed < _CROWDED)
+        return np.where(is_exempt, np.inf, share * self.sizes)
 
     def _sum(self, by_edge: np.ndarray) -> np.ndarray:
         return np.bincount(self._receivers, by_edge, len(self.species))

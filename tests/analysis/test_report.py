@@ -183,8 +183,11 @@ def test_a_collapse_and_an_uncertainty_that_is_too_low_are_named():
     sets = {
         name: physics.Calibration(np.full(500, size), errors) for name, size in [("fit", 1), ("bold", 0.3)]
     }
-    first, second = physics.concerns(pairs, [], sets)
-    assert first.endswith("collapse: B.") and "too low on the set bold" in second
+    pairs.append(physics.Dimer("C", distances, 8 * (wall + well), 1, 1))
+    first, second, third = physics.concerns(pairs, [], sets)
+    assert (
+        first.endswith("collapse: B.") and second.endswith("bond: C.") and "too low on the set bold" in third
+    )
 
 
 def test_a_wild_label_does_not_set_the_axes():

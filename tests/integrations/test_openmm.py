@@ -183,7 +183,7 @@ def test_without_openmm_one_line_says_what_to_install(molecule_model, monkeypatc
 def test_the_guard_stops_a_torn_molecule_unless_it_is_switched_off(molecule_model):
     atoms = sample("ethanol_test").copy()
     atoms.positions *= 1.5
-    with pytest.raises(Exception, match="is uncertain by"):
+    with pytest.raises(Exception, match=r"is uncertain by.*the context's positions"):
         results(context_of(atoms, create_force(molecule_model, atoms.numbers)))
     assert results(context_of(atoms, create_force(molecule_model, atoms.numbers, max_uncertainty=None)))[
         2

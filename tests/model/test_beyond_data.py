@@ -98,7 +98,9 @@ def test_no_atom_leaves_a_liquid_slab(silicon, silicon_frames):
 
 
 def test_distant_neutral_molecules_keep_their_charges_and_hardly_interact(polar_molecule_model):
-    calculator = forcefield.Calculator(polar_molecule_model, dtype="float64", relative_energies=True)
+    calculator = forcefield.Calculator(
+        polar_molecule_model, "float64", max_uncertainty=None, relative_energies=True
+    )
     first, second = sample("ethanol_test"), molecule("H2O")
     second.positions += [80, 0, 0]
     apart = sum(map(calculator.get_potential_energy, (first, second)))

@@ -70,5 +70,5 @@ def test_an_own_network_has_the_binding_energies_as_its_prior(tmp_path):
 
 def test_the_terms_are_refused_with_the_energy():
     with pytest.raises(ValueError, match="only up to a constant"):
-        calculator = forcefield.Calculator(RELEASE / "models/crystal.safetensors")
+        calculator = forcefield.Calculator(RELEASE / "models/crystal.safetensors", max_uncertainty=None)
         calculator.get_property("energy_terms", Atoms("Si2", [[0, 0, 0], [0, 0, 2]]))

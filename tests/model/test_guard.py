@@ -104,6 +104,14 @@ def test_the_repulsive_start_of_a_relaxation_is_let_through(crystal_model):
     assert atoms.get_distance(0, 1, mic=True) == pytest.approx(4.52 * 3**0.5 / 4, abs=0.05)
 
 
+def test_squeezed_bonds_do_not_excuse_swapped_atoms_or_a_wrong_unit(molecule_model):
+    atoms, rng = sample("ethanol_test"), np.random.default_rng(0)
+    frames = [Atoms(rng.permutation(atoms.numbers), atoms.positions) for _ in range(20)]
+    frames += [Atoms(atoms.numbers, atoms.positions * factor) for factor in (0.1, units.Bohr, 1 / units.Bohr)]
+    wrong = [each for each in frames if each != atoms]
+    assert all(each.info["too_uncertain"] for each in forcefield.predict(molecule_model, wrong))
+
+
 def test_a_model_that_has_hardly_learned_is_not_stopped_on_its_own_data(tmp_path):
     frames = sample("ethanol_test", ":6")
     calculator = trained(tmp_path, frames, 1)

@@ -42,7 +42,7 @@ def molecular(molecule_model):
 
 @pytest.fixture(scope="module")
 def periodic(crystal_model):
-    return forcefield.Calculator(crystal_model, dtype="float64")
+    return forcefield.Calculator(crystal_model, dtype="float64", max_uncertainty=None)
 
 
 @pytest.fixture(params=["molecule", "crystal"])
@@ -315,7 +315,7 @@ def test_the_energy_rises_as_a_bond_in_a_molecule_is_crushed(molecular):
 
 def test_pulling_a_hydrogen_atom_off_costs_about_a_bond_also_without_isolated_atoms(molecular, tmp_path):
     config = tiny_config(tmp_path, sample("ethanol_train", "-60:"))
-    without = forcefield.Calculator(forcefield.train(config).model_path)
+    without = forcefield.Calculator(forcefield.train(config).model_path, max_uncertainty=None)
     atoms = sample("ethanol_test")
     for calculator, hydrogen in itertools.product((molecular, without), np.flatnonzero(atoms.numbers == 1)):
         pulled, partner = atoms.copy(), np.argsort(atoms.get_distances(hydrogen, range(len(atoms))))[1]

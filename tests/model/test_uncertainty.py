@@ -123,7 +123,7 @@ def test_predict_writes_it_unasked_and_marks_and_counts_what_would_be_stopped(
     assert "too_uncertain" not in predicted("--max-uncertainty", "none")[0][1].info
     status, _, message = command("predict", "--model", molecule_model, source, "--max-uncertainty", "low")
     assert status == 2 and "--max-uncertainty must be" in message
-    assert len(read(out)) == 3
+    assert len(ase.io.read(out, ":")) == 3
 
 
 def test_a_model_without_forces_in_its_data_says_so(tmp_path, caplog):

@@ -33,7 +33,7 @@ def shifted(frames, per_molecule):
 
 
 def predicted(path, atoms):
-    calculator = forcefield.Calculator(path)
+    calculator = forcefield.Calculator(path, max_uncertainty=None)
     return calculator.get_potential_energy(atoms), calculator.get_forces(atoms)
 
 

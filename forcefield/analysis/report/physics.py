@@ -25,7 +25,7 @@ HALF_WIDTH = 1.645  # uncertainties, within which 90% of the errors should lie
 
 _CRYSTALS_COST = 30_000  # of all together, at one volume
 _CLOSEST = 0.4  # bond lengths
-_LEAST_DEPTH = 0.01  # eV
+_LEAST_DEPTH, _GREATEST_DEPTH = 0.01, 15.0  # eV; the strongest bond, CO's, has 11
 _COVERAGES = (0.8, 0.97)  # that pass for 90%
 _FEWEST_COMPONENTS = 300  # to judge a coverage by
 
@@ -167,6 +167,8 @@ def concerns(
 ) -> Iterator[str]:
     if names := [each.name for each in pairs if each.collapses]:
         yield f"Two atoms do not repel at short range, so dynamics may collapse: {', '.join(names)}."
+    if names := [each.name for each in pairs if each.well and each.well[1] > _GREATEST_DEPTH]:
+        yield f"Two atoms bind more strongly than any known bond: {', '.join(names)}."
     if names := [each.formula for each in crystals if each.collapses]:
         yield f"The energy is lowest at the strongest compression that was tried: {', '.join(names)}."
     for name, each in calibrations.items():

@@ -2,7 +2,7 @@
 
 A spline serves one ordered pair of groups of elements. Each pair of elements has a grid of its own on it,
 scaled to its bond length, so that pairs of any size can share a spline. Well inside that length, and inside
-the shortest in the data, the network levels off: its untrained waves there would outweigh the repulsion.
+the shortest that its spline has seen, the network levels off: its untrained waves there would outweigh the repulsion.
 """
 
 import numpy as np
@@ -18,7 +18,8 @@ KNOTS = (np.arange(POINTS) - 1) / PIECES  # about where each point has the most 
 GRID_WIDTH = 8
 
 _START, _SOFTNESS = 0.55, 0.08  # of a grid, in bond lengths
-_LONGEST_EDGE, _DEPTH = 0.8, 0.05  # bond lengths: where levelling off begins at most, and how far it takes
+_LONGEST_EDGE, _DEPTH = 0.85, 0.05  # bond lengths: where levelling off begins at most, and how far it takes
+_SPARSE = 0.035  # bond lengths above the shortest distance, where the data are too few to hold the network
 _BOND_PLACE = 0.3  # of the way along the spline, towards which a grid is bent so as to put its bond there
 _JUST_BELOW_ONE = 1 - 1e-6  # puts the cutoff itself into the last piece
 
@@ -34,13 +35,15 @@ def grids(cutoff: float, statistics: Statistics) -> np.ndarray:
     start, softness = _START * lengths, _SOFTNESS * lengths
     bond, end = (each - start + np.hypot(each - start, softness) for each in (lengths, cutoff))
     bend = np.sqrt(bond / (end - bond) * (1 - _BOND_PLACE) / _BOND_PLACE)
-    edge = np.minimum(statistics.shortest_distances.ravel(), _LONGEST_EDGE * lengths)
-    rows = of_pairs(statistics) * POINTS
-    return np.column_stack([rows, 0 * start, start, softness, 1 / end, bend, edge, 1 / (_DEPTH * lengths)])
+    own, edges = of_pairs(statistics), np.full(statistics.group_count**2, _LONGEST_EDGE)
+    np.minimum.at(edges, own, statistics.shortest_distances.ravel() / lengths + _SPARSE)
+    levelling = edges[own] * lengths, 1 / (_DEPTH * lengths)
+    return np.column_stack([own * POINTS, 0 * start, start, softness, 1 / end, bend, *levelling])
 
 
 def locate(distance: Expression, grid: list[Expression]) -> tuple[Expression, list[Expression]]:
     """The row of the first of the SPAN control points at `distance`, and their weights."""
+    # `entry` is for version 1, whose pairs begin partway along their spline.
     first_row, entry, start, softness, scale, bend, edge, per_depth = grid
     inside = relu(edge - distance)
     beyond = distance - start + inside * (1 - rsqrt(1 + inside * inside * per_depth * per_depth))

@@ -196,9 +196,11 @@ def _energy_scales(samples: Sequence[_Sample], forces: Sequence[np.ndarray], lea
     ratios = np.abs(errors[counts]) / by_shape[:, counts] + 1e-9
     best = np.argmin(np.log(ratios.mean(axis=1)) - np.log(ratios).mean(axis=1))  # the likeliest
     is_held_out = np.flatnonzero(counts) >= sum(len(each.energy_errors) for each in samples[:learned])
-    ratios, (common, floor) = ratios[best, is_held_out if is_held_out.any() else ...], shapes[best]
+    ratios, (common, floor) = ratios[best], shapes[best]
+    tested = ratios[is_held_out] if is_held_out.any() else ratios
     # Energies are too few for a quantile. This is a normal distribution's deviation, plus its own error.
-    length = np.sqrt(np.pi / 2) * ratios.mean() * (1 + len(ratios) ** -0.5)
+    # A few held-out frames that do better than the training frames do so by chance.
+    length = np.sqrt(np.pi / 2) * max(tested.mean() * (1 + len(tested) ** -0.5), ratios.mean())
     return np.array([length, length * common, floor])
 
 
