@@ -52,11 +52,19 @@ def model_and_boundaries(version=2, **shape):
     network, cutoff, numbers = potential.network, potential.cutoff, potential.statistics.numbers
     network.weights["readout"].data *= 300  # so that the network matters as much as the rest
     others = (switches if version > 1 else switches_of_version_1)(network)
-    _, entry, start, softness, scale, bend = network.tables()["spline_grids"].T[..., None]
+    _, entry, start, softness, scale, bend, edge, per_depth = network.tables()["spline_grids"].T[..., None]
     places = np.arange(spline.PIECES) / spline.PIECES / spline._JUST_BELOW_ONE
     reach = (places * bend / (1 - places + places * bend) - entry) / scale
     reach[reach <= 0] = np.nan  # a knot before the pair's entry
-    columns = [start + (reach**2 - softness**2) / (2 * reach), others, np.full((4, 1), cutoff)]
+    knots = start + (reach**2 - softness**2) / (2 * reach)
+    inside = (edge - knots).clip(min=0)
+    inside[inside * per_depth >= 1] = np.nan  # a knot beyond where the network has levelled off
+    columns = [
+        knots + inside - inside / np.sqrt(1 - (inside * per_depth) ** 2),
+        edge,
+        others,
+        np.full((4, 1), cutoff),
+    ]
     rows = zip([(first, second) for first in numbers for second in numbers], np.hstack(columns), strict=True)
     return potential, [(pair, each) for pair, row in rows for each in np.unique(row) if 0.3 < each <= cutoff]
 

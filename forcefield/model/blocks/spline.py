@@ -1,8 +1,9 @@
 """Where a distance falls on its pair's spline.
 
 A spline serves one ordered pair of groups of elements. Each pair of elements has a grid of its own on it,
-scaled to its bond length, so that pairs of any size can share a spline. Well inside that length, and inside
-the shortest that its spline has seen, the network levels off: its untrained waves there would outweigh the repulsion.
+scaled to its bond length, so that pairs of any size can share a spline. Well inside that length, and near
+the shortest distance that its spline has seen, the network levels off. Its untrained waves would otherwise
+outweigh the repulsion there.
 """
 
 import numpy as np
@@ -19,7 +20,7 @@ GRID_WIDTH = 8
 
 _START, _SOFTNESS = 0.55, 0.08  # of a grid, in bond lengths
 _LONGEST_EDGE, _DEPTH = 0.85, 0.05  # bond lengths: where levelling off begins at most, and how far it takes
-_SPARSE = 0.035  # bond lengths above the shortest distance, where the data are too few to hold the network
+_SPARSE = 0.06  # bond lengths above the shortest distance, where the data are too few to hold the network
 _BOND_PLACE = 0.3  # of the way along the spline, towards which a grid is bent so as to put its bond there
 _JUST_BELOW_ONE = 1 - 1e-6  # puts the cutoff itself into the last piece
 
