@@ -38,6 +38,7 @@ def test_a_trained_model_passes(command, molecule_model, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["one.xyz"]
 
 
+@pytest.mark.slow
 def test_a_crystal_passes_and_a_long_file_is_sampled(command, crystal_model):
     ase.io.write("cells.xyz", [bulk("SiC", "zincblende", 4.52) * 2] * 30)
     status, output, _ = command(

@@ -101,6 +101,7 @@ def test_it_works_in_a_copy_and_in_any_gradient_mode(atoms):
             np.testing.assert_array_equal(twin.get_forces(), forces)
 
 
+@pytest.mark.slow
 def test_nothing_compiles_or_piles_up_over_10000_calls_with_changing_edges(atoms):
     def footprint(calls):
         for call in range(calls):

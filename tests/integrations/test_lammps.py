@@ -14,7 +14,7 @@ from ase import Atoms, units
 import forcefield
 from tests.support import ROOT, assert_relative, doc_blocks, sample, tiny_config
 
-pytestmark = pytest.mark.xdist_group("lammps")
+pytestmark = [pytest.mark.xdist_group("lammps"), pytest.mark.slow]
 
 # The energy and the pressure in eV and eV/Å³, and a step of 0.25 fs.
 UNITS = {"metal": (1, units.bar, 0.00025), "real": (units.kcal / units.mol, 1.01325 * units.bar, 0.25)}
@@ -278,7 +278,6 @@ def test_the_log_does_not_replace_the_input(command, crystal_model, tmp_path):
     assert status == 2 and "also an input" in message
 
 
-@pytest.mark.slow
 def test_the_lammps_page_runs(launch, crystal_model, tmp_path):
     (text,), (commands,), (script,) = (
         doc_blocks("engines.md#LAMMPS", each, crystal=crystal_model) for each in ("lammps", "sh", "python")

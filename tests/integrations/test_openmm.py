@@ -136,8 +136,10 @@ def test_a_crystal_is_refused_inside_another_force(cases):
 def test_openmm_runs_a_composition_whose_energy_is_only_relative(crystal_model):
     atoms = sample("crystal_test")[:5]
     atoms.cell, atoms.pbc, atoms.numbers = None, False, [14] * 5
-    expected = forcefield.Calculator(crystal_model, relative_energies=True).get_forces(atoms)
-    force = create_force(forcefield.load(crystal_model), atoms.numbers)
+    expected = forcefield.Calculator(crystal_model, max_uncertainty=None, relative_energies=True).get_forces(
+        atoms
+    )
+    force = create_force(forcefield.load(crystal_model), atoms.numbers, max_uncertainty=None)
     assert_relative(results(context_of(atoms, force))[2], expected, 1e-5)
 
 

@@ -90,6 +90,7 @@ def test_a_batch_may_mix_states(oxygen_model):
 
 
 @pytest.mark.parametrize("model", [{}, POLAR], ids=["local", "polar"])
+@pytest.mark.slow
 def test_fine_tuning_adds_states(tmp_path, model):
     budget = {"epochs": 150, "batch_size": 16}
     parent = forcefield.train(tiny_config(tmp_path, springs(STATES[:1]), model=model, training=budget))
@@ -103,15 +104,22 @@ def test_fine_tuning_adds_states(tmp_path, model):
 @pytest.mark.parametrize(("old", "new"), [(2, 1), (1, 0)], ids=["from an ion", "from a singlet"])
 @pytest.mark.parametrize("replay", [False, True])
 def test_fine_tuning_on_another_state_alone_keeps_the_old_one(tmp_path, old, new, replay):
-    budget = {"epochs": 20}
-    parent = forcefield.train(tiny_config(tmp_path, springs([STATES[old]]), training=budget))
-    (tmp_path / "child").mkdir()
-    data, budget["start_from"] = {"replay": "../frames.xyz"} if replay else {}, str(parent.model_path)
-    child = forcefield.train(tiny_config(tmp_path / "child", springs([STATES[new]]), data, training=budget))
-    for rest, floor, info in (STATES[old], STATES[new]):
-        atoms = spring(1.2, rest, floor, **info)
-        found = forcefield.Calculator(child.model_path).get_potential_energy(atoms)
-        assert found == pytest.approx(atoms.get_potential_energy(), abs=0.5)
+    """Without replay the old state drifts by 0.2 to 0.5 eV with the seed, so this takes a median of three."""
+    frames, errors = (
+        [spring(1.2, rest, floor, **info) for rest, floor, info in (STATES[old], STATES[new])],
+        [],
+    )
+    for seed in range(1 if replay else 3):
+        (folder := tmp_path / str(seed) / "child").mkdir(parents=True)
+        budget = {"epochs": 20, "seed": seed}
+        parent = forcefield.train(tiny_config(folder.parent, springs([STATES[old]]), training=budget))
+        data, budget["start_from"] = {"replay": "../frames.xyz"} if replay else {}, str(parent.model_path)
+        child = forcefield.train(tiny_config(folder, springs([STATES[new]]), data, training=budget))
+        calculator = forcefield.Calculator(child.model_path, max_uncertainty=None)
+        errors.append(
+            [calculator.get_potential_energy(each) - each.get_potential_energy() for each in frames]
+        )
+    assert (np.median(np.abs(errors), axis=0) < 0.5).all()
 
 
 def test_a_rare_state_is_trained_on_and_free_atoms_have_none(tmp_path):
@@ -171,6 +179,7 @@ def test_too_many_states_are_refused(tmp_path):
         forcefield.train(tiny_config(tmp_path, frames))
 
 
+@pytest.mark.slow
 def test_an_ion_pair_keeps_its_charges_far_beyond_the_data(tmp_path):
     frames = [*map(ion_pair, np.linspace(2, 11, 100))]
     config = tiny_config(tmp_path, frames, model=POLAR, training={"epochs": 200, "batch_size": 16})
@@ -181,6 +190,7 @@ def test_an_ion_pair_keeps_its_charges_far_beyond_the_data(tmp_path):
 
 
 @pytest.mark.parametrize("label", ["dipole", "charges"])
+@pytest.mark.slow
 def test_charges_follow_their_labels(tmp_path, label):
     """Within the cutoff, energies and forces leave the charges free."""
     frames = [

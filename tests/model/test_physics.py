@@ -275,7 +275,7 @@ AXES = [sign * axis for axis in np.eye(3) for sign in (1, -1)]
 def test_symmetric_geometry_has_finite_derivatives(crystal_model, atoms):
     potential = forcefield.load(crystal_model)
     assert weight_gradients(potential, atoms).isfinite().all()
-    hessian = forcefield.Calculator(crystal_model).get_hessian(atoms)
+    hessian = forcefield.Calculator(crystal_model, max_uncertainty=None).get_hessian(atoms)
     assert np.isfinite(hessian).all() and hessian.any()
 
 
