@@ -46,6 +46,17 @@ def test_its_mean_coverage_over_several_calibrations_is_nine_tenths(request, mod
     assert 0.87 < np.concatenate(coverages).mean() < 0.93
 
 
+def test_a_lone_atom_that_feels_distant_charges_does_not_spoil_the_calibration(polar_molecule_model):
+    potential, frames = forcefield.load(polar_molecule_model), []
+    for each in sample("ethanol_test", ":20"):
+        atoms = each + Atoms("O", [each.positions.mean(axis=0) + np.array([8, 0, 0])])
+        atoms.info["charge"] = 1
+        frames.append(relabelled(atoms, forces=np.vstack([each.get_forces(), [0.02, 0, 0]])))
+    graphs, potential.uncertainty = [*map(potential.prepare, read(frames))], None
+    calibrate(potential, graphs[:15], graphs[15:])
+    assert all(np.isfinite(each).all() for each in vars(potential.uncertainty).values())
+
+
 def test_it_is_invariant_and_local(molecule_model):
     calculator, atoms = forcefield.Calculator(molecule_model, dtype="float64"), sample("ethanol_test")
     expected, other = uncertainty(calculator, atoms), atoms[::-1]

@@ -85,7 +85,7 @@ def _samples(potential: Potential, graphs: Sequence[Graph]) -> list[_Sample]:
             [np.where(each.component_weights > 0, np.asarray(each.forces, float), np.nan) for each in frames]
         )
         errors = forces - labels.astype(float)
-        errors[surroundings.squared_forces < least**2] = np.nan
+        errors[(surroundings.squared_forces < least**2) | ~surroundings.has_neighbors] = np.nan
         given = [each.energy if each.weight_of("energy") else None for each in frames]
         energy_errors = energies - np.array(given, float)
         samples.append(_Sample(surroundings, features.reshape(len(forces), -1), errors, energy_errors))
