@@ -15,10 +15,7 @@ from forcefield.data.options import remedy, switch
 
 _FEWEST_ATOMS = 20
 _PATH_SLACK, _STRAIN_SLACK, _PAIR_SLACK = 1.5, 3.0, 9.0  # factors that each kind of evidence may be off by
-_STIFFNESS, _STIFFNESS_SLACK = (
-    1.5,
-    8.0,
-)  # the middle of the usual `PairFit.stiffness`, and the factor about it
+_STIFFNESS, _STIFFNESS_SLACK = 1.5, 8.0  # the usual `PairFit.stiffness`, and the factor about it
 _FIRM = 0.4  # a stiffness whose sign needs no support
 _LARGEST_WORK = 20.0  # eV: of a typical force along its bond, and in binding an atom
 _VIRIALS = 0.005, 8.0  # eV per atom, less what squeezed atoms explain
