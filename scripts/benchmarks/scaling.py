@@ -39,8 +39,8 @@ def silicon(atoms: int) -> Atoms:
 
 
 def clusters(elements: int) -> list[Atoms]:
-    """Frames of 15 atoms. Their geometry is the same for any number of elements."""
-    rng, grid = np.random.default_rng(0), 1.7 * np.indices((4, 2, 2)).reshape(3, -1).T[:15]
+    """Frames of 15 atoms. Their geometry is the same for any number of elements, and roomy enough for all."""
+    rng, grid = np.random.default_rng(0), 2.4 * np.indices((4, 2, 2)).reshape(3, -1).T[:15]
     positions = grid + rng.normal(0, 0.1, (960, 15, 3))
     return [Atoms(rng.integers(1, elements + 1, 15), each) for each in positions]
 
