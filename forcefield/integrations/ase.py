@@ -132,7 +132,7 @@ class Calculator(calculator.Calculator):
             return list(calculator.all_changes)
         names = ("positions", "numbers", "cell", "pbc")
         changes = [name for name in names if not np.array_equal(getattr(atoms, name), getattr(known, name))]
-        return changes if _state(atoms) == _state(known) else [*changes, "info"]
+        return changes if changes or _state(atoms) == _state(known) else ["info"]
 
     def get_property(self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True) -> Any:
         with self._lock:
