@@ -68,6 +68,7 @@ def test_the_vibration_examples_agree_with_each_other(run, crystal_model):
     )
 
 
+@pytest.mark.slow
 def test_the_tutorials_guard_stops_an_unfit_model_and_lets_a_fit_one_run(run, monkeypatch, capsys):
     pytest.importorskip("tblite")
     monkeypatch.setattr(loop, "_ROUNDS", 2)

@@ -87,6 +87,7 @@ def test_evaluate_writes_the_page_and_finds_a_wrong_label(tmp_path, molecule_mod
         assert main([*command, str(tmp_path / bad)]) == 2
 
 
+@pytest.mark.slow
 def test_drawing_changes_no_setting_of_matplotlib(tmp_path, molecule_model):
     script = """
 import sys, matplotlib

@@ -116,6 +116,7 @@ def test_nothing_compiles_or_piles_up_over_10000_calls_with_changing_edges(atoms
     assert first[:2] == late[:2] and late[2] - early[2] < 1000
 
 
+@pytest.mark.slow
 def test_no_process_wide_setting_changes(molecule_model):
     script = """
 import logging, os, sys, ase.build, numpy, torch

@@ -75,6 +75,7 @@ def test_ipi_equals_the_calculator_and_conserves_energy(cases, name):
     assert np.ptp(totals) < 0.01 * np.ptp(potentials)
 
 
+@pytest.mark.slow
 def test_a_structure_without_a_cell_is_refused_only_where_ipis_cell_matters(molecule_model):
     atoms, folding = sample("ethanol_test").copy(), CONSTANT_ENERGY.replace('pbc="false"', 'pbc="true"')
     atoms.positions += [6.5, 0, 0] - atoms.positions.mean(axis=0)  # on a face of i-PI's cell
@@ -112,6 +113,7 @@ def test_serve_names_a_wrong_argument(molecule_model, mistake, message):
         ipi.serve(molecule_model, **{"atoms": sample("ethanol_test"), "address": uuid.uuid4().hex} | mistake)
 
 
+@pytest.mark.slow
 def test_the_ipi_page_runs_and_another_structure_is_refused(command, crystal_model, tmp_path):
     (tmp_path / "data").symlink_to(ROOT / "data")
     (text,), (commands,) = (

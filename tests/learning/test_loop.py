@@ -46,6 +46,7 @@ def copper():
     return bulk("Cu", cubic=True)
 
 
+@pytest.mark.slow
 def test_a_loop_survives_failures_and_an_interruption_and_asks_nothing_twice(tmp_path, caplog):
     first = Moody({2: RuntimeError("no convergence\n<b>"), 4: "nan", 13: KeyboardInterrupt()})
     with pytest.raises(KeyboardInterrupt):
@@ -69,6 +70,7 @@ def test_a_loop_survives_failures_and_an_interruption_and_asks_nothing_twice(tmp
     assert forcefield.learn(copper(), second, folder, max_labels=22, **QUICK).labels == 20
 
 
+@pytest.mark.slow
 def test_a_confident_model_ends_the_loop_and_the_reference_sees_the_whole_structure(tmp_path):
     cluster, reference = Atoms(copper().numbers, copper().positions, magmoms=[1, 0, 0, 0]), Moody()
     cluster.set_constraint(FixAtoms([0]))
@@ -159,6 +161,7 @@ def test_five_failures_in_a_row_stop_it_across_rounds_and_the_same_call_goes_on(
     assert len([*tmp_path.glob("round-*/label-*.xyz")]) == 10
 
 
+@pytest.mark.slow
 def test_it_learns_a_model_with_electrostatics(tmp_path):
     options = QUICK | {"max_labels": 10, "tolerance": 0}
     outcome = forcefield.learn(copper(), EMT(), tmp_path, model={"electrostatics": True}, **options)
@@ -179,6 +182,7 @@ def test_a_folder_of_format_version_1_goes_on(tmp_path):
     assert (outcome.labels, outcome.failures, len(reference.seen)) == (9, 1, 7)
 
 
+@pytest.mark.slow
 def test_a_failed_training_is_not_published_and_fails_the_loop_only_if_it_is_the_last(tmp_path, monkeypatch):
     real = loop.train
 

@@ -357,6 +357,7 @@ def patched(text, diff):
     return "\n".join(lines)
 
 
+@pytest.mark.slow
 def test_new_rows_train_as_the_manual_says_whatever_their_unit_and_stop_no_older_run(tmp_path):
     frames = sample("ethanol_test", ":4")
     for atoms in frames:

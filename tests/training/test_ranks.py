@@ -131,6 +131,7 @@ def test_a_rank_that_dies_or_is_stopped_ends_the_run_which_goes_on_with_other_ra
     assert [int(row["steps"]) for row in log_of(run)] == list(range(4, 4 * epochs + 1, 4))
 
 
+@pytest.mark.slow
 def test_ranks_that_read_different_data_are_refused(tmp_path, frames):
     command = ["-m", "forcefield", "train", "--config", tiny_config(tmp_path, frames)]
     ase.io.write(tmp_path / "other.xyz", frames[::-1])

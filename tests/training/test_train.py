@@ -76,6 +76,7 @@ def test_both_optimisers_lower_the_loss(tmp_path, frames, optimizer):
 
 
 @pytest.mark.parametrize("threads", [2], indirect=True)
+@pytest.mark.slow
 def test_giving_way_to_other_programs_changes_no_bit(tmp_path, frames, threads, monkeypatch, caplog):
     config = tiny_config(tmp_path, frames, training={"epochs": 8, "threads": 2})
     monkeypatch.setattr(limiter, "_MOST_WAITING", math.inf)

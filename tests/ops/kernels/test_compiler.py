@@ -53,6 +53,7 @@ def test_the_host_has_vectors():
     assert host().vector_bytes in (16, 32, 64)
 
 
+@pytest.mark.slow
 def test_a_new_process_needs_no_compiler_and_reuses_the_cache(tmp_path):
     script = """
 import sys, torch

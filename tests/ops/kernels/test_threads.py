@@ -73,6 +73,7 @@ assert work() == expected
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_a_forked_child_works_after_threaded_calls(crystal_model):
     finished = python("-c", FORKING, crystal_model)
     assert finished.returncode == 0, finished.stderr
