@@ -55,6 +55,7 @@ def contents_of(parts: Parts) -> Contents:
         "compositions": [*map(list, references.compositions.basis)],
         "force_scale": statistics.force_scale,
         "shortest_distances": statistics.shortest_distances.tolist(),
+        "sparse_distances": statistics.sparse_distances.tolist(),
         "reference_energies": dict(zip(symbols, references.atoms.tolist(), strict=True)),
     }
     inner = network.inner if isinstance(network, OwnNetwork) else network
@@ -129,7 +130,9 @@ def _statistics(header: Mapping[str, Any]) -> Statistics:
         {name: [*map(int, each)] for name, each in dict(header["formulas"]).items()},
     )
     numbers = np.array([atomic_numbers[symbol] for symbol in header["elements"]], dtype=np.int64)
-    distances = _finite(header["shortest_distances"], "shortest_distances").reshape(count, count)
+    distances, sparse = (
+        _finite(header[key], key).reshape(count, count) for key in ("shortest_distances", "sparse_distances")
+    )
     groups = np.array(header["radial_groups"], dtype=np.int64).reshape(count)
     if (
         not count
@@ -138,10 +141,11 @@ def _statistics(header: Mapping[str, Any]) -> Statistics:
         or (np.diff(numbers) <= 0).any()
         or not np.array_equal(np.unique(groups), np.arange(len(np.unique(groups))))
         or not ((distances > 0) & (distances < header["settings"]["cutoff"])).all()
+        or not (sparse > 0).all()
     ):
         raise ValueError("the elements, states, groups or shortest distances are impossible")
     return Statistics(
-        numbers, distances, groups, float(_finite(header["force_scale"], "force_scale")), states
+        numbers, distances, sparse, groups, float(_finite(header["force_scale"], "force_scale")), states
     )
 
 

@@ -347,6 +347,7 @@ class Potential(nn.Module):
             self.cutoff,
             known.numbers,
             known.shortest_distances,
+            known.sparse_distances,
             known.groups,
             known.force_scale,
         ]

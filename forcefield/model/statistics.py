@@ -14,6 +14,7 @@ from forcefield.model.states import States
 class Statistics:
     numbers: np.ndarray  # [elements] atomic numbers, rising
     shortest_distances: np.ndarray  # [elements, elements] Å, symmetric
+    sparse_distances: np.ndarray  # the same; below these, the data are too few to hold a network
     groups: np.ndarray  # [elements] from zero; the elements of a group share their functions of distance
     force_scale: float  # eV/Å, the typical size of a force component
     states: States

@@ -20,7 +20,8 @@ def _model_1(header: dict[str, Any], arrays: dict[str, Any]) -> Stored:
         seen += [[symbol, -1] for symbol, energy in bindings.items() if energy]
         seen += [[name, state] for name, states in header["formulas"].items() for state in states]
     settings = header["settings"] | {"priors": "auto", "version": 1}
-    return header | {"compositions": seen, "settings": settings, "has_fragments": True}, arrays
+    added = {"compositions": seen, "has_fragments": True, "sparse_distances": header["shortest_distances"]}
+    return header | added | {"settings": settings}, arrays
 
 
 def _run_state_1(header: dict[str, Any], arrays: dict[str, Any]) -> Stored:

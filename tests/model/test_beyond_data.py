@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from ase import Atoms, units
 from ase.build import bulk, molecule
+from ase.calculators.morse import MorsePotential
 from ase.md.langevin import Langevin
 from tblite.ase import TBLite
 
@@ -36,6 +37,20 @@ def test_bonds_break_at_a_cost_and_without_a_hump_though_the_data_have_no_free_a
     for name in ("H2", "CO", "CH4", "H2O"):
         cost, hump = cost_and_hump(calculator, molecule(name), 0, [1])
         assert cost > 2 and hump < 0.5, name
+
+
+def test_a_multiple_bond_is_learned_down_to_the_short_end_of_its_data(tmp_path):
+    def nitrogen(length):
+        atoms = Atoms("N2", [[0, 0, 0], [0, 0, length]])
+        atoms.calc = MorsePotential(epsilon=9.9, r0=1.1, rho0=2.96)
+        atoms.get_forces()
+        return atoms
+
+    lengths = np.sort(np.random.default_rng(0).normal(1.1, 0.03, 300))
+    calculator = trained(tmp_path, [*map(nitrogen, lengths)], epochs=20)
+    for length in (lengths[5], lengths[0]):
+        atoms = nitrogen(length)
+        assert calculator.get_forces(atoms)[1, 2] == pytest.approx(atoms.get_forces()[1, 2], rel=0.1)
 
 
 @pytest.mark.parametrize("element", ["C", "H"])

@@ -1,9 +1,9 @@
 """Where a distance falls on its pair's spline.
 
 A spline serves one ordered pair of groups of elements. Each pair of elements has a grid of its own on it,
-scaled to its bond length, so that pairs of any size can share a spline. Well inside that length, and near
-the shortest distance that its spline has seen, the network levels off. Its untrained waves would otherwise
-outweigh the repulsion there.
+scaled to its bond length, so that pairs of any size can share a spline. Well inside that length, where the
+data of its spline run out, the network levels off. Its untrained waves would otherwise outweigh the
+repulsion there.
 """
 
 import numpy as np
@@ -20,7 +20,6 @@ GRID_WIDTH = 8
 
 _START, _SOFTNESS = 0.55, 0.08  # of a grid, in bond lengths
 _LONGEST_EDGE, _DEPTH = 0.85, 0.05  # bond lengths: where levelling off begins at most, and how far it takes
-_SPARSE = 0.06  # bond lengths above the shortest distance, where the data are too few to hold the network
 _BOND_PLACE = 0.3  # of the way along the spline, towards which a grid is bent so as to put its bond there
 _JUST_BELOW_ONE = 1 - 1e-6  # puts the cutoff itself into the last piece
 
@@ -37,7 +36,7 @@ def grids(cutoff: float, statistics: Statistics) -> np.ndarray:
     bond, end = (each - start + np.hypot(each - start, softness) for each in (lengths, cutoff))
     bend = np.sqrt(bond / (end - bond) * (1 - _BOND_PLACE) / _BOND_PLACE)
     own, edges = of_pairs(statistics), np.full(statistics.group_count**2, _LONGEST_EDGE)
-    np.minimum.at(edges, own, statistics.shortest_distances.ravel() / lengths + _SPARSE)
+    np.minimum.at(edges, own, statistics.sparse_distances.ravel() / lengths)
     levelling = edges[own] * lengths, 1 / (_DEPTH * lengths)
     return np.column_stack([own * POINTS, 0 * start, start, softness, 1 / end, bend, *levelling])
 
