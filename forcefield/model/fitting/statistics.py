@@ -59,10 +59,11 @@ def measure_statistics(
             states.add(frame)
     for frame in held_out:
         states.add(frame)
+    last_few = contacts.few[:, :, -1]
     if known:
         numbers, old = np.union1d(numbers, known.numbers), np.ix_(known.numbers, known.numbers)
         contacts.shortest[old] = np.minimum(contacts.shortest[old], known.shortest_distances)
-        contacts.few[*old, -1] = np.minimum(contacts.few[*old, -1], known.sparse_distances)
+        last_few[old] = np.minimum(last_few[old], known.sparse_distances)
     shortest = contacts.shortest[np.ix_(numbers, numbers)]
     if np.isinf(shortest).all():
         raise InputError(
@@ -71,8 +72,7 @@ def measure_statistics(
         )
     usual = np.add.outer(covalent_radii[numbers], covalent_radii[numbers])
     shortest = np.where(np.isinf(shortest), usual, shortest).clip(max=_LONGEST_CONTACT * cutoff)
-    last_few = contacts.few[*np.ix_(numbers, numbers), -1]
-    sparse = np.minimum(last_few, shortest + _LONGEST_GAP * bond_lengths(numbers))
+    sparse = np.minimum(last_few[np.ix_(numbers, numbers)], shortest + _LONGEST_GAP * bond_lengths(numbers))
     if known:
         groups, scale = _more_groups(known, numbers), known.force_scale
     else:
