@@ -33,6 +33,7 @@ model:
   message_degree: 1       # of the features passed between layers
   electrostatics: false   # learned charges with their long-range energy; see docs/model.md
   priors: auto            # repulsion and binding beyond the data | none, for differences of two theories
+  dispersion: null        # a functional, such as pbe, whose D3(BJ) the labels include | none; null: a parent's
   backend: auto           # auto: generated kernels | reference: plain torch operations, for checking
 
 training:
@@ -51,7 +52,7 @@ training:
   threads: null           # null: one per core, up to 8
   deterministic: false    # on a GPU, the same weights in every run, more slowly; the CPU always is
   cuda_graphs: false      # on a GPU, replay each step as a CUDA graph; see docs/runs.md
-  start_from: null        # a model file to fine-tune; then leave out the keys of the model's shape
+  start_from: null        # a model file or a pretrained model's name; then leave out the keys of the shape
   tensorboard: false      # also log to tensorboard/ in the run's folder
 
 device: auto              # auto: a CUDA GPU if there is one | cpu | cuda | cuda:N

@@ -1,3 +1,4 @@
+import hashlib
 import os
 import tempfile
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import ase.io
 import pytest
 
+from tests.model.nqx import write_nqx
 from tests.support import ROOT, SAMPLES, relabelled, sample, write_config
 
 
@@ -17,6 +19,7 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="kernels-")
     config.add_cleanup(folder.cleanup)
     os.environ.setdefault("OPS_CACHE_DIR", folder.name)
+    os.environ["FORCEFIELD_MODELS_URL"] = "nowhere://"  # no test may download
     if not config.getoption("--cuda"):  # most tests expect the CPU's bits
         os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
 
@@ -90,6 +93,19 @@ def polar_crystal_model(tmp_path_factory):
     return _trained(
         tmp_path_factory.mktemp("polar-crystal"), "crystal", 4, electrostatics=True, preset="fast"
     )
+
+
+@pytest.fixture
+def small_nequix(tmp_path_factory, monkeypatch):
+    """A small file of random weights, which lies in the cache as nequix-oam-1."""
+    from forcefield.model.pretrained import catalogue
+
+    folder = tmp_path_factory.mktemp("pretrained")
+    path = write_nqx(folder / "nequix-oam-1.nqx", [1, 6, 8, 12, 14], [8, 4], layers=2, width=8, cutoff=4.0)
+    entry = catalogue.Entry("Nothing", hashlib.sha256(path.read_bytes()).hexdigest())
+    monkeypatch.setitem(catalogue.MODELS, "nequix-oam-1", entry)
+    monkeypatch.setenv(catalogue.FOLDER_VARIABLE, str(folder))
+    return path
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import ase.io
+from ase.build import bulk
 
 import forcefield
 from forcefield.cli import main
@@ -16,6 +17,8 @@ _SHORTER = {
     r'(minutes"?(?:: |=))[\d.]+': r"\g<1>0.01",
     r"max_labels=200": "max_labels=16",
     r"(forcefield assess .*--temperature 500).*": r"\1 --seconds 0",
+    r"steps=[25]00\b": "steps=3",
+    r"(forcefield assess .*--temperature 600).*": r"\1 --seconds 0",
     r"steps=20_000": "steps=60",
     r'(ethanol_train.xyz"), ":"': r'\1, ":43"',
 }
@@ -35,6 +38,7 @@ def furnish(**models):
     for name in ("test", "new", "pool"):
         ase.io.write(f"{name}.xyz", sample("ethanol_test", ":60"))
     ase.io.write("start.xyz", frames[0])
+    ase.io.write("MgO.cif", bulk("MgO", "rocksalt", 4.2, cubic=True))
     Path("train.yaml").write_text("data: {train: train.xyz}\ntraining: {epochs: 1}\noutput: runs/first\n")
     writers.write_n2p2(Path("input.data"), writers.waters())
     writers.write_ani(Path("part_1.h5"), writers.waters())

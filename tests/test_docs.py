@@ -11,6 +11,7 @@ from ase.vibrations import VibrationsData
 
 import forcefield
 from forcefield.learning import loop
+from forcefield.model.pretrained import catalogue
 from tests import manual
 from tests.support import ROOT, doc_text
 
@@ -18,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, molecule_model):
+def run(tmp_path, monkeypatch, molecule_model, small_nequix):
     monkeypatch.chdir(tmp_path)
 
     def run(*pages, count=None, **models):
@@ -27,6 +28,7 @@ def run(tmp_path, monkeypatch, molecule_model):
         assert found
         return manual.run(found[:count])
 
+    run.folder = tmp_path
     return run
 
 
@@ -50,6 +52,18 @@ def test_the_electrostatics_examples_run(run, polar_molecule_model):
     found = run("model.md", ions=polar_molecule_model)
     assert found["ionisation_energy"] == pytest.approx(10, abs=0.2)
     assert found["charges"].sum() == pytest.approx(1)
+
+
+@pytest.mark.slow
+def test_the_examples_of_pretrained_models_run(run, monkeypatch, shared):
+    pytest.importorskip("dftd3")
+    monkeypatch.undo()  # the fixture's model of random weights
+    monkeypatch.chdir(run.folder)
+    monkeypatch.setenv(catalogue.FOLDER_VARIABLE, str(shared / "pretrained"))
+    monkeypatch.setattr(loop, "_ROUNDS", 2)
+    found = run("pretrained.md")
+    assert found["crystal"].cell.lengths() == pytest.approx(2 * 4.25, abs=0.05)  # PBE's
+    assert found["statuses"] == [0, 0, 0] and found["outcome"].labels == 16
 
 
 def test_the_vibration_examples_agree_with_each_other(run, crystal_model):

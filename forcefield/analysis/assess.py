@@ -14,7 +14,7 @@ from tabulate import tabulate
 
 from forcefield.analysis.bonds import Bonds
 from forcefield.analysis.dynamics import STRIDE, TEMPERATURES, Snapshot, Trajectory, check_cell
-from forcefield.analysis.holes import find_holes
+from forcefield.analysis.holes import find_holes, scanned_species
 from forcefield.analysis.inputs import Inputs
 from forcefield.data.frame import Frame
 from forcefield.data.reading import Data
@@ -44,7 +44,7 @@ class Measurements:
     picoseconds: float = 0.0
     exploded: bool = False
     broken_bonds: int = 0  # the most at one time
-    extrapolating: float = 0.0  # the fraction of the atoms, over time
+    extrapolating: float | None = None  # the fraction of the atoms, over time
     uncertainty: float | None = None  # eV/Å, the median
     drift: float | None = None  # meV per atom and ps
 
@@ -98,6 +98,7 @@ def assess(
     seconds: float = 40,
     seed: int = 0,
     output: str | os.PathLike[str] | None = None,
+    dispersion: str | None = None,
     device: str = "auto",
     **options: Any,
 ) -> Assessment:
@@ -110,14 +111,17 @@ def assess(
     temperature = convert(temperature, float, "temperature", TEMPERATURES)
     deadline = time.monotonic() + convert(seconds, float, "seconds", (0, 1e6))
     rng = np.random.default_rng(convert(seed, int, "seed", (0, 2**63 - 1)))
-    potential = as_potential(model, device=device)
-    potential.require_uncertainty()
+    potential = as_potential(model, device=device, dispersion=dispersion)
+    if not potential.is_pretrained:
+        potential.require_uncertainty()
     frames, given = _draw(inputs.frames(), rng)
     graphs = [*map(potential.prepare, frames)]
     for frame in frames:
         check_cell(frame, potential.cutoff)
 
-    assessment = Assessment(temperature, math.comb(len(potential.elements) + 1, 2))
+    assessment = Assessment(temperature, math.comb(len(scanned_species(potential, graphs)) + 1, 2))
+    if potential.is_pretrained:
+        assessment.notes.append("A pretrained model has no uncertainty, so extrapolation is not measured.")
     if given > len(frames):
         assessment.notes.append(f"{len(frames)} of the {given} structures were drawn at random.")
     for hole in find_holes(potential, graphs):
@@ -177,6 +181,10 @@ class _Monitor:
             self._reject(self._last, f"exploded after {self._last.picoseconds:.3g} ps")
         else:
             self._judge_drift(np.array(energies))
+        self._judge_bonds(self._judge_uncertainty() if self._trajectory.has_uncertainty else None)
+
+    def _judge_uncertainty(self) -> np.ndarray:
+        """Gives [snapshots, atoms] bool, where it is too high."""
         uncertainties, forces = np.array(self._uncertainties), np.sqrt(self._squared_forces)
         limits = np.maximum(_UNCERTAIN_FRACTION * np.maximum(forces, np.median(forces)), _UNCERTAIN_FLOOR)
         is_uncertain, median = uncertainties > limits[:, None], float(np.median(uncertainties))
@@ -185,7 +193,7 @@ class _Monitor:
         if fraction > _MOST_EXTRAPOLATION:
             reason = f"{fraction:.0%} of its forces are uncertain by more than {limits.min():.2g} eV/Å"
             self._reject(self._most_uncertain, f"extrapolates: {reason}")
-        self._judge_bonds(is_uncertain)
+        return is_uncertain
 
     def _run(self, deadline: float, fraction: float) -> list[tuple[float, float]]:
         """Returns the time and the total energy of each snapshot."""
@@ -218,13 +226,15 @@ class _Monitor:
         if abs(change) > _MOST_DRIFT * units.kB * self._assessment.temperature:
             self._reject(self._last, f"drifts in energy by {self._found.drift:.3g} meV per atom and ps")
 
-    def _judge_bonds(self, is_uncertain: np.ndarray) -> None:
+    def _judge_bonds(self, is_uncertain: np.ndarray | None) -> None:
         """`is_uncertain` is [snapshots, atoms]. A model may have been trained on a reaction."""
         if snapshot := self._first_break:
             atoms, when = snapshot.atoms, f"after {snapshot.picoseconds:.3g} ps"
             first, second = (f"{atom} ({atoms.symbols[atom]})" for atom in self._bonds.broken(atoms)[0])
             event = f"breaks the bond between atoms {first} and {second} {when}"
-            if is_uncertain[:, [*self._broken_atoms]].any():
+            if is_uncertain is None:
+                self._assessment.notes.append(f"{self._name} {event}. Check that this can happen.")
+            elif is_uncertain[:, [*self._broken_atoms]].any():
                 self._reject(snapshot, event)
             else:
                 self._assessment.notes.append(f"{self._name} {event}, but the model is confident there.")

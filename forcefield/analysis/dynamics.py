@@ -38,7 +38,7 @@ class Snapshot(NamedTuple):
     picoseconds: float
     energy: float  # eV, potential plus kinetic
     forces: np.ndarray  # [atoms, 3] eV/Å
-    uncertainty: np.ndarray  # [atoms] eV/Å
+    uncertainty: np.ndarray  # [atoms] eV/Å; zero if the model has none
 
 
 class Trajectory:
@@ -49,6 +49,7 @@ class Trajectory:
     ) -> None:
         self._atoms = atoms = start.copy()
         atoms.calc, self._calculator, self.steps = calculator, calculator, 0
+        self.has_uncertainty = "force_uncertainty" in calculator.potential.properties
         masses, thermal = atoms.get_masses(), units.kB * temperature
         atoms.set_momenta(rng.normal(size=(len(atoms), 3)) * np.sqrt(masses * thermal)[:, None])
         self._femtoseconds = min(_HYDROGEN_STEP * masses.min() ** 0.5, _LONGEST_STEP)
@@ -61,8 +62,9 @@ class Trajectory:
         self._integrator = VelocityVerlet(self._atoms, self._femtoseconds * units.fs)
 
     def snapshot(self) -> Snapshot:
-        atoms = self._atoms
-        uncertainty = self._calculator.get_property("force_uncertainty", atoms)
+        atoms, uncertainty = self._atoms, np.zeros(len(self._atoms))
+        if self.has_uncertainty:
+            uncertainty = self._calculator.get_property("force_uncertainty", atoms)
         picoseconds = self.steps * self._femtoseconds / 1000
         return Snapshot(atoms.copy(), picoseconds, atoms.get_total_energy(), atoms.get_forces(), uncertainty)
 

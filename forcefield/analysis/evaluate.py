@@ -23,6 +23,7 @@ def evaluate(
     data: Data,
     *,
     report: str | os.PathLike[str] | None = None,
+    dispersion: str | None = None,
     device: str = "auto",
     **options: Any,
 ) -> dict[str, Errors]:
@@ -38,7 +39,8 @@ def evaluate(
             raise InputError(
                 f"report must be a file that ends in .html, in a folder that exists, not {page}."
             )
-    potential, sources = as_potential(model, device=device), [*dict.fromkeys(inputs.sources)]
+    potential = as_potential(model, device=device, dispersion=dispersion)
+    sources = [*dict.fromkeys(inputs.sources)]
     try:
         with said_once():
             audit, frames = audited(sources)

@@ -28,12 +28,18 @@ class Hole(NamedTuple):
 
 def find_holes(potential: Potential, structures: Sequence[Graph]) -> list[Hole]:
     """Scans every pair of elements as a dimer, and then its closest two atoms in the smallest structure."""
-    return [*_in_dimers(potential), *_in_structures(potential, structures)]
+    dimers = _in_dimers(potential, scanned_species(potential, structures))
+    return [*dimers, *_in_structures(potential, structures)]
 
 
-def _in_dimers(potential: Potential) -> Iterator[Hole]:
-    statistics = potential.statistics
-    pairs = np.argwhere(np.tri(len(statistics.numbers)).T)
+def scanned_species(potential: Potential, structures: Sequence[Graph]) -> np.ndarray:
+    """All of a trained model's. Most of a pretrained one's have no bearing on these structures."""
+    present = np.unique(np.concatenate([each.species for each in structures]))
+    return present if potential.is_pretrained else np.arange(len(potential.elements))
+
+
+def _in_dimers(potential: Potential, species: np.ndarray) -> Iterator[Hole]:
+    statistics, pairs = potential.statistics, species[np.argwhere(np.tri(len(species)).T)]
     # A lone pair's bond may be far shorter than any in a solid.
     lengths = _TRIPLE_BOND * potential.bond_lengths
     shortest = np.minimum(statistics.shortest_distances, lengths)[*pairs.T]

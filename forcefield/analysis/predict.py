@@ -33,6 +33,7 @@ def predict(
     uncertainty: bool | None = None,
     max_uncertainty: MaxUncertainty = "auto",
     relative_energies: bool = False,
+    dispersion: str | None = None,
     device: str = "auto",
     **options: Any,
 ) -> list[Atoms] | None:
@@ -42,14 +43,14 @@ def predict(
     `uncertainty` may require or leave out, and `too_uncertain` says whether a calculator with that
     `max_uncertainty` would stop. An energy that the training data fix only up to a constant is left out,
     unless `relative_energies`. With `output`, the frames are streamed to that extended XYZ file instead, or
-    for "-" to standard output. The `options` are those of `data.read`.
+    for "-" to standard output. `dispersion` is as for a `Calculator`, and the `options` as for `data.read`.
     """
     inputs, path = Inputs(predict, model, data, options), None
     if output is not None and output != "-":
         check_xyz_output(path := as_path(output, "output"), inputs.paths)
     asked = convert(uncertainty, bool | None, "uncertainty")
     is_relative = convert(relative_energies, bool, "relative_energies")
-    potential = as_potential(model, device=device)
+    potential = as_potential(model, device=device, dispersion=dispersion)
     limit = None if asked is False else checked_limit(potential, max_uncertainty)
     wanted = "force_uncertainty" in potential.properties if asked is None else asked
     found = _noting_gaps(potential.predict(inputs.frames(), wanted, is_relative))

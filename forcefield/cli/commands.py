@@ -19,7 +19,10 @@ from forcefield.training.runtime.launch import rank_and_size
 
 COMMANDS: dict[str, Command] = {}
 
-_MODEL = argument("--model", "FILE", "a trained model", required=True)
+_MODEL = argument(
+    "--model", "MODEL", "a model file, or a pretrained model such as nequix-oam-1", required=True
+)
+_DISPERSION = argument("--dispersion", "XC", "add D3(BJ) for this functional, such as pbe")
 _DEVICE = argument("--device", "NAME", "auto, cpu, cuda or cuda:N (default: auto)")
 _DTYPE = argument("--dtype", "{float32,float64}", "of the network", choices=["float32", "float64"])
 _GUARD = argument("--max-uncertainty", "X", "of a force: in eV/Å, or auto or none (default: auto)")
@@ -75,7 +78,7 @@ def _print_outcome(outcome: Any) -> None:
 
 
 @_command(
-    _MODEL | _DEVICE | _GUARD | _data("files of structures"),
+    _MODEL | _DEVICE | _GUARD | _DISPERSION | _data("files of structures"),
     argument("--output", "FILE", "extended XYZ to write (default: standard output)", default="-"),
     switch("--uncertainty", "refuse a model that has no uncertainty"),
     switch("--relative-energies", "also give the energies that the training data fix only up to a constant"),
@@ -86,7 +89,7 @@ def predict(**arguments: Any) -> None:
 
 
 @_command(
-    _MODEL | _DEVICE | _data("files of labelled structures; each gets a row") | _JSON,
+    _MODEL | _DEVICE | _DISPERSION | _data("files of labelled structures; each gets a row") | _JSON,
     argument("--report", "FILE", "an HTML page of plots and tables to write"),
 )
 def evaluate(json: bool = False, **arguments: Any) -> None:
@@ -95,7 +98,7 @@ def evaluate(json: bool = False, **arguments: Any) -> None:
     print(dumps(errors, indent=2) if json else format_table(errors))
 
 
-@_command(argument("model", "MODEL", "a model file"), _JSON)
+@_command(argument("model", "MODEL", "a model file, or the name of a pretrained model"), _JSON)
 def info(model: str, json: bool = False) -> None:
     """Describe a model file: its elements, cutoff, size, provenance and errors."""
     facts = forcefield.info(model)
@@ -106,6 +109,8 @@ def info(model: str, json: bool = False) -> None:
     print(f"Cutoff:     {facts['cutoff']:g} Å")
     print(f"Parameters: {facts['parameters']:,}")
     print(f"States:     {'; '.join(str(State(each['charge'], each['excess'])) for each in facts['states'])}")
+    if facts["dispersion"]:
+        print(f"Dispersion: D3(BJ) for {facts['dispersion']}")
     print(f"Format:     version {facts['format_version']}\n")
     titles = {
         "settings": "Settings",
@@ -114,8 +119,10 @@ def info(model: str, json: bool = False) -> None:
     }
     for key, title in titles.items():
         print(f"{title}\n{textwrap.indent(format_yaml(facts[key]), '  ')}")
-    errors = facts["errors"]
-    print(format_table(errors) if errors else "No errors are recorded: the run did not finish.")
+    if errors := facts["errors"]:
+        print(format_table(errors))
+    elif "pretrained" not in facts["provenance"]:
+        print("No errors are recorded: the run did not finish.")
 
 
 @_command(
@@ -140,7 +147,7 @@ def convert(**arguments: Any) -> None:
 
 
 @_command(
-    _MODEL | _DEVICE | _data("files of starting structures") | _JSON,
+    _MODEL | _DEVICE | _DISPERSION | _data("files of starting structures") | _JSON,
     argument("--temperature", "K", "default: 500", type=float),
     argument("--seconds", "S", "to spend at most (default: 40)", type=float),
     argument("--seed", "N", "default: 0", type=int),
@@ -183,7 +190,7 @@ def lammps(var: list[tuple[str, str]], **arguments: Any) -> None:
 
 
 @_command(
-    _MODEL | _DEVICE | _DTYPE | _GUARD,
+    _MODEL | _DEVICE | _DTYPE | _GUARD | _DISPERSION,
     _data("a file whose first frame gives the elements in i-PI's order, the periodicity and the charge", 1),
     argument("--address", "NAME", "as in i-PI's <address>", required=True),
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -30,6 +30,7 @@ class Graph:
     volume: float = 0.0  # Å³; zero for a frame that has no stress
     state: int = 0  # the position of its charge and spin among the model's
     is_local: bool = True  # otherwise the network also needs positions and cells
+    correction: Prediction | None = None  # an energy, forces and a stress to add to the network's
 
     @property
     def cost(self) -> int:
@@ -52,6 +53,7 @@ class Batch:
     states: Tensor  # [frames] int64, positions in the model's list of charges and spins; -1 for a free atom
     has_volume: bool = False  # any frame; asking `volumes` would wait for a GPU
     owned: int | None = None  # only so many atoms' energies count, and the rest are an engine's ghosts
+    correction: Prediction | None = None  # those of the graphs, joined
     # For a network that is not local, in float64:
     positions: Tensor | None = None  # [atoms, 3] Å
     cells: Tensor | None = None  # [frames, 3, 3] Å
@@ -80,7 +82,19 @@ class Batch:
             arrays["cells"] = np.array([each.cell for each in frames], np.float64)
             arrays["charges"] = np.array([each.charge for each in frames], np.float64)
         tensors = {name: torch.from_numpy(each) for name, each in arrays.items()}
-        return cls(has_volume=any(each.volume for each in graphs), owned=None, **tensors)
+        has_volume, correction = any(each.volume for each in graphs), None
+        if graphs[0].correction:
+            correction = joined_corrections([each.correction for each in graphs])
+        return cls(has_volume=has_volume, owned=None, correction=correction, **tensors)
+
+
+def joined_corrections(parts: Sequence[Any]) -> Prediction:
+    """From the arrays of each frame to the tensors of a batch."""
+    return Prediction(
+        energy=torch.tensor([each.energy for each in parts], dtype=torch.float64),
+        forces=torch.from_numpy(np.concatenate([each.forces for each in parts])),
+        stress=torch.from_numpy(np.array([each.stress for each in parts])),
+    )
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:

@@ -17,6 +17,7 @@ from forcefield.data.neighbors import Search
 from forcefield.data.properties import PROPERTIES, UNCERTAINTIES
 from forcefield.data.structure import frame_of
 from forcefield.errors import InputError, UncertaintyError, located, refuse_unknown
+from forcefield.model.forces import PER_ATOM_PARTS
 from forcefield.model.guard import Guard, MaxUncertainty
 from forcefield.model.hessian import hessian
 from forcefield.model.loading import ModelLike, Precision, as_potential
@@ -33,6 +34,10 @@ _JERK = 0.04  # Å; no atom's step differs from its last by as much in dynamics
 def _state(atoms: Atoms) -> tuple[float, int | None]:
     frame = frame_of(atoms, _ORIGIN)
     return frame.charge, frame.spin
+
+
+class _Unavailable(InputError, calculator.PropertyNotImplementedError):
+    """ASE's writers and sums of calculators catch the second."""
 
 
 class _Path:
@@ -76,6 +81,7 @@ class Calculator(calculator.Calculator):
     A structure whose `force_uncertainty` exceeds `max_uncertainty` raises an `UncertaintyError`. That limit
     is in eV/Å, or "auto" for forces that have no meaning, or None.
     An energy that the training data fix only up to a constant is refused, unless `relative_energies`.
+    `dispersion` adds D3(BJ) for that functional, such as "pbe", unless the model includes it already.
     """
 
     implemented_properties = [*_PROPERTIES]  # noqa: RUF012 - ASE's
@@ -87,13 +93,14 @@ class Calculator(calculator.Calculator):
         device: str | torch.device = "auto",
         max_uncertainty: MaxUncertainty = "auto",
         relative_energies: bool = False,
+        dispersion: str | None = None,
         **unknown: Any,
     ) -> None:
         refuse_unknown(unknown, Calculator)
         super().__init__()
         self._lock = threading.RLock()  # a call spans several steps on `atoms` and `results`
         self._is_relative = convert(relative_energies, bool, "relative_energies")
-        self.potential = as_potential(model, dtype or "float32", device)
+        self.potential = as_potential(model, dtype or "float32", device, dispersion)
         self._guard, self._path = Guard(self.potential, max_uncertainty), _Path()
         self.implemented_properties = [*dict.fromkeys([*self.potential.properties, *_PROPERTIES])]
         # Who asked for the last structure's uncertainty will ask again, and is spared a second pass.
@@ -174,6 +181,9 @@ class Calculator(calculator.Calculator):
             self._calculate(self.atoms, properties)
 
     def _calculate(self, own: Atoms, properties: Sequence[str]) -> None:
+        if self.potential.dispersion and (parts := [name for name in PER_ATOM_PARTS if name in properties]):
+            reason = "the dispersion has no parts per atom"
+            raise _Unavailable(f"There are no '{parts[0]}', as {reason}. Ask for the whole structure's.")
         frame = frame_of(own, _ORIGIN)
         with located(_ORIGIN):
             neighbors = self._search(frame.positions, frame.cell, frame.pbc)

@@ -35,6 +35,7 @@ def ipi(
     dtype: Precision = "float32",
     device: str = "auto",
     max_uncertainty: MaxUncertainty = "auto",
+    dispersion: str | None = None,
     **options: Any,
 ) -> int:
     """`serve` i-PI for the first structure in `data`. The `options` are those of `data.read`."""
@@ -42,9 +43,8 @@ def ipi(
     frame = next(iter_frames(sources_of(data, options, "data")[0], labels_used=False))
     if not frame.pbc.any():
         logger.info("%s is not periodic, so i-PI's cell is ignored and it gets no stress.", frame.origin)
-    calls = serve(
-        model, frame.to_atoms(), address, dtype=dtype, device=device, max_uncertainty=max_uncertainty
-    )
+    settings: Any = {"dtype": dtype, "device": device, "max_uncertainty": max_uncertainty}
+    calls = serve(model, frame.to_atoms(), address, dispersion=dispersion, **settings)
     logger.info("i-PI has ended, after %d calls.", calls)
     return calls
 
@@ -57,6 +57,7 @@ def serve(
     dtype: Precision = "float32",
     device: str = "auto",
     max_uncertainty: MaxUncertainty = "auto",
+    dispersion: str | None = None,
     **unknown: Any,
 ) -> int:
     """Answer i-PI on the Unix socket of that `address` until it ends, and return the number of calls.
@@ -72,7 +73,9 @@ def serve(
         raise InputError(
             f"address must be i-PI's <address>, of 1 to {_LONGEST_ADDRESS} bytes, not {address!r:.99}."
         )
-    calculator = Calculator(model_path, dtype, device, max_uncertainty, relative_energies=True)
+    calculator = Calculator(
+        model_path, dtype, device, max_uncertainty, relative_energies=True, dispersion=dispersion
+    )
     own = atoms.copy()
     calculator.potential.check_atoms(frame_of(own, "atoms"))
     own.calc, own.constraints = calculator, []

@@ -45,6 +45,7 @@ def create_force(
     dtype: Precision = "float32",
     device: str = "auto",
     max_uncertainty: MaxUncertainty = "auto",
+    dispersion: str | None = None,
     **unknown: Any,
 ) -> Any:
     """An `openmm.PythonForce` on the whole system, or on its `particles`, whose elements are listed in order.
@@ -63,7 +64,9 @@ def create_force(
         raise InputError("atomic_numbers must list one integer per atom, such as [8, 1, 1].")
     periodic = convert(bool(periodic) if periodic in (0, 1) else periodic, bool | None, "periodic")
     atoms = Atoms(numbers, info=state_info(charge, spin, "create_force"))
-    atoms.calc = calculator = Calculator(model_path, dtype, device, max_uncertainty, relative_energies=True)
+    atoms.calc = calculator = Calculator(
+        model_path, dtype, device, max_uncertainty, relative_energies=True, dispersion=dispersion
+    )
     calculator.potential.check_atoms(frame_of(atoms, "create_force"))
     force = openmm.PythonForce(_Computation(atoms, periodic is None, dtype))
     if particles is not None:

@@ -22,14 +22,16 @@ from forcefield.data.neighbors import find_neighbors
 from forcefield.data.structure import electronic_state, frame_of
 from forcefield.data.writing import write_frames
 from forcefield.errors import InputError, RunError, TrainingError, as_path, located, refuse_unknown
+from forcefield.integrations.ase import Calculator
 from forcefield.learning.exploration import Explorer, placed, rattled
 from forcefield.learning.folder import LoopFolder, Round
 from forcefield.learning.labelling import labelled
 from forcefield.learning.reference import check_state, settings_of
-from forcefield.model import electrostatics
 from forcefield.model.device import chosen_device
 from forcefield.model.fitting.statistics import measure_statistics
-from forcefield.model.loading import info
+from forcefield.model.loading import ModelLike, as_potential, info
+from forcefield.model.long_range import electrostatics
+from forcefield.model.potential import Potential
 from forcefield.model.settings import MODEL_KEYS, Architecture, Preset, model_settings
 from forcefield.storage.files import write_text
 from forcefield.storage.locking import lock, unwritable
@@ -69,7 +71,7 @@ class _Settings:
 
 def learn(
     structures: Atoms | Iterable[Atoms],
-    reference: BaseCalculator,
+    reference: BaseCalculator | ModelLike,
     output: str | os.PathLike[str] = "runs/learn",
     temperature: float = 500,
     max_labels: int = 200,
@@ -82,18 +84,20 @@ def learn(
     device: str = "auto",
     **unknown: Any,
 ) -> Outcome:
-    """Train a model for dynamics of `structures` at `temperature` (K), on labels from an ASE calculator.
+    """Train a model for dynamics of `structures` at `temperature` (K), on a calculator's or a model's labels.
 
     It ends when no force in the model's own dynamics is uncertain by more than `tolerance` (eV/Å), or after
     `max_labels` calls of the `reference`. `minutes` is for exploring and training alone. The same call
     continues a loop that was interrupted. `model` is that section of a training config.
     """
     refuse_unknown(unknown, learn)
-    if not hasattr(reference, "get_forces") or isinstance(reference, type | Atoms):
-        raise InputError(f"reference must be an ASE calculator, such as EMT(), not {reference!r:.80}.")
     if not isinstance(output, str | os.PathLike) or not str(output):
         raise InputError(f"output must be the path of a folder, not {output!r:.80}.")
-    chosen = _model_section(preset, model)
+    given = section(model, "model", MODEL_KEYS)
+    reference = _as_calculator(reference, given.get("dispersion"), device)
+    if isinstance(reference, Calculator) and given.get("dispersion") is None:
+        given["dispersion"] = reference.potential.dispersion
+    chosen = _model_section(preset, given)
     starts = _checked(structures, reference, model_settings(chosen).architecture or Architecture())
     settings = _Settings(
         convert(temperature, float, "temperature", TEMPERATURES),
@@ -121,9 +125,22 @@ def learn(
         return _Loop(starts, reference, settings, folder).run()
 
 
-def _model_section(preset: Preset | None, model: Mapping[str, Any] | None) -> dict[str, Any]:
+def _as_calculator(reference: Any, dispersion: str | None, device: str) -> BaseCalculator:
+    """A model gets the `dispersion` that its labels are said to include."""
+    if isinstance(reference, str | os.PathLike | Potential):
+        limit: Any = (
+            "auto" if "force_uncertainty" in (potential := as_potential(reference)).properties else None
+        )
+        return Calculator(potential, device=device, max_uncertainty=limit, dispersion=dispersion)
+    if not hasattr(reference, "get_forces") or isinstance(reference, type | Atoms):
+        raise InputError(
+            f"reference must be an ASE calculator, such as EMT(), or a model, not {reference!r:.80}."
+        )
+    return reference
+
+
+def _model_section(preset: Preset | None, given: dict[str, Any]) -> dict[str, Any]:
     """The preset, and whatever differs from it."""
-    given = section(model, "model", MODEL_KEYS)
     if preset is not None and given.setdefault("preset", convert(preset, Preset, "preset")) != preset.lower():
         raise InputError(f"preset is {preset}, but model.preset is {given['preset']}. Leave one out.")
     whole = model_settings(given).as_mapping()
@@ -147,6 +164,8 @@ def _checked(
                 raise InputError(f"no two atoms are within {cutoff:g} Å.")
         check_cell(frame, cutoff)
         check_state(frame, reference)
+        if isinstance(reference, Calculator):
+            reference.potential.check_atoms(frame)
     measure_statistics(frames, frames, cutoff)
     for frame in frames if architecture.electrostatics else ():
         with located(frame.origin):

@@ -9,6 +9,7 @@ import numpy as np
 
 from forcefield.data.frame import Frame
 from forcefield.errors import InputError
+from forcefield.integrations.ase import Calculator
 
 # The last parts of a setting's dotted name, in lower case.
 _CHARGE = re.compile(r"(.*\.)?((tot_|total |net_?|hamiltonian_)?charge|contrl\.icharg)")
@@ -32,8 +33,14 @@ def settings_of(reference: Any) -> dict[str, Any]:
     return {
         key: value
         for place, each in _calculators(reference)
-        for key, value in _flattened(getattr(each, "parameters", None), place)
+        for key, value in _flattened(_parameters(each), place)
     }
+
+
+def _parameters(calculator: Any) -> Any:
+    if isinstance(calculator, Calculator):
+        return {"weights": calculator.potential.digest(), "dispersion": calculator.potential.dispersion}
+    return getattr(calculator, "parameters", None)
 
 
 def is_theory(key: str) -> bool:

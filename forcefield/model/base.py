@@ -94,6 +94,27 @@ class Model(nn.Module):
         return Derivatives(outputs, by_vectors, None, *others)
 
 
+class BindingModel(Model):
+    """A network as a potential holds it. Its energies lie above those of bound atoms, not of free ones."""
+
+    @property
+    def bindings(self) -> np.ndarray:
+        """[elements] eV, of an atom with all its bonds, relative to a free one."""
+        raise NotImplementedError
+
+    def set_bindings(self, bindings: np.ndarray, is_known: np.ndarray) -> None:
+        """Both [elements]. A lone atom whose energy `is_known` must then get exactly that."""
+        raise NotImplementedError
+
+    def unbound(self, batch: Batch) -> Tensor:
+        """[atoms], the fraction of its binding energy that each lacks."""
+        raise NotImplementedError
+
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        """The parts [atoms] of its energies that are not learned by the network proper, by name."""
+        raise NotImplementedError
+
+
 class _Detaching(torch.overrides.TorchFunctionMode):
     """torch refuses to copy a tensor inside a graph, such as an activation that a module has kept."""
 

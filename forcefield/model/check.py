@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from forcefield.data.properties import PROPERTIES, Prediction
 from forcefield.errors import InputError
 from forcefield.model.base import Model, copy_of
 from forcefield.model.forces import derive
+from forcefield.model.loading import ModelLike, load
 from forcefield.model.potential import Potential
 from forcefield.model.states import FREE_ATOM
 
@@ -30,12 +32,14 @@ _ADVICE = {  # by a word in torch's message
 }
 
 
-def check_model(model: Model | Potential, elements: Sequence[str] = ("H", "C", "O")) -> None:
+def check_model(model: Model | ModelLike, elements: Sequence[str] = ("H", "C", "O")) -> None:
     """Raise a `ValueError` that lists the faults of a network's shapes, batching, symmetry or derivatives.
 
     It tries a molecule and a crystal of these `elements`, or of a potential's own, on a copy in float64. The
     copy's weights are perturbed, so that those which start at zero hide nothing.
     """
+    if isinstance(model, str | os.PathLike):
+        model = load(model)
     if isinstance(model, Potential):
         elements, model = model.elements, model.network
     if unknown := [each for each in elements if each not in atomic_numbers]:

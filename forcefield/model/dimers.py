@@ -5,7 +5,9 @@ import math
 import numpy as np
 import torch
 
-from forcefield.data.batch import Batch
+from forcefield.data.batch import Batch, joined_corrections
+from forcefield.data.frame import Frame
+from forcefield.model.long_range import dispersion
 from forcefield.model.potential import Potential
 
 _DIMERS_AT_ONCE = 1200
@@ -44,6 +46,11 @@ def _batch(potential: Potential, dimers: np.ndarray, lengths: np.ndarray, state:
         arrays["positions"] = np.kron(lengths, [[0.0, 0, 0], [1.0, 0, 0]])
         arrays["cells"] = np.zeros((count, 3, 3))
         arrays["charges"] = np.full(count, float(potential.statistics.states.known[state].charge))
-    return Batch(
-        has_volume=False, owned=None, **{name: torch.from_numpy(each) for name, each in arrays.items()}
-    )
+    tensors, correction = {name: torch.from_numpy(each) for name, each in arrays.items()}, None
+    if functional := potential.dispersion:
+        frames = (
+            Frame(numbers, np.array([[0, 0, 0], [length, 0, 0]]), np.zeros((3, 3)), np.zeros(3, bool))
+            for numbers, length in zip(potential.statistics.numbers[dimers], lengths.ravel(), strict=True)
+        )
+        correction = joined_corrections([dispersion.correction(each, functional) for each in frames])
+    return Batch(has_volume=False, owned=None, correction=correction, **tensors)

@@ -12,15 +12,19 @@ import numpy as np
 import torch
 from ase.data import atomic_numbers
 
-from forcefield.errors import InputError, Mismatch
-from forcefield.model.base import Model, copy_of, probe
+from forcefield.errors import InputError, Mismatch, suggest
+from forcefield.model.base import BindingModel, Model, copy_of, probe
+from forcefield.model.blocks.builder import Builder
+from forcefield.model.networks import nequix
 from forcefield.model.networks.equivariant import EquivariantNetwork, builder_of
 from forcefield.model.networks.own import OwnNetwork
+from forcefield.model.pretrained.catalogue import MODELS
 from forcefield.model.references import Compositions, References
-from forcefield.model.settings import Architecture, checked_architecture
+from forcefield.model.settings import Architecture, checked_architecture, functional_name
 from forcefield.model.states import MOST_STATES, State, States
 from forcefield.model.statistics import Statistics
 from forcefield.model.uncertainty import Uncertainty, Version1Uncertainty
+from forcefield.storage.schema import build
 from forcefield.storage.tensorfile import Contents, Format, prefixed
 
 FORMAT = Format("model", key="forcefield")
@@ -30,20 +34,23 @@ _MISFIT = "the uncertainty's arrays do not fit the settings"
 
 
 class Parts(NamedTuple):
-    network: Model
+    network: BindingModel
     statistics: Statistics
     references: References
     uncertainty: Uncertainty | Version1Uncertainty | None
+    dispersion: str | None
 
 
 def read(path: Path) -> Contents:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a model file, such as {path / 'model.safetensors'}.")
+    if not path.exists() and len(path.parts) == 1 and path.name.lower().startswith("nequix"):
+        raise InputError(f"{path} is neither a file nor a pretrained model. {suggest(path.name, MODELS)}")
     return FORMAT.read(path)
 
 
 def contents_of(parts: Parts) -> Contents:
-    network, statistics, references, uncertainty = parts
+    network, statistics, references, uncertainty, dispersion = parts
     symbols, states = statistics.symbols, zip(statistics.states.known, references.states, strict=True)
     header: dict[str, Any] = {
         "format_version": FORMAT.version,
@@ -57,6 +64,8 @@ def contents_of(parts: Parts) -> Contents:
         "shortest_distances": statistics.shortest_distances.tolist(),
         "sparse_distances": statistics.sparse_distances.tolist(),
         "reference_energies": dict(zip(symbols, references.atoms.tolist(), strict=True)),
+        "binding_energies": dict(zip(symbols, network.bindings.tolist(), strict=True)),
+        "dispersion": dispersion,
     }
     inner = network.inner if isinstance(network, OwnNetwork) else network
     tensors = {name: each.cpu() for name, each in inner.state_dict().items()}
@@ -67,10 +76,12 @@ def contents_of(parts: Parts) -> Contents:
     if isinstance(network, EquivariantNetwork):
         header |= {
             "settings": dataclasses.asdict(network.architecture),
-            "binding_energies": dict(zip(symbols, network.prior.bindings.tolist(), strict=True)),
             **{key: each.tolist() for key, each in vars(network.prior).items() if key != "bindings"},
             "has_fragments": network.has_fragments,
         }
+    elif isinstance(network, nequix.Nequix):
+        known = np.array(symbols)[network.is_known].tolist()
+        header |= {"settings": dataclasses.asdict(network.shape), "nequix": {"free_atoms": known}}
     elif isinstance(network, OwnNetwork):
         own = {
             "name": type(inner).__name__,
@@ -79,8 +90,7 @@ def contents_of(parts: Parts) -> Contents:
             "probe": _probe(inner, statistics, network.heads),
             "free_atoms": np.array(symbols)[network.is_known].tolist(),
         }
-        bindings = dict(zip(symbols, network.bindings.tolist(), strict=True))
-        header |= {"settings": {"cutoff": network.cutoff}, "network": own, "binding_energies": bindings}
+        header |= {"settings": {"cutoff": network.cutoff}, "network": own}
         arrays = prefixed("network", {name: each.copy() for name, each in arrays.items()})
     if uncertainty:
         _check_finite(vars(uncertainty))
@@ -99,17 +109,17 @@ def parts_of(contents: Contents, network: Model | None) -> Parts:
         Compositions(statistics, ((name, state) for name, state in header["compositions"])),
     )
     uncertainty = _uncertainty(contents.part("uncertainty"), len(statistics.numbers))
+    dispersion = functional_name(header["dispersion"], "dispersion")
     if "network" in header:
-        network = _own_network(header, contents.part("network"), statistics, network)
-    elif network is not None:
+        own = _own_network(header, contents.part("network"), statistics, network)
+        return Parts(own, statistics, references, uncertainty, dispersion)
+    if network is not None:
         raise Mismatch("it holds the built-in network. Leave out `network`.")
-    else:
-        weights = {name: each for name, each in arrays.items() if not name.startswith("uncertainty.")}
-        network = built_in = _built_in(header, weights, statistics)
-        features = built_in.builder.results["features"].width
-        if uncertainty and uncertainty.readout_features(statistics) != features:
-            raise ValueError(_MISFIT)
-    return Parts(network, statistics, references, uncertainty)
+    weights = {name: each for name, each in arrays.items() if not name.startswith("uncertainty.")}
+    fused = (_nequix if "nequix" in header else _built_in)(header, weights, statistics)
+    if uncertainty and uncertainty.readout_features(statistics) != fused.builder.results["features"].width:
+        raise ValueError(_MISFIT)
+    return Parts(fused, statistics, references, uncertainty, dispersion)
 
 
 def _uncertainty(arrays: Mapping[str, np.ndarray], elements: int) -> Uncertainty | Version1Uncertainty | None:
@@ -154,12 +164,9 @@ def _built_in(
 ) -> EquivariantNetwork:
     keys = [each.name for each in dataclasses.fields(Architecture)]
     architecture = checked_architecture({key: header["settings"][key] for key in keys})
-    # Compared before the network is made, so that a header cannot claim more memory than its file holds.
     builder = builder_of(architecture, statistics)
-    shapes = {f"weights.{name}": each.shape for name, each in builder.weights.items()}
-    shapes |= {"descriptors": (builder.elements, builder.descriptors)} if builder.descriptors else {}
-    if {name: each.shape for name, each in arrays.items()} != shapes | {"gains": (architecture.layers,)}:
-        raise ValueError("the weights do not fit the settings")
+    descriptors = {"descriptors": (builder.elements, builder.descriptors)} if builder.descriptors else {}
+    _check_shapes(arrays, builder, descriptors | {"gains": (architecture.layers,)})
     network = EquivariantNetwork(architecture, statistics)
     network.load_state_dict({name: torch.tensor(each) for name, each in arrays.items()})
     network.has_fragments = bool(header["has_fragments"])
@@ -173,9 +180,29 @@ def _built_in(
     return network
 
 
+def _nequix(
+    header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], statistics: Statistics
+) -> nequix.Nequix:
+    settings = header["settings"]
+    shape = build(nequix.Shape, settings | {"channels": tuple(settings["channels"])}, "settings")
+    _check_shapes(arrays, nequix.builder_of(shape, statistics), {})
+    network = nequix.Nequix(shape, statistics)
+    network.load_state_dict({name: torch.tensor(each) for name, each in arrays.items()})
+    is_known = np.isin(header["elements"], header["nequix"]["free_atoms"])
+    network.set_bindings(_by_element(header, "binding_energies"), is_known)
+    return network
+
+
+def _check_shapes(arrays: Mapping[str, np.ndarray], builder: Builder, others: Mapping[str, tuple]) -> None:
+    """Before a network is made, so that a header cannot claim more memory than its file holds."""
+    shapes = {f"weights.{name}": each.shape for name, each in builder.weights.items()}
+    if {name: each.shape for name, each in arrays.items()} != {**shapes, **others}:
+        raise ValueError("the weights do not fit the settings")
+
+
 def _own_network(
     header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], statistics: Statistics, given: Model | None
-) -> Model:
+) -> OwnNetwork:
     stored, cutoff = header["network"], header["settings"]["cutoff"]
     name = f"{stored['name']!r:.80}"
     if given is None:

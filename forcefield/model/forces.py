@@ -10,9 +10,14 @@ from forcefield.data.batch import Batch
 from forcefield.data.properties import PROPERTIES, Prediction
 from forcefield.model.base import Derivatives
 
+PER_ATOM_PARTS = ("energies", "stresses")
+
 
 def derive(batch: Batch, gradient: Derivatives, wanted: Collection[str] = ()) -> Prediction:
-    """In the precision of `gradient`. It has `stresses` only if they are `wanted`."""
+    """In the precision of `gradient`. It has `stresses` only if they are `wanted`.
+
+    A batch's correction has no parts per atom, so with one there are neither `energies` nor `stresses`.
+    """
     atoms, frames, by_vectors = len(batch.species), len(batch.volumes), gradient.by_vectors
     values = {
         name: each if PROPERTIES[name].per_atom else _sum(each, batch.frame_of_atom, frames)
@@ -29,6 +34,10 @@ def derive(batch: Batch, gradient: Derivatives, wanted: Collection[str] = ()) ->
         values["stress"] = _sum(by_strain, batch.frame_of_atom, frames) / volumes
         if "stresses" in wanted:
             values["stresses"] = by_strain / volumes[batch.frame_of_atom]
+    if batch.correction:
+        values = {name: each for name, each in values.items() if name not in PER_ATOM_PARTS}
+        for name in values.keys() & vars(batch.correction):
+            values[name] = values[name] + getattr(batch.correction, name).to(by_vectors.dtype)
     return Prediction(**values)
 
 

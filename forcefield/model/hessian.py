@@ -8,6 +8,7 @@ import torch
 import ops
 from forcefield.data.batch import BATCH_COST, Batch, Graph
 from forcefield.errors import InputError
+from forcefield.model.long_range import dispersion
 from forcefield.model.potential import Potential
 
 MOST_ATOMS = 5000  # their Hessian takes 1.8 GB
@@ -32,4 +33,6 @@ def hessian(potential: Potential, graph: Graph) -> np.ndarray:
         picked = forces[:, start : start + copies].diagonal()
         (gradient,) = torch.autograd.grad(-picked.sum(), shifts, retain_graph=True)
         rows[start : start + copies] = gradient.view(copies, size)[: len(picked)]
+    if potential.dispersion:
+        rows += dispersion.hessian(graph.frame, potential.dispersion)
     return rows

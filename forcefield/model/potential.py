@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,10 +18,12 @@ from forcefield.data.properties import LABELS, PROPERTIES, UNCERTAINTIES, Predic
 from forcefield.data.structure import frames_of
 from forcefield.errors import InputError, as_path, located
 from forcefield.model import files
-from forcefield.model.base import Derivatives, Model
+from forcefield.model.base import BindingModel, Derivatives, Model
+from forcefield.model.blocks.builder import FusedModel
 from forcefield.model.blocks.elements import bond_lengths
 from forcefield.model.device import HOST, batch_limit, memory_advice, moved
-from forcefield.model.forces import derive
+from forcefield.model.forces import PER_ATOM_PARTS, derive
+from forcefield.model.long_range import dispersion
 from forcefield.model.networks.equivariant import EquivariantNetwork
 from forcefield.model.networks.own import OwnNetwork
 from forcefield.model.references import References
@@ -43,14 +45,16 @@ class Potential(nn.Module):
 
     def __init__(
         self,
-        network: Model,
+        network: BindingModel,
         statistics: Statistics,
         references: References | None = None,
         uncertainty: Uncertainty | Version1Uncertainty | None = None,
+        dispersion: str | None = None,
     ) -> None:
         super().__init__()
         self.network, self.statistics, self.uncertainty = network, statistics, uncertainty
         self.references = references or References.of(statistics)  # no module, so `.float()` cannot round it
+        self.dispersion = dispersion  # the functional whose D3(BJ) is added
         self.provenance: dict[str, Any] = {}
         self.errors: dict[str, Any] = {}
         self._like: Tensor  # follows the weights to another precision or device
@@ -86,13 +90,18 @@ class Potential(nn.Module):
 
     @property
     def architecture(self) -> Architecture | None:
-        """None for a user's own network."""
+        """That of the built-in network, and None for any other."""
         return self.network.architecture if isinstance(self.network, EquivariantNetwork) else None
 
     @property
     def own_network(self) -> Model | None:
         """The user's, with its trained weights."""
         return self.network.inner if isinstance(self.network, OwnNetwork) else None
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether it is a published model as it came, so that its training data are unknown."""
+        return "pretrained" in self.provenance
 
     @property
     def is_without_priors(self) -> bool:
@@ -111,17 +120,18 @@ class Potential(nn.Module):
     @property
     def binding_energies(self) -> np.ndarray:
         """[elements] eV, of an atom with all its bonds, relative to a free one. Zero without a prior."""
-        if isinstance(self.network, EquivariantNetwork):
-            return self.network.prior.bindings
-        return cast(OwnNetwork, self.network).bindings
+        return self.network.bindings
 
     @property
     def properties(self) -> list[str]:
         """The rows of `PROPERTIES` that it predicts."""
         heads = [name for name in self.network.heads if name in PROPERTIES]
-        return [*_ALWAYS, *heads, *(self.uncertainty.properties if self.uncertainty else ())]
+        always = [name for name in _ALWAYS if not (self.dispersion and name in PER_ATOM_PARTS)]
+        return [*always, *heads, *(self.uncertainty.properties if self.uncertainty else ())]
 
     def require_uncertainty(self) -> Uncertainty | Version1Uncertainty:
+        if self.is_pretrained:
+            raise InputError("A pretrained model has no uncertainty. Fine-tune it on some frames for one.")
         if self.uncertainty is None:
             raise InputError(
                 "This model has no uncertainty, as its run did not finish, its data had no forces or its "
@@ -136,8 +146,8 @@ class Potential(nn.Module):
             self.network.heads = tuple(name for name in own.heads if name in trained or name not in LABELS)
 
     def use_backend(self, backend: Backend) -> None:
-        """For the built-in network."""
-        if isinstance(self.network, EquivariantNetwork):
+        """For a fused network."""
+        if isinstance(self.network, FusedModel):
             self.network.backend = backend
 
     # From frames to predictions
@@ -153,8 +163,8 @@ class Potential(nn.Module):
         results = self.predict_prepared(graphs, ["force_uncertainty"] if uncertainty else [])
         for graph, (frame, result) in zip(again, results, strict=True):
             if not relative_energies and self.energy_refusal(graph):
-                del result.energy, result.energies
-                vars(result).pop("energy_uncertainty", None)
+                for name in ("energy", "energies", "energy_uncertainty"):
+                    vars(result).pop(name, None)
             yield frame, result
 
     def predict_prepared(
@@ -170,7 +180,8 @@ class Potential(nn.Module):
             neighbors = neighbors or find_neighbors(frame.positions, frame.cell, frame.pbc, self.cutoff)
             species, state = self.statistics.species(frame), self.statistics.states.of(frame)
             self.network.check(frame)
-        return Graph(frame, species, neighbors, frame.volume, state, self.is_local)
+            correction = dispersion.correction(frame, self.dispersion) if self.dispersion else None
+        return Graph(frame, species, neighbors, frame.volume, state, self.is_local, correction)
 
     def check_atoms(self, frame: Frame) -> None:
         """Refuse its elements or its state, whatever its positions."""
@@ -202,6 +213,11 @@ class Potential(nn.Module):
         The atoms of all frames follow each other in `numbers` [atoms] and `positions` [atoms, 3], in Å, and
         `sizes` [frames] counts them. `cells` [frames, 3, 3] are periodic, unless `pbc` [frames, 3] says less.
         """
+        if self.dispersion:
+            raise InputError(
+                "This model includes dispersion, which torch cannot differentiate, so it takes no tensors. "
+                "Use its `predict`, or a Calculator, which also gives Hessians."
+            )
 
         def prepare(frame: Frame) -> Graph:
             graph = self.prepare(frame)
@@ -220,7 +236,8 @@ class Potential(nn.Module):
     def frozen(self) -> "Potential":
         """The same function, faster, for many calls during which the weights do not change."""
         with torch.inference_mode(False):
-            twin = Potential(self.network.frozen(), self.statistics, self.references, self.uncertainty)
+            twin = Potential(*self._parts()._replace(network=self.network.frozen()))
+            twin.provenance = self.provenance
             twin._like, twin._frozen_offsets = self._like, self._offsets()
         return twin
 
@@ -280,11 +297,12 @@ class Potential(nn.Module):
     def energy_terms(self, graph: Graph, energy: float) -> dict[str, float]:
         """eV, of each part of the model. The network has what the others leave of the predicted `energy`."""
         bindings, atoms, states = self._offset_arrays()
-        found = cast(EquivariantNetwork | OwnNetwork, self.network).terms(self.placed(Batch.of([graph])))
+        found = self.network.terms(self.placed(Batch.of([graph])))
         references = float(atoms[graph.species].sum() + states[graph.state])
         terms = {"references": references, "network": 0.0, "priors": 0.0}
         terms |= {name: float(each.double().sum()) for name, each in found.items()}
         terms["priors"] += float(bindings[graph.species].sum())
+        terms |= {"dispersion": graph.correction.energy} if graph.correction else {}
         return terms | {"network": energy - sum(terms.values())}
 
     def state_energy(self, state: int) -> float:
@@ -326,8 +344,10 @@ class Potential(nn.Module):
 
     def contents(self) -> Contents:
         """All that its predictions depend on."""
-        parts = files.Parts(self.network, self.statistics, self.references, self.uncertainty)
-        return files.contents_of(parts)
+        return files.contents_of(self._parts())
+
+    def _parts(self) -> files.Parts:
+        return files.Parts(self.network, self.statistics, self.references, self.uncertainty, self.dispersion)
 
     @classmethod
     def of(cls, contents: Contents, network: Model | None = None) -> Self:

@@ -1,5 +1,6 @@
 """The `model` section of a config."""
 
+import re
 from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -40,16 +41,18 @@ PRESETS: dict[Preset, Recipe] = {
     "default": Recipe({}, neighbors=36),
     "accurate": Recipe({"channels": 40, "layers": 3, "message_degree": 2}, neighbors=55),
 }
-MODEL_KEYS = ("preset", *field_names(Architecture)[:-1], "backend")
+MODEL_KEYS = ("preset", *field_names(Architecture)[:-1], "dispersion", "backend")
+_MAY_BE_NULL = ("cutoff", "dispersion")  # which leaves them to a rule
 _NOT_OF_PRESETS = {"cutoff": Architecture().cutoff, "electrostatics": False, "priors": "auto", "version": 2}
 
 
 @dataclass(frozen=True)
 class ModelSettings:
     preset: Preset = "default"
-    architecture: Architecture | None = None  # None with a network of the user's own
+    architecture: Architecture | None = None  # None with any network but the built-in one
     backend: Backend = "auto"
     cutoff_is_open: bool = False  # left to the data, which may raise the architecture's
+    dispersion: str | None = None
     given: frozenset[str] = field(default=frozenset(), compare=False)  # the keys that the config has
 
     @property
@@ -78,27 +81,44 @@ class ModelSettings:
         fitting = (name for name, each in PRESETS.items() if asdict(Architecture(**each.shape)) == shape)
         return replace(self.settled(architecture), preset=next(fitting, self.preset))
 
+    def for_nequix(self) -> Self:
+        """These settings for a pretrained network or its descendant, of whose shape they can say nothing."""
+        for key in sorted(self.given - {"dispersion", "backend"}):
+            raise InputError(f"fine-tuning keeps the pretrained network's shape, so leave out model.{key}.")
+        return replace(self, architecture=None, cutoff_is_open=False)
+
+    def inheriting(self, dispersion: str | None) -> Self:
+        """With that of a model that exists, unless the config has its own word on it."""
+        return self if "dispersion" in self.given else replace(self, dispersion=dispersion)
+
     def as_mapping(self) -> dict[str, Any]:
+        dispersion = {"dispersion": self.dispersion or "none"}
         if self.architecture is None:
-            return {}
+            return dispersion | ({"backend": self.backend} if self.backend != "auto" else {})
         shape = asdict(self.architecture) | ({"cutoff": None} if self.cutoff_is_open else {})
         del shape["version"]
-        return {"preset": self.preset, **shape, "backend": self.backend}
+        return {"preset": self.preset, **shape, **dispersion, "backend": self.backend}
 
 
 def model_settings(value: Any, has_network: bool = False) -> ModelSettings:
     given = section(value, "model", MODEL_KEYS)
+    given = {key: value for key, value in given.items() if value is not None or key not in _MAY_BE_NULL}
+    keys, dispersion = frozenset(given), functional_name(given.pop("dispersion", None), "model.dispersion")
     for key in given if has_network else ():
         raise InputError(f"model.{key} is for the built-in network. Leave it out, or leave out `network`.")
     if has_network:
-        return ModelSettings()
-    if given.get("cutoff") is None:
-        given.pop("cutoff", None)
-    keys = frozenset(given)
+        return ModelSettings(dispersion=dispersion, given=keys)
     preset = convert(given.pop("preset", "default"), Preset, "model.preset")
     backend = convert(given.pop("backend", "auto"), Backend, "model.backend")
     architecture = checked_architecture(PRESETS[preset].shape | given)
-    return ModelSettings(preset, architecture, backend, "cutoff" not in keys, keys)
+    return ModelSettings(preset, architecture, backend, "cutoff" not in keys, dispersion, keys)
+
+
+def functional_name(value: Any, place: str) -> str | None:
+    """As it is stored. Only the dispersion's library knows which names exist."""
+    if value is not None and not (isinstance(value, str) and re.fullmatch(r"[\w()*+/. -]{1,40}", value)):
+        raise InputError(f"{place} must name a functional, such as pbe, not {value!r:.50}.")
+    return None if value is None or value.lower() == "none" else value.lower()
 
 
 def checked_architecture(value: Any) -> Architecture:

@@ -21,7 +21,7 @@ def _model_1(header: dict[str, Any], arrays: dict[str, Any]) -> Stored:
         seen += [[name, state] for name, states in header["formulas"].items() for state in states]
     settings = header["settings"] | {"priors": "auto", "version": 1}
     added = {"compositions": seen, "has_fragments": True, "sparse_distances": header["shortest_distances"]}
-    return header | added | {"settings": settings}, arrays
+    return header | added | {"settings": settings, "dispersion": None}, arrays
 
 
 def _run_state_1(header: dict[str, Any], arrays: dict[str, Any]) -> Stored:

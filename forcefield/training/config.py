@@ -11,8 +11,16 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from forcefield.data.settings import DATA_KEYS, SOURCE_KEYS, DataSettings, data_settings, resolve_path
+from forcefield.data.settings import (
+    DATA_KEYS,
+    SOURCE_KEYS,
+    Anchored,
+    DataSettings,
+    data_settings,
+    resolve_path,
+)
 from forcefield.errors import InputError, as_path, located, suggest
+from forcefield.model.pretrained.catalogue import is_name
 from forcefield.model.settings import MODEL_KEYS, ModelSettings, model_settings
 from forcefield.storage.schema import device_name, field_names, in_lower_case, section
 from forcefield.storage.yamlfile import format_yaml, read_yaml
@@ -33,7 +41,7 @@ class Config:
     device: str
     output: Path
     network: Any  # a `Model` of the user's own, or None
-    parent: Any  # the path or the `Potential` to start from, or None
+    parent: Any  # the path, the name or the `Potential` to start from, or None
     file: Path | None = field(compare=False)
 
     def as_mapping(self) -> dict[str, Any]:
@@ -72,7 +80,8 @@ def _build(tree: dict[str, Any], folder: Path, network: Any, file: Path | None) 
     if is_potential(parent):
         training["start_from"], network = IN_MEMORY, parent.own_network if network is None else network
     elif parent is not None:
-        parent = resolve_path(parent, folder, "training.start_from")
+        name = parent.value if isinstance(parent, Anchored) else parent
+        parent = name if is_name(name) else resolve_path(parent, folder, "training.start_from")
         training["start_from"] = str(parent)
     model = model_settings(tree.get("model"), network is not None)
     settings = training_settings(training, network is not None)

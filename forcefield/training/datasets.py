@@ -19,6 +19,8 @@ from forcefield.training.runtime.fingerprints import DataRecord, Fingerprinter
 
 logger = logging.getLogger(__name__)
 
+_HANDFUL = 5  # frames
+
 
 @dataclass(frozen=True)
 class Datasets:
@@ -95,8 +97,12 @@ def load_datasets(
     earlier: DataRecord | None = None,
     trained: Sequence[str] = (),
     are_differences: bool = False,
+    handful_suffices: bool = False,
 ) -> Datasets:
-    """With the record of an `earlier` start, the files must be the same, and are split as they were."""
+    """With the record of an `earlier` start, the files must be the same, and are split as they were.
+
+    If a `handful_suffices` for a good model, one of them is spared to calibrate it.
+    """
     fingerprinter = Fingerprinter(settings, earlier, trained)
     read = functools.partial(
         _Set, on_error=settings.on_error, prints=fingerprinter, are_differences=are_differences
@@ -140,7 +146,10 @@ def load_datasets(
     else:
         if not earlier:
             rng = np.random.default_rng(seed)
-            is_held_out[usable_frames] = split(frames, groups, settings.validation, rng)
+            fraction, distinct = settings.validation, len(np.unique(groups))
+            if fraction and handful_suffices and distinct >= _HANDFUL:
+                fraction = max(fraction, 1 / distinct)
+            is_held_out[usable_frames] = split(frames, groups, fraction, rng)
         own, validated = files, is_held_out & usable_frames
     is_trained_on = usable_frames & ~is_held_out
     held_out, train = files.frames.take(is_held_out & usable_frames), files.frames.take(is_trained_on)

@@ -11,6 +11,7 @@ from torch import Tensor
 from forcefield.data.batch import Graph, bounded_batches
 from forcefield.data.frame import Frame
 from forcefield.data.neighbors import Neighbors
+from forcefield.data.properties import Prediction
 from forcefield.model.device import batch_limit, moved, tensors_in
 from forcefield.model.potential import Potential
 from forcefield.training.loss import LabelledBatch, Objective, Target
@@ -78,7 +79,8 @@ class Gradients:
         near = Neighbors(ends, ends, np.tile([self._potential.cutoff, 0.0, 0.0], (edges, 1)))
         numbers = np.full(atoms, self._potential.statistics.numbers[0])
         frame = Frame(numbers, np.zeros((atoms, 3)), np.zeros((3, 3)), np.zeros(3, bool))
-        return self._objective.target(Graph(frame, np.zeros(atoms, np.int64), near))
+        nothing = part[0].graph.correction and Prediction(energy=0, forces=frame.positions, stress=frame.cell)
+        return self._objective.target(Graph(frame, np.zeros(atoms, np.int64), near, correction=nothing))
 
 
 def _missing(count: int) -> int:

@@ -18,8 +18,9 @@ from forcefield.model.fitting.extension import extended
 from forcefield.model.fitting.references import ReferenceFit
 from forcefield.model.fitting.statistics import measure_statistics
 from forcefield.model.loading import load
+from forcefield.model.long_range.dispersion import check_functional
 from forcefield.model.potential import Potential
-from forcefield.model.settings import MOST_DESCRIPTORS, PRESETS
+from forcefield.model.settings import MOST_DESCRIPTORS, PRESETS, ModelSettings
 from forcefield.training.config import IN_MEMORY, Config
 from forcefield.training.datasets import Datasets, load_datasets
 from forcefield.training.runtime.checkpoint import Checkpoint
@@ -43,25 +44,33 @@ class Setup:
 
 def new_setup(config: Config, ranks: int) -> Setup:
     parent, record = load_parent(config) if config.parent else (None, None)
-    if parent and parent.architecture:
+    if parent:
         with located(f"training.start_from: {config.training.start_from}"):
-            config = replace(config, model=config.model.adopting(parent.architecture))
+            config = replace(config, model=_adopting(config.model, parent).inheriting(parent.dispersion))
+    if config.model.dispersion:
+        check_functional(config.model.dispersion, "model.dispersion")
     datasets = load_datasets(
         config.data,
         config.training.seed,
         None,
         config.training.trained_labels,
         config.model.is_without_priors,
+        handful_suffices=bool(parent and parent.is_pretrained),
     )
     sample = bounded_sample(datasets.train)
     config = _resolved(config, datasets, sample, ranks)
 
-    network = config.model.architecture or copy_of(config.network)
     frames = itertools.chain(datasets.train, datasets.replay)
-    known = parent.statistics if parent else None
-    statistics = measure_statistics(frames, sample, network.cutoff, known, datasets.held_out)
-    seed = config.training.seed
-    potential = extended(parent, statistics) if parent else Potential.untrained(network, statistics, seed)
+    if parent:
+        known = None if parent.is_pretrained else parent.statistics
+        potential = extended(
+            parent, measure_statistics(frames, sample, parent.cutoff, known, datasets.held_out)
+        )
+    else:
+        network = config.model.architecture or copy_of(config.network)
+        statistics = measure_statistics(frames, sample, network.cutoff, None, datasets.held_out)
+        potential = Potential.untrained(network, statistics, config.training.seed)
+    potential.dispersion = config.model.dispersion
     potential.use_backend(config.model.backend)
     potential.keep_heads(config.training.trained_labels)
     splits = prepare(potential, datasets, sample)
@@ -79,15 +88,28 @@ def new_setup(config: Config, ranks: int) -> Setup:
 def load_parent(config: Config) -> tuple[Potential, dict[str, Any]]:
     """A copy of the model to fine-tune, and what its child's provenance says of it."""
     with located("training.start_from"):
-        given = load(config.parent, config.network) if isinstance(config.parent, Path) else config.parent
-        parent = Potential.of(given.contents(), config.network) if given is config.parent else given
+        is_stored = isinstance(config.parent, str | Path)
+        parent = given = load(config.parent, config.network) if is_stored else config.parent
+        if not is_stored:
+            parent = Potential.of(given.contents(), config.network)
+            parent.provenance = given.provenance
+    # Its licence asks that its credit go with all that descends from it.
+    earlier = given.provenance.get("training", {}).get("start_from") or {}
+    origin = given.provenance.get("pretrained") or earlier.get("pretrained")
     return parent, {
-        "name": config.parent.name if isinstance(config.parent, Path) else IN_MEMORY,
+        "name": Path(config.parent).name if is_stored else IN_MEMORY,
+        **({"pretrained": origin} if origin else {}),
         "sha256": parent.digest(),
         "files": given.provenance.get("files"),
         "elements": parent.elements,
         "states": len(parent.statistics.states),
     }
+
+
+def _adopting(model: ModelSettings, parent: Potential) -> ModelSettings:
+    if parent.own_network is not None:
+        return model
+    return model.adopting(parent.architecture) if parent.architecture else model.for_nequix()
 
 
 def _resolved(config: Config, datasets: Datasets, sample: Sequence[Frame], ranks: int) -> Config:
@@ -108,6 +130,8 @@ def _resolved(config: Config, datasets: Datasets, sample: Sequence[Frame], ranks
 def _note_elements(potential: Potential, parent: Potential, datasets: Datasets) -> None:
     if new := [symbol for symbol in potential.elements if symbol not in parent.elements]:
         logger.info("The model gains %s.", ", ".join(new))
-    if absent := [symbol for symbol in parent.elements if symbol not in datasets.elements]:
+    if parent.is_pretrained:
+        logger.info("Of the pretrained model's elements, it keeps %s.", ", ".join(potential.elements))
+    elif absent := [symbol for symbol in parent.elements if symbol not in datasets.elements]:
         risk = "" if datasets.replay else ", but may forget them without data.replay"
         logger.warning("data.train has no %s. The model keeps those elements%s.", ", ".join(absent), risk)

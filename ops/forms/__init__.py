@@ -5,7 +5,7 @@ tensors as a `Chain`.
 """
 
 from ops.forms.chain import Chain
-from ops.forms.expression import Expression, exponential, floor, relu, rsqrt, total
+from ops.forms.expression import Expression, exponential, floor, relu, rsqrt, sigmoid, total
 from ops.forms.flow import Buffer, Index, Key, View
 from ops.forms.gradient import gradient
 from ops.forms.linear import block_linear
@@ -31,5 +31,6 @@ __all__ = [
     "gradient",
     "relu",
     "rsqrt",
+    "sigmoid",
     "total",
 ]

@@ -4,6 +4,7 @@ Small batches spend most of their time between kernels if each form is a node. A
 another chain, built once, which reuses what its parent computed.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
@@ -13,7 +14,7 @@ from torch.autograd import forward_ad
 from ops.arguments import checked_index
 from ops.forms.cpu.plan import Workspace
 from ops.forms.cpu.tiling import Tiling, tile
-from ops.forms.flow import Buffer, Index, Key, Size, is_input, read_by, steps_for
+from ops.forms.flow import Buffer, Index, Key, Size, Step, is_input, read_by, steps_for
 from ops.forms.gpu.plan import Placement
 from ops.forms.gradient import Gradient
 from ops.forms.passes import Pass, apply
@@ -135,10 +136,13 @@ class Chain:
             if key not in values and isinstance(key, Gradient):
                 (values[key],) = torch.autograd.grad(value(key.of).sum(), values[key.by], create_graph=True)
             elif key not in values and isinstance(key, Buffer):
-                (step,) = key.writers
-                results = step.run_reference([*map(value, step.inputs)], [*map(value, step.indices)], sizes)
-                values.update(zip(step.outputs, results, strict=True))
+                values[key] = functools.reduce(torch.add, (written_by(step)[key] for step in key.writers))
             return values[key]
+
+        @functools.cache
+        def written_by(step: Step) -> dict[Buffer, Tensor]:
+            results = step.run_reference([*map(value, step.inputs)], [*map(value, step.indices)], sizes)
+            return dict(zip(step.outputs, results, strict=True))
 
         with torch.set_grad_enabled(keep_graph or bool(varied)):
             for key in varied:
@@ -146,6 +150,7 @@ class Chain:
                     values[key] = values[key].detach().requires_grad_()
             outputs = tuple(map(value, self._outputs))
         values.clear()  # `value` refers to itself, so it would hold them until the next garbage collection
+        written_by.cache_clear()
         return outputs if keep_graph else tuple(output.detach() for output in outputs)
 
 

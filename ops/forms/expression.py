@@ -16,6 +16,7 @@ class Kind(enum.IntEnum):
     EXPONENTIAL = 5
     FLOOR = 6
     STEP = 7
+    SIGMOID = 8
 
 
 DISCRETE = (Kind.FLOOR, Kind.STEP)
@@ -104,8 +105,12 @@ def rsqrt(value: Expression) -> Expression:
 
 
 def exponential(value: Expression) -> Expression:
-    """A call to the C library, so too slow for most uses."""
     return _node(Kind.EXPONENTIAL, (value,), ())
+
+
+def sigmoid(value: Expression) -> Expression:
+    """1 / (1 + exp(−value)). Spelled that way, its derivatives would overflow."""
+    return _node(Kind.SIGMOID, (value,), ())
 
 
 def floor(value: Expression) -> Expression:
@@ -172,4 +177,6 @@ def vjp(roots: Sequence[Expression], cotangents: Sequence[Expression]) -> dict[E
             contribute(node.arguments[0], adjoint * (node * node * node * -0.5))
         elif node.kind == Kind.EXPONENTIAL:
             contribute(node.arguments[0], adjoint * node)
+        elif node.kind == Kind.SIGMOID:
+            contribute(node.arguments[0], adjoint * (node - node * node))
     return adjoints

@@ -15,10 +15,13 @@ from ops.forms.flow import Buffer, Launch, Size, Step
 from ops.kernels.compiler import Kernel, host
 
 
-def block_linear(x: Buffer, weight: Buffer, blocks: Sequence[int], scale: float = 1.0) -> Buffer:
+def block_linear(
+    x: Buffer, weight: Buffer, blocks: Sequence[int], scale: float = 1.0, onto: Buffer | None = None
+) -> Buffer:
     """Map `x` [rows, segments, inputs] to [rows, segments, outputs], times `scale`.
 
-    `blocks[b]` consecutive segments share the matrix `weight[b]` [inputs, outputs].
+    `blocks[b]` consecutive segments share the matrix `weight[b]` [inputs, outputs]. The result may be added
+    `onto` that of another step, before any step reads it. That is how features of unlike widths are joined.
     """
     if (
         len(weight.row_shape) != 2
@@ -29,6 +32,10 @@ def block_linear(x: Buffer, weight: Buffer, blocks: Sequence[int], scale: float 
         raise ValueError(f"{x} and the weight {weight} do not fit blocks of {list(blocks)} segments")
     inputs, outputs = weight.row_shape
     y = Buffer(x.rows, (sum(blocks), outputs))
+    if onto is not None:
+        if (onto.rows, onto.row_shape) != (y.rows, y.row_shape) or not onto.writers:
+            raise ValueError(f"{y} can be added only onto a result of its shape, not onto {onto}")
+        y = onto
     _LinearStep(LinearShape(tuple(blocks), inputs, outputs, scale), Role.Y, [y, x, weight])
     return y
 

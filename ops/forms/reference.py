@@ -41,6 +41,8 @@ def run_reference(
                 values[node] = arguments[0].rsqrt()
             case Kind.EXPONENTIAL:
                 values[node] = arguments[0].exp()
+            case Kind.SIGMOID:
+                values[node] = arguments[0].sigmoid()
             case Kind.FLOOR:
                 values[node] = arguments[0].detach().floor()
             case Kind.STEP:

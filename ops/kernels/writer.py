@@ -116,10 +116,13 @@ class Writer:
         """As i1 values."""
         return self.value(f"fcmp ogt {lanes} {value}, {lanes.constant(0)}")
 
-    def step(self, lanes: Lanes, value: str) -> str:
+    def select(self, lanes: Lanes, condition: str, chosen: str, otherwise: str) -> str:
+        """`condition` has an i1 for each lane."""
         truth = "i1" if lanes.count == 1 else f"<{lanes.count} x i1>"
-        choices = f"{lanes} {lanes.constant(1)}, {lanes} {lanes.constant(0)}"
-        return self.value(f"select {truth} {self.is_positive(lanes, value)}, {choices}")
+        return self.value(f"select {truth} {condition}, {lanes} {chosen}, {lanes} {otherwise}")
+
+    def step(self, lanes: Lanes, value: str) -> str:
+        return self.select(lanes, self.is_positive(lanes, value), lanes.constant(1), lanes.constant(0))
 
     def to_integer(self, lanes: Lanes, value: str) -> str:
         """Saturating, so that no number gives an undefined one."""

@@ -17,7 +17,7 @@ import sets
 import torch
 import yaml
 from ase.build import bulk
-from peers import REQUIREMENTS, Contender
+from peers import Contender
 from plot import plot_curves
 
 import forcefield
@@ -144,7 +144,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     sets.add_folders(parser)
     parser.add_argument("--sets", nargs="*", choices=sets.CONFIGS, default=["acac", "lithium", "solvent"])
-    parser.add_argument("--peers", nargs="*", choices=REQUIREMENTS, default=[*REQUIREMENTS])
+    parser.add_argument("--peers", nargs="*", choices=[*NAMES][1:], default=[*NAMES][1:])
     parser.add_argument("--minutes", type=float, default=2.0, help="of training for each contender and set")
     parser.add_argument("--rounds", type=int, default=7, help="of timing calls")
     parser.add_argument("--environments", type=Path, default=sets.ROOT / "runs" / "peers", metavar="DIR")

@@ -13,6 +13,7 @@ REQUIREMENTS = {
     "mace": [TORCH, "mace-torch==0.3.17"],
     "nequip": [TORCH, "nequip==0.19.1"],
     "nep": ["calorine==4.1"],
+    "nequix": ["nequix==0.4.5"],
 }
 
 

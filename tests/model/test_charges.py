@@ -10,7 +10,7 @@ from ase import Atoms
 from ase.calculators.calculator import PropertyNotImplementedError
 
 import forcefield
-from forcefield.model import coulomb
+from forcefield.model.long_range import coulomb
 from tests.support import relabelled, sample, tiny_config
 
 POLAR = {"electrostatics": True}

@@ -5,7 +5,7 @@ import pytest
 import torch
 from ase.build import bulk, make_supercell
 
-from forcefield.model import coulomb
+from forcefield.model.long_range import coulomb
 
 WIDTH = 5 / 3.2
 

@@ -43,6 +43,11 @@ class PairStyle:
                 "A model with electrostatics cannot run in LAMMPS, whose pair styles see only nearby atoms. "
                 "Use ASE, OpenMM or i-PI, or train without model.electrostatics."
             )
+        if potential.dispersion:
+            raise InputError(
+                "A model with dispersion cannot run in LAMMPS, which shows it only nearby atoms. Use ASE, "
+                "OpenMM or i-PI, or train without model.dispersion."
+            )
         if ranks is not None and math.isinf(potential.receptive_field):
             raise InputError("On several ranks, a network must state its receptive_field.")
         self._stated, self._has_heat_flux = stated, checks.heat_flux_detector(lmp)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from forcefield.data.batch import Batch
-from forcefield.model.base import Derivatives, Model
+from forcefield.model.base import BindingModel, Derivatives
 from forcefield.model.settings import MOST_DESCRIPTORS, Backend
 from ops.forms import (
     Buffer,
@@ -107,7 +107,7 @@ class Builder:
         self.tables[name] = buffer = Buffer(rows, (width,))
         return buffer
 
-    def index(self, name: str, rows: str) -> Index:
+    def index(self, name: str, rows: str | int) -> Index:
         """The same for row numbers."""
         self.tables[name] = index = Index(rows)
         return index
@@ -151,7 +151,7 @@ def built(*arguments: Any) -> Builder:
     return _builders.get(arguments) or _builders.setdefault(arguments, Builder(*arguments))
 
 
-class FusedModel(Model):
+class FusedModel(BindingModel):
     """A network that a `Builder` describes. One chain of kernels gives its energies and their gradient."""
 
     heads: tuple[str, ...] = ("features",)
@@ -178,6 +178,12 @@ class FusedModel(Model):
     def forward(self, batch: Batch) -> Mapping[str, Tensor]:
         energies, features = self.run(batch, "energies", "features")
         return {"energies": energies.view(-1), "features": features}
+
+    def unbound(self, batch: Batch) -> Tensor:
+        return self.run(batch, "unbound")[0][:, 0]
+
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        return {"priors": self.run(batch, "priors")[0].view(-1)} if "priors" in self.builder.results else {}
 
     def with_gradient(self, batch: Batch, wanted: Collection[str] = ()) -> Derivatives:
         if not self.is_local:  # the gradient has to wait for what torch adds to the chain's results

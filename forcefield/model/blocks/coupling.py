@@ -89,9 +89,15 @@ def couple_along_edge(
 def _shift(feature: list[Expression], degree: int, harmonics: Sequence[Expression]) -> list[Expression]:
     """A feature's product of `degree` with the lowest harmonics that give one."""
     own = len(feature) // 2
-    if own == degree:
-        return feature
-    path = Path(degree, own, abs(degree - own))
+    return (
+        feature if own == degree else with_harmonics(Path(degree, own, abs(degree - own)), feature, harmonics)
+    )
+
+
+def with_harmonics(
+    path: Path, feature: Sequence[Expression], harmonics: Sequence[Expression]
+) -> list[Expression]:
+    """The product of a feature of the path's left degree with the harmonics of its right one."""
     angular = [harmonics[component] for component in components(path.right)]
     # The harmonics have no channels, so their sums with the coefficients are made once for all channels.
     return [

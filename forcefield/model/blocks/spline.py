@@ -50,10 +50,15 @@ def locate(distance: Expression, grid: list[Expression]) -> tuple[Expression, li
     square = beyond * beyond + softness * softness
     way = entry + (beyond + square * rsqrt(square)) * scale
     divisor = way + bend * relu(1 - way)
-    position = PIECES * way * rsqrt(divisor * divisor)
-    position = position - relu(position - PIECES)
+    piece, weights = piece_at(PIECES * way * rsqrt(divisor * divisor), PIECES)
+    return first_row + piece, weights
+
+
+def piece_at(position: Expression, pieces: int) -> tuple[Expression, list[Expression]]:
+    """For a `position` from 0 to `pieces`: the number of its piece, and the weights of that one's points."""
+    position = position - relu(position - pieces)
     piece = floor(position * _JUST_BELOW_ONE)
-    return first_row + piece, _point_weights(position - piece)
+    return piece, _point_weights(position - piece)
 
 
 def _point_weights(fraction: Expression) -> list[Expression]:

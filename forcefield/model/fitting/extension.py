@@ -2,34 +2,48 @@
 
 import numpy as np
 import torch
+from ase.formula import Formula
 
 from forcefield.errors import InputError
 from forcefield.model.blocks.elements import more_descriptors
 from forcefield.model.networks.equivariant import EquivariantNetwork, rate_ratio
+from forcefield.model.networks.nequix import Nequix
 from forcefield.model.potential import Potential
 from forcefield.model.references import Compositions, References
 from forcefield.model.statistics import Statistics
 
 
 def extended(parent: Potential, statistics: Statistics) -> Potential:
-    """About the same function, for `statistics` that hold the parent's.
+    """About the same function, for `statistics` that hold the parent's, or some of a pretrained model's.
 
     A new element starts as a blend of those like it, apart from its reference energy, which starts at zero.
     """
     old, network = parent.statistics, parent.network
     sources = old.most_alike(statistics.numbers)
     is_old = old.numbers[sources] == statistics.numbers
+    new = ", ".join(np.array(statistics.symbols)[~is_old])
     if isinstance(network, EquivariantNetwork):
         network = _extended(network, statistics, sources, is_old)
-    elif not is_old.all():
-        new = ", ".join(np.array(statistics.symbols)[~is_old])
+    elif isinstance(network, Nequix):
+        if new and parent.is_pretrained:
+            raise InputError(f"The data have {new}, which the pretrained model does not know.")
+        if new:
+            raise InputError(
+                f"The data have {new}, but this model kept only {', '.join(old.symbols)} when it was "
+                "fine-tuned. Start from the pretrained model again, with the data of all elements."
+            )
+        network = network.for_elements(statistics, sources)
+    elif new:
         raise InputError(
             f"A network of your own cannot gain elements in fine-tuning, and the data have {new}."
         )
+    kept = [
+        each for each in parent.references.compositions.basis if {*Formula(each[0])} <= {*statistics.symbols}
+    ]
     references = References(
         parent.references.atoms[sources] * is_old,
         np.pad(parent.references.states, (0, len(statistics.states) - len(old.states))),
-        Compositions(statistics, parent.references.compositions.basis),
+        Compositions(statistics, kept),
     )
     return Potential(network, statistics, references)
 

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from ase.data import chemical_symbols
@@ -14,8 +13,6 @@ from forcefield.data.fitting import robust_fit, row_space
 from forcefield.data.frame import Frame
 from forcefield.data.settings import OnError
 from forcefield.errors import InputError
-from forcefield.model.networks.equivariant import EquivariantNetwork
-from forcefield.model.networks.own import OwnNetwork
 from forcefield.model.potential import Potential
 from forcefield.model.references import Composition, Compositions, References
 from forcefield.model.states import FREE_ATOM, GROUND, formula
@@ -39,9 +36,7 @@ class ReferenceFit:
     ) -> None:
         self.potential = potential
         self._known = known = _isolated_energies(isolated_atoms, configured) | dict(configured)
-        self._network = potential.network if isinstance(potential.network, EquivariantNetwork) else None
-        self._own = potential.network if isinstance(potential.network, OwnNetwork) else None
-        self._has_bindings = not self._network or self._network.architecture.priors != "none"
+        self._has_bindings = not potential.is_without_priors
         unused = [symbol for symbol in known if symbol not in potential.elements]
         if unused:
             logger.warning(
@@ -123,10 +118,8 @@ class ReferenceFit:
     def _unbound(self, graphs: Sequence[Graph]) -> np.ndarray:
         """[frames, elements]: how many atoms' worth of each binding energy each frame lacks."""
         lacks, start = np.zeros((len(graphs), len(self._is_known))), 0
-        network: Any = self.potential.network
         for batch in map(Batch.of, bounded_batches(graphs if self._has_bindings else [])):
-            placed = self.potential.placed(batch)
-            unbound = network.unbound(placed) if self._own else network.run(placed, "unbound")[0][:, 0]
+            unbound = self.potential.network.unbound(self.potential.placed(batch))
             at = (start + batch.frame_of_atom.numpy(), batch.species.numpy())
             np.add.at(lacks, at, unbound.numpy(force=True))
             start += len(batch.volumes)
@@ -156,12 +149,10 @@ class ReferenceFit:
                 counts[:, :elements].mean(axis=0) @ (shifts * ~is_new)[:elements]
             )
         old, bound = self.potential.references, self._is_known * shifts[:elements]
-        if self._own:
-            self._own.set_bindings(self._own.bindings + bound, self._is_known)
         atoms = old.atoms + (shifts[:elements] - bound)
         self.potential.references = References(atoms, old.states + shifts[elements:], old.compositions)
-        if self._network:
-            self._network.set_prior(bindings=self.potential.binding_energies + bound * self._has_bindings)
+        bindings = self.potential.binding_energies + bound * self._has_bindings
+        self.potential.network.set_bindings(bindings, self._is_known)
 
 
 def _offsets(potential: Potential) -> dict[Composition, float]:

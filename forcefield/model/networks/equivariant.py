@@ -15,11 +15,11 @@ from torch import Tensor
 
 from forcefield.data.batch import Batch
 from forcefield.data.frame import Frame
-from forcefield.model import electrostatics
 from forcefield.model.blocks import elements, prior, radial, spline, version1
 from forcefield.model.blocks.builder import Builder, FusedModel, activation, built
 from forcefield.model.blocks.coupling import Path, couple, couple_along_edge, coupling_paths, edge_routes
 from forcefield.model.blocks.edges import Edges, describe_edges
+from forcefield.model.long_range import electrostatics
 from forcefield.model.settings import MOST_DESCRIPTORS, Architecture
 from forcefield.model.statistics import Statistics
 from ops.forms import Buffer, Expression, Symbols, View, form, forms, rsqrt, total
@@ -273,6 +273,13 @@ class EquivariantNetwork(FusedModel):
             radial.even_knots(statistics.group_count**2), Architecture.cutoff, self.gains
         )
 
+    @property
+    def bindings(self) -> np.ndarray:
+        return self.prior.bindings
+
+    def set_bindings(self, bindings: np.ndarray, is_known: np.ndarray) -> None:
+        self.set_prior(bindings=bindings)
+
     def set_prior(self, **changes: Any) -> None:
         self.prior = dataclasses.replace(self.prior, **changes)
         self.forget_tables()
@@ -292,10 +299,7 @@ class EquivariantNetwork(FusedModel):
         return outputs | {"energies": local + outputs["energies"]}
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
-        """The parts [atoms] of its energies that are not the readout's."""
-        terms = {}
-        if "priors" in self.builder.results:
-            terms["priors"] = self.run(batch, "priors")[0].view(-1)
+        terms = super().terms(batch)
         if not self.is_local:
             terms["electrostatics"] = self._with_electrostatics(batch)[1]["energies"]
         return terms

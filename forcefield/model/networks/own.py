@@ -10,12 +10,17 @@ from torch import Tensor
 import ops
 from forcefield.data.batch import Batch
 from forcefield.data.frame import Frame
-from forcefield.model.base import Model, checked_outputs
+from forcefield.model.base import BindingModel, Model, checked_outputs
 
 _LARGEST_RADIUS = 0.3  # of the cutoff
 
 
-class OwnNetwork(Model):
+def binding_radii(numbers: np.ndarray, cutoff: float) -> np.ndarray:
+    """[elements] Å. A neighbour binds fully from the sum of two of these."""
+    return covalent_radii[numbers].clip(max=_LARGEST_RADIUS * cutoff)
+
+
+class OwnNetwork(BindingModel):
     """An atom whose free energy is known gets its binding energy, and that of `inner`, from neighbours."""
 
     table: Tensor  # [elements, 3]: the covalent radius, the binding energy, and 1 if the free atom is known
@@ -24,13 +29,17 @@ class OwnNetwork(Model):
         super().__init__()
         self.inner, self.heads, self.cutoff = inner, tuple(inner.heads), inner.cutoff
         self.receptive_field, self.is_local = inner.receptive_field, inner.is_local
-        self.bindings, self.is_known = np.zeros(len(numbers)), np.zeros(len(numbers), bool)
-        radii = covalent_radii[numbers].clip(max=_LARGEST_RADIUS * self.cutoff)
+        self._bindings, self.is_known = np.zeros(len(numbers)), np.zeros(len(numbers), bool)
+        radii = binding_radii(numbers, self.cutoff)
         self.register_buffer("table", torch.tensor(np.outer(radii, [1, 0, 0])).float(), persistent=False)
 
+    @property
+    def bindings(self) -> np.ndarray:
+        return self._bindings
+
     def set_bindings(self, bindings: np.ndarray, is_known: np.ndarray) -> None:
-        """Both [elements]. The energies are rounded as the table is, so that they cancel for a free atom."""
-        self.bindings, self.is_known = bindings.astype(np.float32).astype(float), self.is_known | is_known
+        """The energies are rounded as the table is, so that they cancel for a free atom."""
+        self._bindings, self.is_known = bindings.astype(np.float32).astype(float), self.is_known | is_known
         self.table[:, 1:] = torch.from_numpy(np.column_stack([self.bindings, self.is_known]))
 
     def unbound(self, batch: Batch) -> Tensor:
@@ -52,7 +61,6 @@ class OwnNetwork(Model):
         return {"energies": energies, **{name: outputs[name] for name in self.heads}}
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
-        """The parts [atoms] of its energies that are not those of `inner`."""
         _, bindings, is_known = self.table[batch.species].unbind(1)
         return {"priors": -is_known * self.unbound(batch) * bindings}
 

@@ -82,7 +82,7 @@ class Recorder:
             rate=config.training.peak_rate / DEFAULT_LEARNING_RATES[config.training.optimizer],
             loss_ratio=at.best_loss / at.first_loss if at.best_loss and at.first_loss else 1.0,
             is_fine_tuned=self._setup.checkpoint.parent is not None,
-            is_own=self._potential.architecture is None,
+            is_own=self._potential.own_network is not None,
             has_validation=bool(datasets.validation),
             has_priors=bool(self._potential.architecture) and not self._potential.is_without_priors,
             ignores_errors=config.data.on_error == "ignore"

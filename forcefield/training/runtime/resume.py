@@ -35,6 +35,11 @@ def resumed_setup(config: Config, checkpoint: Checkpoint) -> Setup:
         checkpoint.config["model"] |= asdict(potential.architecture)
         asked = model.asked(by_preset=model.preset != checkpoint.config["model"]["preset"])
         model = model.settled(potential.architecture, **asked)
+    elif model.architecture and potential.own_network is None:
+        model = model.for_nequix()
+    checkpoint.config["model"]["dispersion"] = potential.dispersion or "none"
+    if checkpoint.parent:
+        model = model.inheriting(potential.dispersion)
     config = replace(config, model=model, training=replace(training, **ruled))
 
     then, now = fixed_settings(checkpoint.config), fixed_settings(config.as_mapping())
@@ -74,7 +79,7 @@ def _has_same_parent(config: Config, checkpoint: Checkpoint) -> bool:
     given = config.parent
     if given is None or checkpoint.parent is None:
         return given is checkpoint.parent
-    if isinstance(given, Path) and str(given) == checkpoint.config["training"]["start_from"]:
+    if isinstance(given, str | Path) and str(given) == checkpoint.config["training"]["start_from"]:
         return True
     if isinstance(given, Path) and not given.exists():
         message = "training.start_from is now %s, which does not exist. Resuming does not need it."

@@ -14,6 +14,7 @@ from ops.forms.cpu.fission import loops
 from ops.forms.expression import ZERO, Expression, Kind, evaluation_order
 from ops.forms.program import Program
 from ops.kernels.compiler import Target
+from ops.kernels.exponential import exponential, sigmoid
 from ops.kernels.writer import Integer, Lanes, Writer
 
 
@@ -196,7 +197,9 @@ class _FormWriter(Writer):
             case Kind.RSQRT:
                 return self.rsqrt(lanes, *arguments)
             case Kind.EXPONENTIAL:
-                return self.function("exp", lanes, *arguments)
+                return exponential(self, lanes, *arguments)
+            case Kind.SIGMOID:
+                return sigmoid(self, lanes, *arguments)
             case Kind.FLOOR:
                 return self.function("floor", lanes, *arguments)
             case Kind.STEP:

@@ -120,6 +120,8 @@ class _Writer:
                 text = f"tl.rsqrt({arguments[0]})" if self.bits == 32 else f"1 / tl.sqrt({arguments[0]})"
             case Kind.EXPONENTIAL:
                 text = f"tl.exp({arguments[0]})"
+            case Kind.SIGMOID:
+                text = f"1 / (1 + tl.exp(-{arguments[0]}))"
             case Kind.FLOOR:
                 text = f"tl.floor({arguments[0]})"
             case Kind.STEP:

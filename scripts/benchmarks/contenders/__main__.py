@@ -12,6 +12,8 @@ import ase.io
 import numpy as np
 from ase import Atoms
 
+_LABELS = ("energy", "forces", "stress")
+
 
 def seconds_per_call(atoms: Atoms, seconds: float, rng: np.random.Generator) -> float:
     """The median over calls that each find all atoms moved too far to keep a neighbour list."""
@@ -30,6 +32,13 @@ def answer(toolkit: Any, request: dict[str, Any], ready: dict[tuple, Atoms], rng
         return importlib.import_module("contenders.training").train(toolkit.Learner, **request["settings"])
     if request["job"] == "step":
         return toolkit.step_seconds(**request["settings"])
+    if request["job"] == "predict":
+        frames = ase.io.read(request["structure"], ":")
+        calculator = toolkit.build(frames, request["size"])
+        return [
+            {name: np.ravel(calculator.get_property(name, each)).tolist() for name in _LABELS}
+            for each in frames
+        ]
     key = (request["structure"], request["size"])
     if key not in ready:
         ready[key] = atoms = next(ase.io.iread(request["structure"]))

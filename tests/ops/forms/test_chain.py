@@ -193,3 +193,19 @@ def test_linear_maps_of_any_width_match_matmul(inputs, outputs, dtype):
             rtol=1e-4,
             atol=1e-4,
         )
+
+
+@pytest.mark.parametrize("reference", [False, True])
+def test_linear_maps_of_unlike_widths_add_onto_one_result(reference):
+    keys = Buffer("rows", (3, 5)), Buffer(1, (5, 4)), Buffer("rows", (3, 2)), Buffer(1, (2, 4))
+    chain = Chain([block_linear(*keys[2:], [3], onto=block_linear(*keys[:2], [3]))])
+    shapes = [(6 if each.rows == "rows" else 1, *each.row_shape) for each in keys]
+    a, b, c, d = tensors = [torch.randn(each, dtype=torch.float64, requires_grad=True) for each in shapes]
+
+    def function(*tensors):
+        return chain(dict(zip(keys, tensors, strict=True)), reference=reference)[0]
+
+    torch.testing.assert_close(function(*tensors), a @ b + c @ d)
+    assert torch.autograd.gradgradcheck(function, tensors)
+    with pytest.raises(ValueError, match="only onto a result of its shape"):
+        block_linear(*keys[:2], [3], onto=Buffer("rows", (3, 4)))

@@ -16,9 +16,9 @@ import ops
 from forcefield.data.batch import Batch
 from forcefield.data.frame import Frame
 from forcefield.errors import InputError
-from forcefield.model import coulomb
 from forcefield.model.blocks.builder import Builder
 from forcefield.model.blocks.edges import Edges
+from forcefield.model.long_range import coulomb
 from ops.forms import Buffer, Symbols, form
 
 TERM_RATES = (0.05, 0.25, 0.25, 0.25)  # multipliers of the learning rate, for those four terms

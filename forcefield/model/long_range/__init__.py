@@ -1,0 +1,1 @@
+"""What reaches beyond a network's cutoff: electrostatics and dispersion."""
