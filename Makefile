@@ -31,12 +31,15 @@ lint: setup
 setup: $(STAMP)
 
 # LAMMPS comes with a Python of its own, which is told of the packages in .venv.
+# It lacks the headers that the plugin needs, which PyPI's wheel has.
 lammps: .venv/lammps/.ready
-.venv/lammps/.ready: | $(STAMP)
+.venv/lammps/.ready: Makefile | $(STAMP)
+	rm -rf .venv/lammps
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/lammps" --channel conda-forge --override-channels \
 		'lammps=2025.07.22=cpu_*openmpi*' python=$$($(BIN)/python -c 'import sys; print(*sys.version_info[:2], sep=".")')
 	$(BIN)/python -c 'import site; print("import site; site.addsitedir(%r)" % site.getsitepackages()[0])' \
 		> "$$(.venv/lammps/bin/python -c 'import site; print(site.getsitepackages()[0])')/venv.pth"
+	$(PIP) download --no-deps --dest .venv/lammps lammps==2025.7.22.4.0
 	touch $@
 
 # The stamp is written last, so a set-up that fails is tried again.

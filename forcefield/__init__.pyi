@@ -14,6 +14,8 @@ from .errors import UncertaintyError as UncertaintyError
 from .integrations.ase import Calculator as Calculator
 from .integrations.ipi import ipi as ipi
 from .integrations.lammps import lammps as lammps
+from .integrations.lammps.building import plugin as plugin
+from .integrations.lammps.exporting import export as export
 from .learning.loop import learn as learn
 from .learning.select import select as select
 from .model.base import Model as Model

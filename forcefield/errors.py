@@ -4,8 +4,7 @@ import difflib
 import importlib
 import inspect
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -62,13 +61,18 @@ class UncertaintyError(RunError):
         return self.args[0]
 
 
-@contextmanager
-def located(place: object) -> Iterator[None]:
+class located:
     """Put `place`, such as a file and frame, in front of any InputError from the block."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+
+    def __init__(self, place: object) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, InputError):
+            raise InputError(f"{self._place}: {error}") from None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

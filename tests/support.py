@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -25,6 +26,7 @@ from forcefield.data.structure import frame_of
 
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLES = ROOT / "data"
+OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--quiet"]
 TINY_MODEL = {"channels": 8, "max_degree": 1}
 
 
@@ -58,6 +60,38 @@ def tiny_config(folder, frames, data=(), model=(), training=()):
 def python(*arguments, timeout=200, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False, **options)
+
+
+def succeed(finished):
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
+
+
+def installed(folder, route="wheel"):
+    """The folder into which a copy of the package is installed, through a wheel or from git."""
+    source, site = folder / "source", folder / "site"
+    for package in ("forcefield", "ops"):
+        shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    if route == "wheel":
+        succeed(python("-m", "pip", "wheel", *OFFLINE, "--wheel-dir", folder, source))
+        (requirement,) = folder.glob("forcefield_kit-*-py3-none-any.whl")
+    else:
+        git = [
+            "git",
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.invalid",
+            "-c",
+            "commit.gpgsign=false",
+        ]
+        for step in (["init"], ["add", "."], ["commit", "-m", "Copy"]):
+            subprocess.run([*git, *step], cwd=source, check=True, capture_output=True)
+        requirement = f"git+{source.as_uri()}"
+    succeed(python("-m", "pip", "install", *OFFLINE, "--target", site, requirement))
+    return site
 
 
 @contextmanager

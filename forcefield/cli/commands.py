@@ -177,6 +177,24 @@ def select(**arguments: Any) -> None:
         print(f"{atoms.arrays['force_uncertainty'].max():8.4f} eV/Å  {atoms.info['picked_from']}")
 
 
+@_command(_MODEL | _DTYPE | argument("--output", "FILE", "to write, such as model.lmp", required=True))
+def export(**arguments: Any) -> None:
+    """Compile a model for LAMMPS's `pair_style forcefield`. Unlike a model file, it holds machine code."""
+    forcefield.export(**arguments)
+
+
+@_command(
+    argument("--output", "DIR", "the folder for the plugin", required=True),
+    argument("--lmp", "PROGRAM", "the LAMMPS to build for (default: lmp)"),
+    argument(
+        "--headers", "PATH", "its src folder, or PyPI's wheel of its release (default: beside the program)"
+    ),
+)
+def plugin(**arguments: Any) -> None:
+    """Build `pair_style forcefield` for your LAMMPS, with the C++ compiler in $CXX."""
+    print(forcefield.plugin(**arguments))
+
+
 @_command(
     _MODEL | _DEVICE | _DTYPE | _GUARD | argument("input", "INPUT", "a LAMMPS input script"),
     argument("--charge", "Q", "the total (default: that of the atoms)", type=float),

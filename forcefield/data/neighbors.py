@@ -38,7 +38,38 @@ def find_neighbors(positions: np.ndarray, cell: np.ndarray, pbc: np.ndarray, cut
 
     Rows of `cell` [3, 3] along which `pbc` [3] is false are ignored.
     """
-    return Search(cutoff)(positions, cell, pbc)
+    positions, box, pbc = _searchable(positions, cell, pbc, cutoff)
+    receivers, senders, vectors, distances = _search(cutoff).compute(positions, box, pbc, "ijDd")
+    if len(distances) and distances.min() < MIN_DISTANCE:
+        edge = distances.argmin()
+        first, second = sorted((receivers[edge], senders[edge]))
+        images = " (periodic images count)" if pbc.any() else ""
+        raise FrameError(
+            f"atoms {first} and {second} are at the same point{images}; remove or move one", atom=int(first)
+        )
+    if (receivers[(limit := neighbor_limit(cutoff)) :] == receivers[:-limit]).any():  # they are sorted
+        raise _crowded(f"an atom has more than {limit} neighbours within {cutoff:g} Å")
+    receivers, senders = (each.astype(np.int64, copy=False) for each in (receivers, senders))
+    return Neighbors(receivers, senders, vectors)
+
+
+def candidates(
+    positions: np.ndarray, cell: np.ndarray, pbc: np.ndarray, cutoff: float, skin: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pairs within the cutoff plus a `skin`: a box [3, 3], each atom's first pair [atoms + 1], and those.
+
+    A pair is four int32: how many of each vector of the box it spans, and its sender.
+    """
+    positions, box, pbc = _searchable(positions, cell, pbc, cutoff)
+    search = _search(cutoff + skin)  # which owns the results
+    ends, shifts = search.compute(positions, box, pbc, "PS", copy=False)
+    pairs = np.empty((len(ends), 4), np.int32)
+    pairs[:, :3], pairs[:, 3] = shifts, ends[:, 1]
+    return box, ends[:, 0].searchsorted(np.arange(len(positions) + 1, dtype=ends.dtype)), pairs
+
+
+def neighbor_limit(cutoff: float) -> int:
+    return int(min(max(MAX_DENSITY * 4 / 3 * math.pi * cutoff**3, _FEW_NEIGHBORS), MAX_NEIGHBORS))
 
 
 def has_fragments(near: Neighbors, atoms: int) -> bool:
@@ -47,41 +78,22 @@ def has_fragments(near: Neighbors, atoms: int) -> bool:
     return bool(connected_components(edges, directed=False)[0] > 1)
 
 
-class Search:
-    """`find_neighbors` for one structure after another.
+def _search(radius: float) -> vesin.NeighborList:
+    return vesin.NeighborList(cutoff=radius, full_list=True, sorted=True, n_threads=1)
 
-    With a `skin` (Å), it searches anew only when an atom has moved by half of that or the cell has changed.
-    """
 
-    def __init__(self, cutoff: float, skin: float = 0.0) -> None:
-        self._cutoff = cutoff
-        self._limit = int(min(max(MAX_DENSITY * 4 / 3 * math.pi * cutoff**3, _FEW_NEIGHBORS), MAX_NEIGHBORS))
-        self._list = vesin.NeighborList(cutoff=cutoff, full_list=True, sorted=True, skin=skin, n_threads=1)
-
-    def __call__(self, positions: np.ndarray, cell: np.ndarray, pbc: np.ndarray) -> Neighbors:
-        cutoff, limit, copies = self._cutoff, self._limit, 1.0
-        positions = np.asarray(positions, dtype=np.float64)
-        pbc = np.asarray(pbc, dtype=bool)
-        box = np.where(pbc[:, None], np.asarray(cell, dtype=np.float64), 0.0)
-        _check_positions(positions)
-        if pbc.any():
-            box, copies = _searchable_cell(box.tobytes(), pbc.tobytes(), cutoff)
-        if len(positions) > _FEW_ATOMS or len(positions) ** 2 * copies > _FEW_PAIRS:
-            _check_crowding(positions, box[pbc], cutoff, limit)
-
-        receivers, senders, vectors, distances = self._list.compute(positions, box, pbc, "ijDd")
-        if len(distances) and distances.min() < MIN_DISTANCE:
-            edge = distances.argmin()
-            first, second = sorted((receivers[edge], senders[edge]))
-            images = " (periodic images count)" if pbc.any() else ""
-            raise FrameError(
-                f"atoms {first} and {second} are at the same point{images}; remove or move one",
-                atom=int(first),
-            )
-        if (receivers[limit:] == receivers[:-limit]).any():  # they are sorted
-            raise _crowded(f"an atom has more than {limit} neighbours within {cutoff:g} Å")
-        receivers, senders = (each.astype(np.int64, copy=False) for each in (receivers, senders))
-        return Neighbors(receivers, senders, vectors)
+def _searchable(
+    positions: np.ndarray, cell: np.ndarray, pbc: np.ndarray, cutoff: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The same three, once a search is known to end soon. The cell may be a less skewed one."""
+    positions, pbc, copies = np.asarray(positions, dtype=np.float64), np.asarray(pbc, dtype=bool), 1.0
+    box = np.where(pbc[:, None], np.asarray(cell, dtype=np.float64), 0.0)
+    _check_positions(positions)
+    if pbc.any():
+        box, copies = _searchable_cell(box.tobytes(), pbc.tobytes(), cutoff)
+    if len(positions) > _FEW_ATOMS or len(positions) ** 2 * copies > _FEW_PAIRS:
+        _check_crowding(positions, box[pbc], cutoff, neighbor_limit(cutoff))
+    return positions, box, pbc
 
 
 def _check_positions(positions: np.ndarray) -> None:

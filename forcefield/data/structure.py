@@ -1,6 +1,7 @@
 """Checking a record's atoms and cell, and reading its charge, spin and weight."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import functools
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +33,7 @@ STATE_ALIASES = {
     **dict.fromkeys(("total_spin", "spin_multiplicity", "molecular_multiplicity"), ("spin",)),
     "charge_spin": ("charge", "spin"),  # DeePMD's
 }
+STATE_ARRAYS = ("initial_charges", "initial_magmoms")  # from which a state may follow
 _ZERO_IF_UNSET = ("spin", "total_spin", "charge_spin")  # as fairchem writes them
 _WHOLE = 0.1  # how far a sum over atoms may be from a whole number
 _BULK_MOMENTS = np.array([(each or {}).get("magmom_per_atom", 0) for each in reference_states])  # ASE's
@@ -170,7 +172,8 @@ class SpinCount:
 
 def electronic_state(info: Mapping[Any, Any], origin: str) -> tuple[float, int | None]:
     """The charge and the spin multiplicity in `info`, whatever else it holds."""
-    values = descriptors({key: info[key] for key in info if {"charge", "spin"} & {*describes(key)}}, origin)
+    keys = [key for key in info if "charge" in describes(key) or "spin" in describes(key)]
+    values = descriptors({key: info[key] for key in keys}, origin) if keys else {}
     return values.get("charge", 0), values.get("spin")
 
 
@@ -184,7 +187,7 @@ def state_info(charge: float | None, spin: int | None, origin: str) -> dict[str,
 
 def frame_of(atoms: Atoms, origin: str) -> Frame:
     """Its geometry, charge and spin, without labels. It shares the arrays of `atoms`."""
-    charge, spin = electronic_state(atoms.info, origin)
+    charge, spin = electronic_state(atoms.info, origin) if atoms.info else (0, None)
     geometry = atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc
     frame = Frame(*geometry, charge=charge, spin=spin, origin=origin)
     return with_implied_state(frame, atoms.info, atoms.arrays)
@@ -234,7 +237,8 @@ def _total(arrays: Mapping[str, np.ndarray], key: str, widths: tuple[int, ...], 
     return finite_numbers(arrays[key].sum(axis=0), key, widths, origin)
 
 
-def describes(key: object) -> tuple[str, ...]:
+@functools.lru_cache(maxsize=1024)
+def describes(key: Hashable) -> tuple[str, ...]:
     name = str(key).lower()
     return (_DESCRIPTORS[name],) if name in _DESCRIPTORS else STATE_ALIASES.get(name, ())
 

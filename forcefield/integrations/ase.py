@@ -9,29 +9,37 @@ import numpy as np
 import torch
 from ase import Atoms
 from ase.calculators import calculator
+from ase.cell import Cell
 from ase.outputs import all_outputs
-from ase.stress import full_3x3_to_voigt_6_stress
 
-from forcefield.data.batch import Batch, Graph, split
-from forcefield.data.neighbors import Search
+from forcefield.data.batch import Graph
+from forcefield.data.frame import Frame
 from forcefield.data.properties import PROPERTIES, UNCERTAINTIES
-from forcefield.data.structure import frame_of
-from forcefield.errors import InputError, UncertaintyError, located, refuse_unknown
+from forcefield.data.structure import STATE_ARRAYS, frame_of
+from forcefield.errors import InputError, UncertaintyError, refuse_unknown
+from forcefield.model.evaluator import Evaluator
 from forcefield.model.forces import PER_ATOM_PARTS
 from forcefield.model.guard import Guard, MaxUncertainty
 from forcefield.model.hessian import hessian
 from forcefield.model.loading import ModelLike, Precision, as_potential
-from forcefield.model.potential import Potential
 from forcefield.storage.schema import convert
 
 _ENERGIES = ("energy", "free_energy", "energies", "energy_terms", "energy_uncertainty")
 _PROPERTIES = (*_ENERGIES, "forces", "stress", "stresses", "force_uncertainty")
+_GEOMETRY = ("positions", "numbers", "cell", "pbc")
 _ORIGIN = "atoms"
-_SKIN = 0.5  # Å, of a neighbour list that is kept between steps
+_VOIGT = np.array([0, 1, 2, 1, 0, 0]), np.array([0, 1, 2, 2, 2, 1])
+_HELD = (np.ndarray, Cell, dict, list)  # what `Atoms` hold that can change in place
 _JERK = 0.04  # Å; no atom's step differs from its last by as much in dynamics
 
 
+def _geometry(atoms: Atoms) -> tuple[bytes, ...]:
+    return atoms.positions.tobytes(), atoms.numbers.tobytes(), atoms.cell.array.tobytes(), atoms.pbc.tobytes()
+
+
 def _state(atoms: Atoms) -> tuple[float, int | None]:
+    if not atoms.info and atoms.arrays.keys().isdisjoint(STATE_ARRAYS):
+        return 0, None
     frame = frame_of(atoms, _ORIGIN)
     return frame.charge, frame.spin
 
@@ -40,30 +48,43 @@ class _Unavailable(InputError, calculator.PropertyNotImplementedError):
     """ASE's writers and sums of calculators catch the second."""
 
 
+def _snapshot(atoms: Atoms) -> Atoms:
+    """As `atoms.copy()`, which takes a sixth of a small structure's call."""
+    twin = object.__new__(type(atoms))
+    vars(twin).update(
+        (name, each.copy() if type(each) in _HELD else each) for name, each in vars(atoms).items()
+    )
+    twin.arrays, twin.calc = {name: each.copy() for name, each in atoms.arrays.items()}, None
+    return twin
+
+
 class _Path:
     """Tells the next step of a trajectory from a new structure."""
 
     def __init__(self) -> None:
-        self._last: Graph | None = None
+        self._last: Frame | None = None
+        self._system: tuple = ()
         self._step: np.ndarray | float = 0.0
 
     def breaks_at(self, graph: Graph) -> bool:
-        last, step, new = self._last, self._step, graph.frame
-        self._last, self._step = graph, 0.0
-        if last is None or last.state != graph.state or not np.array_equal(last.species, graph.species):
+        last, system, step, new = self._last, self._system, self._step, graph.frame
+        self._last, self._step = new, 0.0
+        self._system = graph.state, graph.species.tobytes(), new.pbc.tobytes()
+        if last is None or system != self._system:
             return True
-        moves, strain = new.positions - last.frame.positions, np.abs(new.cell - last.frame.cell).max()
-        if graph.volume and np.abs(moves).max() > 1:  # some engines wrap atoms into the cell
+        self._step = moves = new.positions - last.positions
+        if (jerk := np.abs(moves - step).max()) > 1 and graph.volume:  # some engines wrap atoms into the cell
             moves -= (np.round(moves @ np.linalg.pinv(new.cell)) * new.pbc) @ new.cell
-        self._step = moves
-        return bool(max(np.abs(moves - step).max(), strain) > _JERK or (new.pbc != last.frame.pbc).any())
+            jerk = np.abs(moves - step).max()
+        is_strained = new.cell.tobytes() != last.cell.tobytes() and np.abs(new.cell - last.cell).max() > _JERK
+        return bool(jerk > _JERK or is_strained)
 
 
 class _Results(dict[str, Any]):
     """ASE refuses results whose names it does not know, so ours are found by name but never listed."""
 
     def __init__(self, results: Mapping[str, Any]) -> None:
-        super().__init__((name, each) for name, each in results.items() if name in all_outputs)
+        super().__init__({name: each for name, each in results.items() if name in all_outputs})
         self._all = results
 
     def __missing__(self, name: str) -> Any:
@@ -107,17 +128,12 @@ class Calculator(calculator.Calculator):
         self._was_asked = False
 
     @functools.cached_property
-    def _frozen(self) -> Potential:
-        return self.potential.frozen()
-
-    @functools.cached_property
-    def _search(self) -> Search:
-        return Search(self.potential.cutoff, _SKIN)
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.potential)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy makes its own frozen potential and search, which hold machine code and addresses."""
-        own = ("_frozen", "_search", "_lock")
-        return {name: value for name, value in vars(self).items() if name not in own}
+        """A copy makes its own evaluator, which holds machine code and addresses."""
+        return {name: value for name, value in vars(self).items() if name not in ("_evaluator", "_lock")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())
@@ -137,9 +153,10 @@ class Calculator(calculator.Calculator):
         atoms, known = self._own(atoms), self.atoms
         if known is None:
             return list(calculator.all_changes)
-        names = ("positions", "numbers", "cell", "pbc")
-        changes = [name for name in names if not np.array_equal(getattr(atoms, name), getattr(known, name))]
-        return changes if changes or _state(atoms) == _state(known) else ["info"]
+        pairs = zip(_GEOMETRY, _geometry(atoms), _geometry(known), strict=True)
+        if changes := [name for name, new, old in pairs if new != old]:
+            return changes
+        return [] if _state(atoms) == _state(known) else ["info"]
 
     def get_property(self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True) -> Any:
         with self._lock:
@@ -160,7 +177,7 @@ class Calculator(calculator.Calculator):
         with self._lock:
             frame = frame_of(self._own(atoms), _ORIGIN)
             self.get_property("forces", atoms)  # for the guard
-            return hessian(self._frozen, self.potential.prepare(frame))
+            return hessian(self._evaluator.potential, self.potential.prepare(frame))
 
     def _own(self, atoms: Atoms | None) -> Atoms:
         if (own := self.atoms if atoms is None else atoms) is None:
@@ -177,23 +194,20 @@ class Calculator(calculator.Calculator):
     ) -> None:
         with self._lock:
             self.results = {}
-            self.atoms = self._own(atoms).copy()
+            self.atoms = _snapshot(self._own(atoms))
             self._calculate(self.atoms, properties)
 
     def _calculate(self, own: Atoms, properties: Sequence[str]) -> None:
         if self.potential.dispersion and (parts := [name for name in PER_ATOM_PARTS if name in properties]):
             reason = "the dispersion has no parts per atom"
             raise _Unavailable(f"There are no '{parts[0]}', as {reason}. Ask for the whole structure's.")
-        frame = frame_of(own, _ORIGIN)
-        with located(_ORIGIN):
-            neighbors = self._search(frame.positions, frame.cell, frame.pbc)
-        graph, wanted = self.potential.prepare(frame, neighbors), {*properties}
+        graph, wanted = self._evaluator.prepare(frame_of(own, _ORIGIN)), {*properties}
         if "energy_uncertainty" in wanted and "energy_uncertainty" not in self.potential.properties:
             raise InputError("This model has no uncertainty of energies. Train one on energies and forces.")
         if self._guard.is_due(self._path.breaks_at(graph)) or self._was_asked:
             wanted.add("force_uncertainty")
         self._was_asked = False
-        ((_, result),) = split(self._frozen.evaluate(Batch.of([graph]), wanted), [graph])
+        result = self._evaluator(graph, wanted)
         if result.force_uncertainty is not None:
             try:
                 self._guard.check(result.force_uncertainty, result.auto_limits, own.copy)
@@ -204,12 +218,13 @@ class Calculator(calculator.Calculator):
                 return
         results = vars(result) | {"free_energy": result.energy}
         if "energy_terms" in wanted:
-            results["energy_terms"] = self._frozen.energy_terms(graph, result.energy)
+            results["energy_terms"] = self._evaluator.potential.energy_terms(graph, result.energy)
         for name in results.keys() & {"stress", "stresses"}:
-            results[name] = full_3x3_to_voigt_6_stress(results[name])
+            results[name] = results[name][..., *_VOIGT]
         refusal = None if self._is_relative else self.potential.energy_refusal(graph)
-        refused = _ENERGIES if refusal else ()
-        self.results = _Results({name: each for name, each in results.items() if name not in refused})
+        for name in _ENERGIES if refusal else ():
+            results.pop(name, None)
+        self.results = _Results(results)
         if refusal and not wanted.isdisjoint(_ENERGIES):
             raise InputError(refusal)
         for name in wanted & PROPERTIES.keys():

@@ -5,6 +5,7 @@ docs/file-formats.md describes it. Nothing in a file is ever run.
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ from forcefield.storage.schema import build
 from forcefield.storage.tensorfile import Contents, Format, prefixed
 
 FORMAT = Format("model", key="forcefield")
+EXPORT_MAGIC = b"FFLAMMPS"
 RECORDS = ("provenance", "errors")  # the keys of the header that predictions do not depend on
 
 _MISFIT = "the uncertainty's arrays do not fit the settings"
@@ -46,6 +48,9 @@ def read(path: Path) -> Contents:
         raise InputError(f"{path} is a folder. Name a model file, such as {path / 'model.safetensors'}.")
     if not path.exists() and len(path.parts) == 1 and path.name.lower().startswith("nequix"):
         raise InputError(f"{path} is neither a file nor a pretrained model. {suggest(path.name, MODELS)}")
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(len(EXPORT_MAGIC)) == EXPORT_MAGIC:
+            raise InputError(f"{path} was exported for LAMMPS, and only that runs it. Name the model file.")
     return FORMAT.read(path)
 
 

@@ -1,9 +1,10 @@
 """A whole force field: a network, and what training has fitted around it."""
 
 import dataclasses
+import functools
 import itertools
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from forcefield.model.base import BindingModel, Derivatives, Model
 from forcefield.model.blocks.builder import FusedModel
 from forcefield.model.blocks.elements import bond_lengths
 from forcefield.model.device import HOST, batch_limit, memory_advice, moved
+from forcefield.model.estimator import Estimator, Surroundings
 from forcefield.model.forces import PER_ATOM_PARTS, derive
 from forcefield.model.long_range import dispersion
 from forcefield.model.networks.equivariant import EquivariantNetwork
@@ -30,7 +32,6 @@ from forcefield.model.references import References
 from forcefield.model.settings import Architecture, Backend
 from forcefield.model.states import formula
 from forcefield.model.statistics import Statistics
-from forcefield.model.surroundings import Surroundings
 from forcefield.model.tensors import differentiable_batch, outputs_of
 from forcefield.model.uncertainty import Uncertainty, Version1Uncertainty
 from forcefield.storage.files import writing
@@ -38,6 +39,8 @@ from forcefield.storage.tensorfile import Contents, checksum
 
 _ALWAYS = ("energy", "energies", "forces", "stress", "stresses")
 _MEMORY_ADVICE = "End its other programs, take fewer atoms, or choose the device cpu."
+
+_estimator = functools.lru_cache(maxsize=4)(Estimator)  # for the twins that `frozen` makes
 
 
 class Potential(nn.Module):
@@ -111,6 +114,10 @@ class Potential(nn.Module):
     @property
     def device(self) -> torch.device:
         return self._like.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._like.dtype
 
     @property
     def bond_lengths(self) -> np.ndarray:
@@ -249,23 +256,14 @@ class Potential(nn.Module):
             gradient = self.gradient(here, ["features"] * is_estimated)
             prediction = self._derived(here, gradient, wanted, batch)
         if is_estimated:
-            found = self.estimate(batch, gradient.outputs["features"], prediction.forces.numpy(force=True))
+            around = Surroundings.of(batch, prediction.forces.numpy(force=True), gradient.outputs["features"])
+            found = self.estimator(around, with_features=True)
             vars(prediction).update({name: torch.from_numpy(each) for name, each in vars(found).items()})
         return prediction
 
-    @np.errstate(over="ignore", invalid="ignore")  # a network of version 1, or a user's, has no bound
-    def estimate(
-        self,
-        batch: Batch,
-        features: Tensor,
-        forces: np.ndarray,
-        over_copies: Callable[[np.ndarray], np.ndarray] | None = None,
-    ) -> Prediction:
-        """The uncertainties and the guard's limits, as NumPy arrays. `Surroundings` has the arguments."""
-        uncertainty = self.require_uncertainty()
-        surroundings = Surroundings(batch, forces, self.cutoff, self.statistics, over_copies)
-        width = uncertainty.readout_features(self.statistics)
-        return uncertainty(surroundings, features.numpy(force=True).reshape(len(forces), width))
+    @property
+    def estimator(self) -> Estimator:
+        return _estimator(self.require_uncertainty(), self.statistics, self.cutoff, self.dtype)
 
     def without_offsets(self, batch: Batch) -> Prediction:
         """In the network's precision, which is enough for energies that lack each frame's `offset`."""
@@ -304,6 +302,10 @@ class Potential(nn.Module):
         terms["priors"] += float(bindings[graph.species].sum())
         terms |= {"dispersion": graph.correction.energy} if graph.correction else {}
         return terms | {"network": energy - sum(terms.values())}
+
+    def atom_offsets(self) -> np.ndarray:
+        """[elements] eV, which `gradient` adds to the network's energies."""
+        return np.add(*self._offset_arrays()[:2])
 
     def state_energy(self, state: int) -> float:
         """eV, of a whole system. A batch with ghosts is only part of one, so its energies lack this."""

@@ -41,6 +41,8 @@ class Compositions:
         return counts
 
     def includes(self, species: np.ndarray, state: int) -> bool:
+        if len(self.basis) == len(self._statistics.numbers) + sum(self._has_energy):  # it spans all
+            return True
         rest = self._rest(np.bincount(species, minlength=len(self._statistics.numbers)), state)
         return bool(rest @ rest < _TOLERANCE**2)
 

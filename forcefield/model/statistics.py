@@ -1,5 +1,6 @@
 """What a model knows of the structures that it was trained on."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,13 @@ class Statistics:
     def group_count(self) -> int:
         return int(self.groups.max()) + 1
 
+    @functools.cached_property
+    def _places(self) -> np.ndarray:
+        """By atomic number, and −1 for another element."""
+        places = np.full(len(chemical_symbols) + 1, -1)
+        places[self.numbers] = np.arange(len(self.numbers))
+        return places
+
     def most_alike(self, numbers: np.ndarray) -> np.ndarray:
         """For each atomic number, the position of that element here, or else of the nearest in size."""
         gaps = np.abs(np.log(covalent_radii[numbers, None] / covalent_radii[self.numbers]))
@@ -37,10 +45,8 @@ class Statistics:
 
     def species(self, frame: Frame) -> np.ndarray:
         """Each atom's position [atoms] in `numbers`. Refuses another element."""
-        species = np.searchsorted(self.numbers, frame.numbers).clip(max=len(self.numbers) - 1)
-        unknown = self.numbers[species] != frame.numbers
-        if unknown.any():
-            atom = int(unknown.argmax())
+        species = self._places.take(frame.numbers, mode="clip")
+        if len(species) and species[atom := species.argmin()] < 0:
             raise InputError(
                 f"atom {atom} is {chemical_symbols[frame.numbers[atom]]}, but the model was trained "
                 f"on {', '.join(self.symbols)} only"

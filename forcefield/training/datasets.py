@@ -146,10 +146,9 @@ def load_datasets(
     else:
         if not earlier:
             rng = np.random.default_rng(seed)
-            fraction, distinct = settings.validation, len(np.unique(groups))
-            if fraction and handful_suffices and distinct >= _HANDFUL:
-                fraction = max(fraction, 1 / distinct)
-            is_held_out[usable_frames] = split(frames, groups, fraction, rng)
+            chosen = split(frames, groups, settings.validation, rng)
+            is_short = handful_suffices and settings.validation and not chosen.any()
+            is_held_out[usable_frames] = _typical(frames, groups) if is_short else chosen
         own, validated = files, is_held_out & usable_frames
     is_trained_on = usable_frames & ~is_held_out
     held_out, train = files.frames.take(is_held_out & usable_frames), files.frames.take(is_trained_on)
@@ -203,6 +202,16 @@ def split(
     firsts = np.sort(np.unique(groups, return_index=True)[1])
     chosen = firsts[rng.permutation(len(firsts))[: int(fraction * len(firsts) + 1e-9)]]
     return _sparing(frames, groups, np.isin(groups, groups[chosen]))
+
+
+def _typical(frames: Dataset[Frame], groups: np.ndarray) -> np.ndarray:
+    """[frames] bool: of a handful, the one with the median forces, as a crystal at rest shows nothing."""
+    sizes = [
+        0 if each.forces is None else np.abs(each.forces[each.component_weights > 0]).mean()
+        for each in frames
+    ]
+    is_typical = groups == groups[np.argsort(sizes)[len(sizes) // 2]]
+    return _sparing(frames, groups, is_typical & (len(np.unique(groups)) >= _HANDFUL))
 
 
 def _sparing(frames: Dataset[Frame], groups: np.ndarray, is_held_out: np.ndarray) -> np.ndarray:

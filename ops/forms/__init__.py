@@ -5,7 +5,19 @@ tensors as a `Chain`.
 """
 
 from ops.forms.chain import Chain
-from ops.forms.expression import Expression, exponential, floor, relu, rsqrt, sigmoid, total
+from ops.forms.cpu.replay import Replay
+from ops.forms.expression import (
+    Expression,
+    exponential,
+    floor,
+    is_positive,
+    logarithm,
+    minimum,
+    relu,
+    rsqrt,
+    sigmoid,
+    total,
+)
 from ops.forms.flow import Buffer, Index, Key, View
 from ops.forms.gradient import gradient
 from ops.forms.linear import block_linear
@@ -21,6 +33,7 @@ __all__ = [
     "Index",
     "Key",
     "Operand",
+    "Replay",
     "Symbols",
     "View",
     "block_linear",
@@ -29,6 +42,9 @@ __all__ = [
     "form",
     "forms",
     "gradient",
+    "is_positive",
+    "logarithm",
+    "minimum",
     "relu",
     "rsqrt",
     "sigmoid",

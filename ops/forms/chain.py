@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from ops.arguments import checked_index
-from ops.forms.cpu.plan import Workspace
-from ops.forms.cpu.tiling import Tiling, tile
+from ops.forms.cpu.plan import Workspace, dense
+from ops.forms.cpu.replay import Replay
+from ops.forms.cpu.tiling import Tiling
 from ops.forms.flow import Buffer, Index, Key, Size, Step, is_input, read_by, steps_for
 from ops.forms.gpu.plan import Placement
 from ops.forms.gradient import Gradient
@@ -58,15 +59,11 @@ class Chain:
 
     def frozen(self, tensors: Mapping[Key, Tensor]) -> Callable[[Mapping[Key, Tensor]], tuple[Tensor, ...]]:
         """A function of the other inputs. It holds copies of these, and has done what they suffice for."""
-        with torch.inference_mode(False):
-            given = _checked([key for key in self._inputs if key in tensors], tensors)
-            fixed = {key: tensor.detach().clone() for key, tensor in given.items()}
+        fixed = self._copies(tensors)
         like, known = _common_type(fixed), _with_rows(fixed, self._known)
         if not _has_kernels(like):
             return lambda others: self({**others, **fixed})
-        before, rest = self._split(frozenset(fixed), known)
-        tiling = self._tile(before, dict.fromkeys(self._sizes, 0) | known, fixed, like)
-        _, workspace = before.run([fixed[key] for key in before.inputs], tiling, Workspace(), keep=True)
+        rest, workspace = self._begun(fixed, known, like)
         free, sample = [key for key in self._inputs if key not in fixed], {Buffer(0, ()): like}
 
         def run(others: Mapping[Key, Tensor]) -> tuple[Tensor, ...]:
@@ -75,6 +72,29 @@ class Chain:
             return self._run(rest, workspace, inputs | fixed, self._all_sizes(inputs, known), like)
 
         return run
+
+    def replay(self, tensors: Mapping[Key, Tensor]) -> Replay:
+        """The same on NumPy's arrays or on addresses, for `tensors` on the CPU. It has no derivatives."""
+        fixed = self._copies(tensors)
+        like, known = _common_type(fixed), _with_rows(fixed, self._known)
+        rest, workspace = self._begun(fixed, known, like)
+        free = [key for key in self._inputs if key not in fixed]
+        plans = functools.partial(rest.plan, (*free, *fixed), workspace, self._sizes, like.dtype, False)
+        tiler = rest.tiler(self._sizes, like.dtype, self._sorted)
+        return Replay(functools.cache(plans), tiler, free, fixed, workspace, known)
+
+    def _copies(self, tensors: Mapping[Key, Tensor]) -> dict[Key, Tensor]:
+        with torch.inference_mode(False):
+            given = _checked([key for key in self._inputs if key in tensors], tensors)
+            return {key: dense(tensor.detach().clone()) for key, tensor in given.items()}
+
+    def _begun(
+        self, fixed: Mapping[Key, Tensor], known: Mapping[Size, int], like: Tensor
+    ) -> tuple[Pass, Workspace]:
+        """What is left to do beyond the `fixed` inputs, and what they suffice for."""
+        before, rest = self._split(frozenset(fixed), known)
+        tiling = self._tile(before, {**dict.fromkeys(self._sizes, 0), **known}, fixed, like)
+        return rest, before.run([fixed[key] for key in before.inputs], tiling, Workspace(), keep=True)[1]
 
     def _run(
         self,
@@ -119,13 +139,9 @@ class Chain:
     ) -> Tiling | Placement:
         if like.device.type in DEVICE_TYPES:
             return Placement(sizes, like.dtype, like.device)
-        return tile(
-            {size: sizes[size] for size in self._sizes},
-            like.dtype,
-            part.cost,
-            inputs,
-            self._sorted if self._sorted in inputs else None,
-        )
+        tiler = part.tiler(self._sizes, like.dtype, self._sorted)
+        index = dense(inputs[tiler.index]) if tiler.index else None
+        return tiler([sizes[size] for size in self._sizes], 0 if index is None else index.data_ptr())
 
     def _run_reference(self, values: dict[Key, Tensor], sizes: Mapping[Size, int]) -> tuple[Tensor, ...]:
         keep_graph = torch.is_grad_enabled() and any(each.requires_grad for each in values.values())

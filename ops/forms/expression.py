@@ -17,6 +17,8 @@ class Kind(enum.IntEnum):
     FLOOR = 6
     STEP = 7
     SIGMOID = 8
+    LOGARITHM = 9
+    MINIMUM = 10  # data: (limit,)
 
 
 DISCRETE = (Kind.FLOOR, Kind.STEP)
@@ -113,13 +115,28 @@ def sigmoid(value: Expression) -> Expression:
     return _node(Kind.SIGMOID, (value,), ())
 
 
+def logarithm(value: Expression) -> Expression:
+    """Of a positive number that is finite and not subnormal."""
+    return _node(Kind.LOGARITHM, (value,), ())
+
+
+def minimum(value: Expression, limit: float) -> Expression:
+    """Unlike with `relu`, a huge value, or NaN, gives exactly the `limit`. It has no derivative."""
+    return _node(Kind.MINIMUM, (value,), (float(limit),))
+
+
 def floor(value: Expression) -> Expression:
     return _node(Kind.FLOOR, (value,), ())
 
 
+def is_positive(value: Expression) -> Expression:
+    """One or zero."""
+    return _node(Kind.STEP, (value,), ())
+
+
 def relu(value: Expression) -> Expression:
     """max(value, 0)"""
-    return value * _node(Kind.STEP, (value,), ())
+    return value * is_positive(value)
 
 
 def total(terms: Iterable[Expression | float]) -> Expression:
@@ -155,12 +172,21 @@ def substituted(
     return tuple(new[root] for root in roots)
 
 
-def vjp(roots: Sequence[Expression], cotangents: Sequence[Expression]) -> dict[Expression, Expression]:
-    """The derivative of Σ cotangent · root with respect to each node, the cotangents held fixed."""
+def vjp(
+    roots: Sequence[Expression], cotangents: Sequence[Expression]
+) -> tuple[dict[Expression, Expression], list[Expression]]:
+    """The derivative of Σ cotangent · root with respect to each node, the cotangents held fixed.
+
+    Also gives their partial sums as they arise. In that order, few values are needed for long.
+    """
     adjoints: dict[Expression, Expression] = {}
+    partial_sums: list[Expression] = []
 
     def contribute(node: Expression, amount: Expression) -> None:
+        is_sum = node in adjoints
         adjoints[node] = adjoints.get(node, ZERO) + amount
+        if is_sum:
+            partial_sums.append(adjoints[node])
 
     for root, cotangent in zip(roots, cotangents, strict=True):
         contribute(root, cotangent)
@@ -179,4 +205,9 @@ def vjp(roots: Sequence[Expression], cotangents: Sequence[Expression]) -> dict[E
             contribute(node.arguments[0], adjoint * node)
         elif node.kind == Kind.SIGMOID:
             contribute(node.arguments[0], adjoint * (node - node * node))
-    return adjoints
+        elif node.kind == Kind.LOGARITHM:
+            root = rsqrt(node.arguments[0])
+            contribute(node.arguments[0], adjoint * (root * root))
+        elif node.kind == Kind.MINIMUM and adjoint is not ZERO:
+            raise ValueError("minimum has no derivative: use relu")
+    return adjoints, partial_sums

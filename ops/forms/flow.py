@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ops.kernels.compiler import Kernel
+from ops.kernels.compiler import Recipe
 
 Size = str | int  # a name such as "edges" stands for a number that may change from call to call
 
@@ -115,7 +115,7 @@ class Step(ABC):
         """Whether the kernel can set all of this output, so that it needs no zeroing."""
 
     @abstractmethod
-    def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Kernel:
+    def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Recipe:
         """A kernel that sets the outputs marked in `overwrite` and adds to the others."""
 
     @abstractmethod

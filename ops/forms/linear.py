@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ops.forms.cpu.linear_kernel import LinearShape, Role, linear_source, transpose_source
 from ops.forms.flow import Buffer, Launch, Size, Step
-from ops.kernels.compiler import Kernel, host
+from ops.kernels.compiler import Recipe
 
 
 def block_linear(
@@ -41,16 +41,6 @@ def block_linear(
 
 
 @functools.cache
-def _kernel(shape: LinearShape, result: Role, overwrite: bool, dtype: torch.dtype) -> Kernel:
-    return Kernel(linear_source(shape, result, overwrite, dtype, host()))
-
-
-@functools.cache
-def _transposing(height: int, width: int, dtype: torch.dtype) -> Kernel:
-    return Kernel(transpose_source(height, width, dtype))
-
-
-@functools.cache
 def _transposed(weight: Buffer) -> Buffer:
     """One buffer for all steps that need it."""
     return _TransposeStep(weight.rows, [weight], [Buffer(weight.rows, weight.row_shape[::-1])]).outputs[0]
@@ -69,8 +59,8 @@ class _TransposeStep(Step):
     def can_overwrite(self, output: int) -> bool:
         return True
 
-    def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Kernel:
-        return _transposing(*self.inputs[0].row_shape, dtype)
+    def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Recipe:
+        return Recipe(transpose_source, *self.inputs[0].row_shape, dtype)
 
     def launch(self, launch: Launch) -> None:
         launch.outputs[0].copy_(launch.inputs[0].mT)
@@ -91,8 +81,8 @@ class _LinearStep(Step):
     def can_overwrite(self, output: int) -> bool:
         return self.result != Role.WEIGHT
 
-    def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Kernel:
-        return _kernel(self.shape, self.result, overwrite[0], dtype)
+    def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Recipe:
+        return Recipe(linear_source, self.shape, self.result, overwrite[0], dtype)
 
     def launch(self, launch: Launch) -> None:
         """One batched product over the segments, which torch hands to cuBLAS."""

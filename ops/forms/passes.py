@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ops.forms.cpu.plan import Plan, Workspace
-from ops.forms.cpu.tiling import Cost, Tiling
-from ops.forms.flow import Buffer, Key, Size, Step, gradients, is_input, read_by, steps_for
+from ops.forms.cpu.tiling import Tiler, Tiling
+from ops.forms.flow import Buffer, Index, Key, Size, Step, gradients, is_input, read_by, steps_for
 from ops.forms.gpu.plan import DevicePlan, Placement
 
 
@@ -30,7 +30,8 @@ class Pass:
         shared = (
             each for step in self._steps for at, each in enumerate(step.inputs) if not step.stays_in_tile(at)
         )
-        self.cost = Cost(_widths(computed), _widths(shared))
+        self._widths = _widths(computed), _widths(shared)
+        self._tilers: dict[torch.dtype, Tiler] = {}
         self._plans: dict[tuple, Plan] = {}
         self._device_plans: dict[bool, DevicePlan] = {}
         self._backward: dict[tuple, tuple[Pass, list[Buffer], list[Buffer]]] = {}
@@ -43,12 +44,35 @@ class Pass:
             if keep not in self._device_plans:
                 self._device_plans[keep] = DevicePlan(self._steps, self.inputs, self.outputs, keep)
             return self._device_plans[keep].run(tensors, tiling, earlier)
-        plan = self._plans.get((tiling.dtype, keep))
-        if plan is None:
-            plan = self._plans[tiling.dtype, keep] = Plan(
-                self._steps, self.inputs, self.outputs, earlier.buffers, [*tiling.sizes], tiling.dtype, keep
-            )
+        recompute = tiling.is_large and not keep
+        plan = self.plan(None, earlier, tiling.sizes, tiling.dtype, keep, recompute)
         return plan.run(tensors, tiling, earlier)
+
+    def plan(
+        self,
+        inputs: tuple[Key, ...] | None,
+        earlier: Workspace,
+        sizes: Sequence[Size],
+        dtype: torch.dtype,
+        keep: bool,
+        recompute: bool,
+    ) -> Plan:
+        """`inputs` may replace its own, with more or in another order."""
+        if (key := (inputs, dtype, keep, recompute)) not in self._plans:
+            given = inputs or self.inputs
+            self._plans[key] = Plan(
+                self._steps, given, self.outputs, earlier.buffers, sizes, dtype, keep, recompute
+            )
+        return self._plans[key]
+
+    def tiler(self, sizes: Sequence[Size], dtype: torch.dtype, index: Index | None) -> Tiler:
+        """A pass belongs to one chain, so only the `dtype` may differ between calls."""
+        if dtype not in self._tilers:
+            computed, shared = ([dtype.itemsize * each[size] for size in sizes] for each in self._widths)
+            self._tilers[dtype] = Tiler(
+                sizes, dtype, computed, shared, index if index in self.inputs else None
+            )
+        return self._tilers[dtype]
 
     def backward(
         self, given: tuple[Buffer, ...], wanted: tuple[Buffer, ...]

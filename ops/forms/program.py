@@ -1,9 +1,10 @@
 """What a form computes, apart from how: its operands, its formulas, and the programs of its gradients."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ops.forms.expression import ZERO, Expression, load, vjp
+from ops.forms.expression import ZERO, Expression, evaluation_order, load, vjp
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,13 @@ class Program:
     formulas: tuple[tuple[Expression, ...], ...]
     channels: int
     guard: Expression | None = None
+    milestones: tuple[Expression, ...] = ()  # parts of the formulas, in a good order to compute them
+
+    def order(self, outputs: Iterable[int]) -> list[Expression]:
+        """The nodes that these outputs need, each after its arguments."""
+        roots = [formula for output in outputs for formula in self.formulas[output]]
+        needed = set(evaluation_order(roots))
+        return evaluation_order([*(each for each in self.milestones if each in needed), *roots])
 
     @property
     def index_count(self) -> int:
@@ -63,7 +71,7 @@ def gradient_program(program: Program, given: tuple[int, ...], wanted: tuple[int
         for position, output in enumerate(given, start=len(program.inputs))
         for symbol in program.outputs[output].symbols(position)
     ]
-    adjoints = vjp(roots, cotangents)
+    adjoints, partial_sums = vjp(roots, cotangents)
     return Program(
         inputs=program.inputs + tuple(program.outputs[output] for output in given),
         outputs=tuple(program.inputs[position] for position in wanted),
@@ -73,4 +81,5 @@ def gradient_program(program: Program, given: tuple[int, ...], wanted: tuple[int
         ),
         channels=program.channels,
         guard=program.guard,
+        milestones=tuple(partial_sums),
     )

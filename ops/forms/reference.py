@@ -43,6 +43,10 @@ def run_reference(
                 values[node] = arguments[0].exp()
             case Kind.SIGMOID:
                 values[node] = arguments[0].sigmoid()
+            case Kind.LOGARITHM:
+                values[node] = arguments[0].log()
+            case Kind.MINIMUM:
+                values[node] = torch.where(arguments[0] < node.data[0], arguments[0], node.data[0])
             case Kind.FLOOR:
                 values[node] = arguments[0].detach().floor()
             case Kind.STEP:

@@ -6,7 +6,6 @@ one rule gives every order.
 """
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
@@ -20,7 +19,7 @@ from ops.forms.flow import Buffer, Index, Key, Launch, Size, Step
 from ops.forms.gpu.launch import launch_form
 from ops.forms.program import Operand, Program, gradient_program
 from ops.forms.reference import run_reference
-from ops.kernels.compiler import Kernel, host
+from ops.kernels.compiler import Recipe
 
 
 class Form:
@@ -82,13 +81,6 @@ class Form:
         return outputs
 
 
-@functools.cache
-def _kernel(
-    program: Program, dtype: torch.dtype, overwrite: tuple[bool, ...], computed: tuple[bool, ...]
-) -> Kernel:
-    return Kernel(form_source(program, overwrite, computed, dtype, host()))
-
-
 class _FormStep(Step):
     def __init__(
         self,
@@ -112,10 +104,9 @@ class _FormStep(Step):
     def can_overwrite(self, output: int) -> bool:
         return self.program.outputs[output].index is None and self.program.guard is None
 
-    def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Kernel:
-        return _kernel(
-            self.program, dtype, overwrite, tuple(isinstance(each, Buffer) for each in self.indices)
-        )
+    def kernel(self, dtype: torch.dtype, overwrite: tuple[bool, ...]) -> Recipe:
+        computed = tuple(isinstance(each, Buffer) for each in self.indices)
+        return Recipe(form_source, self.program, overwrite, computed, dtype)
 
     def launch(self, launch: Launch) -> None:
         launch_form(self.program, launch)

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import struct
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import llvmlite
@@ -48,9 +49,9 @@ def host() -> Target:
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def object_code(source: str, target: Target) -> bytes:
-    """Compile the IR in `source` to an object file for `target`."""
-    machine = _machine(target)
+def object_code(source: str, target: Target, is_movable: bool = False) -> bytes:
+    """Compile the IR in `source` to an object file for `target`. Movable code has no absolute address."""
+    machine = _machine(target, is_movable)
     module = llvm.parse_assembly(f"{source}\n{target.attributes}")
     module.triple = target.triple
     module.data_layout = str(machine.target_data)
@@ -62,14 +63,20 @@ def object_code(source: str, target: Target) -> bytes:
     return bytes(machine.emit_object(module))
 
 
+def stored_code(source: str, target: Target, is_movable: bool = False) -> bytes:
+    """The same, through the cache."""
+    key = (
+        f"{llvmlite.__version__} {llvm.llvm_version_info} {target} {target.attributes} {is_movable}\n{source}"
+    )
+    return cache.fetch(key, lambda: object_code(source, target, is_movable))
+
+
 class Kernel:
     """Machine code for this processor. It takes 64-bit integers, addresses included, and returns one."""
 
     def __init__(self, source: str) -> None:
-        target = host()
-        key = f"{llvmlite.__version__} {llvm.llvm_version_info} {target} {target.attributes}\n{source}"
         with LOCK:
-            code = cache.fetch(key, lambda: object_code(source, target))
+            code = stored_code(source, target := host())
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
@@ -77,12 +84,40 @@ class Kernel:
         self._function = _SIGNATURE(self.address)
 
     def __call__(self, *arguments: int) -> int:
-        return int(self._function(struct.pack(f"{len(arguments)}q", *arguments)))
+        return int(self._function(_packer(len(arguments))(*arguments)))
 
 
-def _machine(target: Target) -> llvm.TargetMachine:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+@functools.cache
+def _packer(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}q").pack
+
+
+class Recipe:
+    """A kernel for any processor: `write` takes the `arguments` and a `Target`, and gives its IR."""
+
+    def __init__(self, write: Callable[..., str], *arguments: Hashable) -> None:
+        self._write, self._parts = write, (write, *arguments)
+        self._hash = hash(self._parts)
+
+    def source(self, target: Target) -> str:
+        return self._write(*self._parts[1:], target)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and self._parts == other._parts
+
+
+@functools.cache
+def loaded(recipe: Recipe) -> Kernel:
+    return Kernel(recipe.source(host()))
+
+
+def _machine(target: Target, is_movable: bool = False) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    model: dict[str, object] = {"reloc": "pic", "codemodel": "small"} if is_movable else {"jit": True}
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, jit=True
+        cpu=target.cpu, features=target.features, opt=2, **model
     )

@@ -62,7 +62,7 @@ def _wrapped(writer: Writer, value: str, size: str) -> str:
     writer.store(_WORD, value, row)
     with writer.rarely(writer.integer("icmp uge", value, size)):
         shifted = writer.integer("add", value, size)
-        writer.fail_if(writer.integer("icmp uge", shifted, size), 1)
+        writer.return_if(writer.integer("icmp uge", shifted, size), 1)
         writer.store(_WORD, shifted, row)
     return writer.load(_WORD, row)
 

@@ -53,13 +53,15 @@ class Writer:
         self._variables: list[str] = []
         self._body: list[str] = []
 
-    def source(self, ignored: int = 0) -> str:
-        """The module, but for the target's attributes #0. Its function returns 0 if it reaches its end.
+    def source(self, ignored: int = 0, result: Integer = 0) -> str:
+        """The module, but for the target's attributes #0. Its function returns `result` at its end.
 
         It takes that many `ignored` addresses before that of its arguments.
         """
         header = f"define i64 @{ENTRY_POINT}({'ptr, ' * ignored}ptr %arguments) #0 {{"
-        return "\n".join([*self._declarations, header, *self._variables, *self._body, "ret i64 0", "}"])
+        return "\n".join(
+            [*self._declarations, header, *self._variables, *self._body, f"ret i64 {result}", "}"]
+        )
 
     def statement(self, instruction: str) -> None:
         self._body.append(instruction)
@@ -121,6 +123,10 @@ class Writer:
         truth = "i1" if lanes.count == 1 else f"<{lanes.count} x i1>"
         return self.value(f"select {truth} {condition}, {lanes} {chosen}, {lanes} {otherwise}")
 
+    def limited(self, lanes: Lanes, value: str, limit: float) -> str:
+        is_below = self.value(f"fcmp olt {lanes} {value}, {lanes.constant(limit)}")
+        return self.select(lanes, is_below, value, lanes.constant(limit))
+
     def step(self, lanes: Lanes, value: str) -> str:
         return self.select(lanes, self.is_positive(lanes, value), lanes.constant(1), lanes.constant(0))
 
@@ -137,17 +143,6 @@ class Writer:
             f"shufflevector {lanes} {first}, {lanes} poison, <{lanes.count} x i32> zeroinitializer"
         )
 
-    def transpose(self, lanes: Lanes, rows: list[str]) -> list[str]:
-        """The columns of a square whose side is a power of two, by repeated interleaving."""
-        half = lanes.count // 2
-        for _ in range(half.bit_length()):
-            pairs, rows = list(zip(rows[:half], rows[half:], strict=True)), []
-            for (upper, lower), start in itertools.product(pairs, (0, half)):
-                picks = ", ".join(f"i32 {at}, i32 {at + lanes.count}" for at in range(start, start + half))
-                mask = f"<{lanes.count} x i32> <{picks}>"
-                rows.append(self.value(f"shufflevector {lanes} {upper}, {lanes} {lower}, {mask}"))
-        return rows
-
     def sum_lanes(self, lanes: Lanes, value: str) -> str:
         if lanes.count == 1:
             return value
@@ -158,7 +153,7 @@ class Writer:
         self._declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
         self.statement(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)")
 
-    def fail_if(self, condition: str, status: Integer) -> None:
+    def return_if(self, condition: str, status: Integer) -> None:
         """Return `status` from the kernel if the i1 `condition` holds."""
         label = next(self._numbers)
         self._body += [f"br i1 {condition}, label %fail{label}, label %pass{label}"]

@@ -3,7 +3,9 @@ import pytest
 from ase.build import bulk
 from ase.neighborlist import neighbor_list
 
-from forcefield.data.neighbors import Search, find_neighbors
+from forcefield.data import verlet
+from forcefield.data.neighbors import find_neighbors
+from forcefield.data.verlet import VerletList
 
 OPEN = np.zeros((3, 3)), np.zeros(3, dtype=bool)
 
@@ -32,7 +34,11 @@ def test_a_cluster_in_nanometres_is_refused_before_its_pairs_are_listed():
 
 
 def test_a_search_with_a_skin_always_finds_what_a_fresh_one_does():
-    rng, search, atoms = np.random.default_rng(0), Search(4.0, skin=0.5), bulk("Si", cubic=True) * (2, 1, 1)
+    rng, search, atoms = (
+        np.random.default_rng(0),
+        VerletList(4.0, skin=0.5),
+        bulk("Si", cubic=True) * (2, 1, 1),
+    )
 
     def edges(found):
         assert (np.diff(found.receivers) >= 0).all()
@@ -42,10 +48,12 @@ def test_a_search_with_a_skin_always_finds_what_a_fresh_one_does():
         lambda: atoms.rattle(0.06, rng=rng),
         lambda: atoms.rattle(0.06, rng=rng),
         lambda: atoms.set_cell(atoms.cell * rng.uniform(0.97, 1.03), scale_atoms=rng.random() < 0.5),
+        lambda: atoms.set_cell(atoms.cell @ (np.eye(3) + rng.normal(0, 0.01, (3, 3))), scale_atoms=True),
+        lambda: atoms.translate(rng.normal(0, 3, 3)),
         lambda: atoms.set_pbc(rng.random(3) < 0.7),
         lambda: atoms.pop() if len(atoms) > 8 else atoms.wrap(),
     ]
-    for choice in rng.integers(len(changes), size=150):
+    for choice in rng.integers(len(changes), size=400):
         changes[choice]()
         geometry = atoms.positions, atoms.cell.array, atoms.pbc
         assert edges(search(*geometry)) == edges(find_neighbors(*geometry, 4.0))
@@ -71,3 +79,18 @@ def test_structures_just_within_the_limits_are_searched(spacing, pbc):
     counts = np.where(pbc, round(510 ** (1 / sum(pbc))), 1)
     positions = np.indices(counts).reshape(3, -1).T * spacing
     assert len(find_neighbors(positions, np.diag(counts * spacing), pbc, 5.0).senders) > 900 * len(positions)
+
+
+def test_a_kept_list_outlasts_a_barostats_steps_and_still_finds_faults(monkeypatch):
+    searches, search, atoms = [], VerletList(4.0, skin=0.5), bulk("Si", cubic=True)
+    original = verlet.candidates
+    monkeypatch.setattr(verlet, "candidates", lambda *given: searches.append(None) or original(*given))
+    for _ in range(20):
+        atoms.set_cell(atoms.cell * 0.999, scale_atoms=True)
+        search(atoms.positions, atoms.cell.array, atoms.pbc)
+    assert len(searches) == 1
+    pair = np.array([[0, 0, 0], [0.2, 0, 0]])
+    search(pair, *OPEN)
+    for factor, message in ((0, "same point"), (np.nan, "must be finite")):
+        with pytest.raises(ValueError, match=message):
+            search(factor * pair, *OPEN)

@@ -10,8 +10,7 @@ from scipy.optimize import brentq
 from scipy.spatial.transform import Rotation
 
 from forcefield.model.blocks import prior, spline, version1
-from ops.forms import linear
-from ops.forms import step as form
+from ops.forms.cpu import plan
 from ops.forms.gpu import form_kernel as form_triton
 from ops.forms.gpu import launch as form_launch
 from ops.kernels import compiler
@@ -115,10 +114,8 @@ def test_each_vector_width_on_every_boundary(width, monkeypatch):
     if width > HOST.vector_bytes:
         pytest.skip(f"this processor has no vectors of {width} bytes")
     if width < HOST.vector_bytes:
-        for module in (compiler, form, linear):
-            monkeypatch.setattr(module, "host", lambda: compiler.Target(HOST.triple, *NARROWER[width]))
-        for module in (form, linear):
-            monkeypatch.setattr(module, "_kernel", module._kernel.__wrapped__)
+        monkeypatch.setattr(compiler, "host", lambda: compiler.Target(HOST.triple, *NARROWER[width]))
+        monkeypatch.setattr(plan, "loaded", compiler.loaded.__wrapped__)
     # One whole vector and a rest. No other test has this shape, so no kernel of another width is reused.
     assert_agreement(repeats=12, channels=width // 4 + 1, cutoff=3.1)
 

@@ -13,8 +13,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.optimize import BFGS
 
 import forcefield
-from ops.forms import linear
-from ops.forms import step as form
+from ops.kernels.compiler import loaded
 from tests.support import SAMPLES, python, sample
 
 
@@ -107,13 +106,13 @@ def test_nothing_compiles_or_piles_up_over_10000_calls_with_changing_edges(atoms
         for call in range(calls):
             atoms.calc.get_forces(parts[call % len(parts)])
         gc.collect()
-        return form._kernel.cache_info().misses, linear._kernel.cache_info().misses, sys.getallocatedblocks()
+        return loaded.cache_info().misses, sys.getallocatedblocks()
 
     # The fragments are beyond the data. This limit has the guard check every call, and stop none.
     atoms.calc = forcefield.Calculator(atoms.calc.potential, max_uncertainty=1e6)
     parts = [atoms[:count] for count in range(len(atoms), 0, -1)]
     first, early, late = footprint(1), footprint(1000), footprint(9000)
-    assert first[:2] == late[:2] and late[2] - early[2] < 1000
+    assert first[0] == late[0] and late[1] - early[1] < 1000
 
 
 @pytest.mark.slow

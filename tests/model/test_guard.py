@@ -9,6 +9,7 @@ from ase.md.langevin import Langevin
 from ase.optimize import BFGS
 
 import forcefield
+from forcefield.model.estimator import Estimator
 from tests.support import relabelled, sample
 
 
@@ -127,8 +128,8 @@ def test_a_model_of_four_frames_is_not_stopped_on_their_like(tmp_path):
 
 
 def test_it_looks_at_a_new_structure_at_once_and_at_sound_dynamics_rarely(molecule_model, monkeypatch):
-    looks, real = [], forcefield.Potential.estimate
-    monkeypatch.setattr(forcefield.Potential, "estimate", lambda *given: looks.append(1) or real(*given))
+    looks, real = [], Estimator.__call__
+    monkeypatch.setattr(Estimator, "__call__", lambda *given, **more: looks.append(1) or real(*given, **more))
     atoms = sample("ethanol_test")
     atoms.calc = calculator = forcefield.Calculator(molecule_model)
     dynamics(atoms).run(400)

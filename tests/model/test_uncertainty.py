@@ -12,6 +12,7 @@ import forcefield
 from forcefield.data import read
 from forcefield.errors import InputError
 from forcefield.model import files as modelfile
+from forcefield.model.evaluator import Evaluator
 from forcefield.model.fitting.calibration import calibrate
 from tests.support import SAMPLES, relabelled, sample, tiny_config
 
@@ -77,10 +78,10 @@ def test_it_points_to_a_crushed_or_a_torn_bond(molecule_model, length):
 
 
 def test_it_is_computed_only_while_it_is_asked_for_and_then_in_one_pass(molecule_model, monkeypatch):
-    passes, real = [], forcefield.Potential.evaluate
+    passes, real = [], Evaluator.__call__
     monkeypatch.setattr(
-        forcefield.Potential,
-        "evaluate",
+        Evaluator,
+        "__call__",
         lambda *given: passes.append("force_uncertainty" in given[2]) or real(*given),
     )
     calculator = forcefield.Calculator(molecule_model, max_uncertainty=None)

@@ -1,4 +1,4 @@
-"""A trained model as an ML-IAP pair style of LAMMPS."""
+"""A trained model in LAMMPS: here through Python and ML-IAP, or natively by `exporting` and `building`."""
 
 import os
 import sys

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from forcefield.data.batch import Batch
 from forcefield.integrations.lammps.edges import Pairs, Part
+from forcefield.model.estimator import Surroundings
 from forcefield.model.guard import Guard
 from forcefield.model.potential import Potential
 
@@ -39,10 +40,16 @@ class System:
             for each in gradients[self._part.pairs].T
         ]
         forces = np.column_stack([self._over_copies(each) for each in parts])
-        found = potential.estimate(batch, features, forces, self._over_copies)
+        found = potential.estimator(Surroundings.of(batch, forces, features), False, self._from_owners)
         if self._size > 1:
             frame = functools.partial(self._frame, potential, state)
             guard.check(self._of_all(found.force_uncertainty), self._of_all(found.auto_limits), frame)
+
+    def _from_owners(self, rows: np.ndarray) -> None:
+        """A ghost lacks some of its neighbours, so its row of [atoms, width] takes its owner's values."""
+        rows[self._owned :] = 0
+        for column in rows.T:
+            column[:] = self._over_copies(column)
 
     def _over_copies(self, values: np.ndarray) -> np.ndarray:
         """[atoms of the part]: the sums over each atom and its ghosts on all ranks."""

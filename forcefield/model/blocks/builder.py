@@ -18,6 +18,7 @@ from ops.forms import (
     Expression,
     Index,
     Key,
+    Replay,
     Symbols,
     block_linear,
     form,
@@ -127,9 +128,10 @@ class Builder:
             return [slope, [(slope[i] * vector[j] + slope[j] * vector[i]) * 0.5 for i, j in axes]]
 
         energies = self.results["energies"]
+        self.results["slopes"] = gradient(energies, self.vectors)
         self.results["by_vectors"], self.results["by_strain"] = forms(
             with_strain,
-            slope=gradient(energies, self.vectors),
+            slope=self.results["slopes"],
             vector=self.vectors,
             into=(None, self.receivers),
         )
@@ -202,6 +204,12 @@ class FusedModel(BindingModel):
         if self.backend != "reference":
             twin._frozen = functools.cache(lambda names: twin.builder.chain(names).frozen(twin._constants()))
         return twin
+
+    def replay(self, names: tuple[str, ...]) -> Replay | None:
+        """Of these results, if the CPU's kernels give all of its energy."""
+        if self.is_local and self.backend != "reference" and next(self.parameters()).is_cpu:
+            return self.builder.chain(names).replay(self._constants())
+        return None
 
     def run(self, batch: Batch, *names: str) -> tuple[Tensor, ...]:
         """These of the builder's results."""

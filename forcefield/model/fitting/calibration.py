@@ -3,17 +3,17 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 import ops
 from forcefield.data.batch import Batch, Graph, bounded_batches
+from forcefield.model.estimator import Details, Estimator, Surroundings
 from forcefield.model.forces import derive
 from forcefield.model.potential import Potential
-from forcefield.model.surroundings import Surroundings, pair_features, squares
-from forcefield.model.uncertainty import MEANINGLESS, Posterior, Uncertainty, energy_deviations, noise_inputs
+from forcefield.model.uncertainty import MEANINGLESS, Uncertainty, energy_deviations, pair_features
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class _Sample(NamedTuple):
     """A batch of labelled frames, as the model sees it."""
 
     surroundings: Surroundings
-    features: np.ndarray  # [atoms, features], the readout's
+    features: np.ndarray  # [atoms, features], the readout's and the pairs'
     errors: np.ndarray  # [atoms, 3] eV/Å, NaN where the label shows nothing
     energy_errors: np.ndarray  # [frames] eV, likewise
 
@@ -54,16 +54,16 @@ def calibrate(potential: Potential, training: Sequence[Graph], validation: Seque
     uncertainty = _unscaled(potential, learned)
     # Held-out frames of high symmetry say nothing of forces.
     tested = held_out if any(np.isfinite(each.errors).any() for each in held_out) else learned
-    uncertainty = _scaled(uncertainty, tested)
+    uncertainty = _scaled(potential, uncertainty, tested)
     samples = [*learned, *held_out]
-    deviations = [uncertainty.posterior(near, own)[0] for near, own, *_ in samples]
-    ratios = np.concatenate(deviations) / np.concatenate([each.surroundings.sizes for each in samples])
+    details = _details(potential, uncertainty, samples)
+    ratios = np.concatenate([each.deviations / each.sizes for each in details])
     # The guard is for what is unlike the data. How well those were learned is for the run's verdict.
     limit = MEANINGLESS * max(1, np.quantile(ratios, _NOISIEST))
     potential.uncertainty = dataclasses.replace(
         uncertainty,
         limit=np.array([limit], np.float32),
-        energy_scales=_energy_scales(samples, deviations, len(learned)).astype(np.float32),
+        energy_scales=_energy_scales(samples, details, len(learned)).astype(np.float32),
     )
 
 
@@ -71,44 +71,55 @@ def _with_forces(graphs: Sequence[Graph]) -> list[Graph]:
     return [each for each in graphs if each.frame.component_weights[each.neighbors.senders].any()]
 
 
+def _estimator(potential: Potential, uncertainty: Uncertainty) -> Estimator:
+    return Estimator(uncertainty, potential.statistics, potential.cutoff, potential.dtype)
+
+
+def _details(potential: Potential, uncertainty: Uncertainty, samples: Sequence[_Sample]) -> list[Details]:
+    estimator = _estimator(potential, uncertainty)
+    return [estimator.details(each.surroundings) for each in samples]
+
+
 def _samples(potential: Potential, graphs: Sequence[Graph]) -> list[_Sample]:
     frozen, samples, least = potential.frozen(), [], _LEAST_ERROR * potential.statistics.force_scale
+    estimator = None
     for group in bounded_batches(graphs):
         batch, frames = potential.placed(Batch.of(group)), [each.frame for each in group]
         gradient = frozen.gradient(batch, ["features"])
         found = derive(batch, gradient)
-        forces, energies, features = (
-            each.numpy(force=True) for each in (found.forces, found.energy, gradient.outputs["features"])
-        )
-        surroundings = Surroundings(batch, forces, potential.cutoff, potential.statistics)
+        forces, energies = (each.numpy(force=True) for each in (found.forces, found.energy))
+        around = Surroundings.of(batch, forces, gradient.outputs["features"])
+        width = around.features[0].size + pair_features(potential.statistics)
+        estimator = estimator or _estimator(potential, Uncertainty.unfitted(len(potential.elements), width))
+        details = estimator.details(around)
         labels = np.concatenate(
             [np.where(each.component_weights > 0, np.asarray(each.forces, float), np.nan) for each in frames]
         )
         errors = forces - labels.astype(float)
-        errors[(surroundings.squared_forces < least**2) | ~surroundings.has_neighbors] = np.nan
+        errors[(details.squared_forces < least**2) | (details.has_neighbors == 0)] = np.nan
         given = [each.energy if each.weight_of("energy") else None for each in frames]
         energy_errors = energies - np.array(given, float)
-        samples.append(_Sample(surroundings, features.reshape(len(forces), -1), errors, energy_errors))
+        samples.append(_Sample(around, estimator.results(around, "features")[0], errors, energy_errors))
     return samples
 
 
 def _unscaled(potential: Potential, samples: Sequence[_Sample]) -> Uncertainty:
     """The noise is a ridge regression of the logarithm of the squared error over the leverage."""
     statistics, elements = potential.statistics, len(potential.elements)
-    features = [each.surroundings.with_pair_features(each.features) for each in samples]
     species = np.concatenate([each.surroundings.species for each in samples])
-    posterior, deviations, usual = _posterior(
-        np.concatenate(features), species, elements, pair_features(statistics)
-    )
+    features = np.concatenate([each.features for each in samples])
+    posterior = _posterior(features, species, elements, pair_features(statistics))
+    estimator = _estimator(potential, posterior)
 
-    ridges = np.full(elements + 2 + len(deviations), float(_NOISE_PRIOR_ATOMS))
+    ridges = np.full(elements + 2 + features.shape[1], float(_NOISE_PRIOR_ATOMS))
     normal, target, rows = np.diag(ridges), np.zeros(len(ridges)), []
     normal[0, 0] = 1e-3
-    for sample, own in zip(samples, features, strict=True):
+    for sample in samples:
         near, counts = sample.surroundings, np.isfinite(sample.errors).any(axis=1)
-        inputs = noise_inputs(near, own, posterior.centers, deviations)[counts]
-        errors = np.nanmean(sample.errors[counts] ** 2, axis=1) / near.typical**2 + _LEAST_ERROR**2
-        wanted = np.log(errors / posterior.leverages(near, own)[0][counts]) - inputs[:, 0]
+        details = estimator.details(near)
+        inputs = np.column_stack([details.log_sizes, *estimator.results(near, "scores")])[counts]
+        errors = np.nanmean(sample.errors[counts] ** 2, axis=1) / statistics.force_scale**2 + _LEAST_ERROR**2
+        wanted = np.log(errors / details.leverages[counts]) - inputs[:, 0]
         rows.append(np.column_stack([np.ones(len(inputs)), np.eye(elements)[near.species[counts]], inputs]))
         normal += rows[-1].T @ rows[-1]
         normal[range(elements + 2, len(ridges)), range(elements + 2, len(ridges))] += _NOISE_RIDGE * len(
@@ -117,21 +128,25 @@ def _unscaled(potential: Potential, samples: Sequence[_Sample]) -> Uncertainty:
         target += rows[-1].T @ wanted
     weights = _solved(normal, target)
     fitted = np.concatenate([each @ weights for each in rows])
-    arrays = (
-        *(*posterior, deviations, weights[1 + elements :], weights[0] + weights[1 : 1 + elements]),
-        np.quantile(fitted, [0, _NOISIEST]) if len(fitted) else np.zeros(2),
-        *([_HORIZON * usual], np.zeros(elements), np.zeros(1), [MEANINGLESS], np.zeros(3)),
+    return _with(
+        posterior,
+        noise_weights=weights[1 + elements :],
+        noise_offsets=weights[0] + weights[1 : 1 + elements],
+        noise_range=np.quantile(fitted, [0, _NOISIEST]) if len(fitted) else np.zeros(2),
     )
-    return Uncertainty(*(np.array(each, np.float32) for each in arrays))
 
 
-def _posterior(
-    features: np.ndarray, species: np.ndarray, elements: int, pairs: int
-) -> tuple[Posterior, np.ndarray, float]:
+def _with(uncertainty: Uncertainty, **arrays: Any) -> Uncertainty:
+    return dataclasses.replace(
+        uncertainty, **{name: np.array(each, np.float32) for name, each in arrays.items()}
+    )
+
+
+def _posterior(features: np.ndarray, species: np.ndarray, elements: int, pairs: int) -> Uncertainty:
     """The last `pairs` of the features are the pairs'.
 
-    Also gives their standard deviations, and the usual leverage of a new atom, which is one unless the
-    training atoms are too few to span the features.
+    The horizon follows the usual leverage of a new atom, which is one unless the training atoms are too few
+    to span the features.
     """
     by_element = [features[species == element].astype(float) for element in range(elements)]
     counts = np.array([max(len(own), 1) for own in by_element])
@@ -148,46 +163,56 @@ def _posterior(
         precision = scatter + borrowed * shared + np.diag(count * ridges + least)
         root = torch.linalg.cholesky(torch.from_numpy(precision), upper=True)
         inverse = ops.solve(root, torch.eye(len(root), dtype=root.dtype)).numpy()
-        leverages = squares((own - center) @ inverse) + 1 / count
+        leverages = np.square((own - center) @ inverse).sum(axis=1) + 1 / count
         means.append(leverages.mean() if len(own) else 1.0)
         whitening.append(inverse / means[-1] ** 0.5)
         # An atom that is left out leaves `shared` too.
         unexplained = 1 - leverages - (leverages - 1 / count) * borrowed / len(species)
         left_out.append(leverages / np.maximum(unexplained, 1e-6) / means[-1])
-    arrays = centers, whitening, 1 / counts / means
     usual = max(1.0, float(np.quantile(np.concatenate(left_out), 0.95)) / 5)  # that is 2 to 5 in large sets
-    return Posterior(*(np.array(each, np.float32) for each in arrays)), variances**0.5, usual
+    arrays = {"centers": centers, "whitening": whitening, "least_leverages": 1 / counts / means}
+    return _with(
+        Uncertainty.unfitted(*centers.shape), **arrays, deviations=variances**0.5, horizon=[_HORIZON * usual]
+    )
 
 
-def _scaled(unscaled: Uncertainty, samples: Sequence[_Sample]) -> Uncertainty:
+def _scaled(potential: Potential, unscaled: Uncertainty, samples: Sequence[_Sample]) -> Uncertainty:
     """So that the 90% interval holds that many of the errors, if there are any."""
     errors = np.concatenate([each.errors for each in samples])
     if not (counts := np.isfinite(errors).any(axis=1)).any():
         return unscaled
-    parts = ([*unscaled.posterior(near, own)[:2], near.sizes, near.species] for near, own, *_ in samples)
-    guesses, leverages, sizes, species = (np.concatenate(each)[counts] for each in zip(*parts, strict=True))
-    errors = np.maximum(np.abs(errors[counts]), _LEAST_ERROR * samples[0].surroundings.typical) / _HALF_WIDTH
+    found = Details(*np.hstack(_details(potential, unscaled, samples))[:, counts])
+    guesses, leverages, sizes = found.deviations, found.usual, found.sizes
+    species = np.concatenate([each.surroundings.species for each in samples])[counts]
+    errors = np.maximum(np.abs(errors[counts]), _LEAST_ERROR * potential.statistics.force_scale) / _HALF_WIDTH
     logarithms = np.log(np.nanmean(errors**2, axis=1) ** 0.5 / guesses)
     inputs = np.column_stack([leverages, np.eye(len(unscaled.scales))[species]])
     centered = inputs - inputs.mean(axis=0)
     weights = _solved(centered.T @ centered + _PRIOR_ATOMS * np.eye(inputs.shape[1]), logarithms @ centered)
-    needed = errors / np.maximum(1 - errors / sizes[:, None], 0.1)  # which `saturated` turns into the errors
+    needed = errors / np.maximum(
+        1 - errors / sizes[:, None], 0.1
+    )  # which levelling off turns into the errors
     factor = np.nanquantile(needed / (guesses * np.exp(inputs @ weights))[:, None], _COVERAGE)
-    scales, slope = (each.astype(np.float32) for each in (factor * np.exp(weights[1:]), weights[:1]))
-    return dataclasses.replace(unscaled, scales=scales, slope=slope)
+    return _with(unscaled, scales=factor * np.exp(weights[1:]), slope=weights[:1])
 
 
-def _energy_scales(samples: Sequence[_Sample], forces: Sequence[np.ndarray], learned: int) -> np.ndarray:
-    """[3], from the deviations of the `forces`. The samples after the `learned` ones are held out.
+def _energy_scales(samples: Sequence[_Sample], details: Sequence[Details], learned: int) -> np.ndarray:
+    """[3], from the deviations of the forces. The samples after the `learned` ones are held out.
 
     All frames choose how the error grows with the number of atoms, and those held out its size.
     """
     errors = np.concatenate([each.energy_errors for each in samples])
-    shapes = [(common, floor) for common in _COMMON_PARTS for floor in (0, np.median(np.concatenate(forces)))]
+    usual = np.median(np.concatenate([each.deviations for each in details]))
+    shapes = [(common, floor) for common in _COMMON_PARTS for floor in (0, usual)]
 
     def guesses(common: float, floor: float) -> np.ndarray:
         scales = np.array([_SHORT, _SHORT * common, floor])
-        parts = (energy_deviations(one[0], own, scales) for one, own in zip(samples, forces, strict=True))
+        parts = (
+            energy_deviations(
+                own.deviations, own.sizes, own.has_neighbors, one.surroundings.frame_of_atom, scales
+            )
+            for one, own in zip(samples, details, strict=True)
+        )
         return np.concatenate([*parts]) / _SHORT
 
     by_shape = np.array([guesses(*each) for each in shapes])

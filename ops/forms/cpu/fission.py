@@ -7,21 +7,19 @@ and from the stack can cost more than computing some of them again in a second l
 import itertools
 from collections.abc import Collection, Sequence
 
-from ops.forms.expression import DISCRETE, Expression, Kind, evaluation_order
+from ops.forms.expression import DISCRETE, Expression, Kind
+from ops.forms.program import Program
 
 _SPILL_COST = 2.5  # instructions: a store and its loads
 
 
-def loops(
-    formulas: Sequence[Sequence[Expression]], varying: Collection[Expression], registers: int
-) -> list[list[int]]:
+def loops(program: Program, varying: Collection[Expression], registers: int) -> list[list[int]]:
     """The outputs of each loop. `varying` are the nodes that differ between channels."""
 
     def cost(outputs: Sequence[int]) -> float:
-        order = evaluation_order(formula for output in outputs for formula in formulas[output])
-        return _instructions([node for node in order if node in varying], registers)
+        return _instructions([node for node in program.order(outputs) if node in varying], registers)
 
-    whole = list(range(len(formulas)))
+    whole = list(range(len(program.formulas)))
     # Two loops could round a discrete value differently.
     if len(whole) == 1 or len(varying) <= registers or any(node.kind in DISCRETE for node in varying):
         return [whole]

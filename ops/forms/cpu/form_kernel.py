@@ -1,9 +1,8 @@
-"""The LLVM IR of a form: a loop over items, and within it SIMD code across the channels.
+"""The LLVM IR of a form: a loop over items, with SIMD code across the channels, or else across the items.
 
-A first loop checks every index, so a kernel that fails has touched no operand.
+Every index is checked before its row is touched.
 """
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,9 +12,12 @@ import torch
 from ops.forms.cpu.fission import loops
 from ops.forms.expression import ZERO, Expression, Kind, evaluation_order
 from ops.forms.program import Program
+from ops.kernels import shuffles
 from ops.kernels.compiler import Target
-from ops.kernels.exponential import exponential, sigmoid
+from ops.kernels.exponential import exponential, logarithm, sigmoid
 from ops.kernels.writer import Integer, Lanes, Writer
+
+_WORTH_TRANSPOSING = 3  # operations for each number that is read or written
 
 
 def form_source(
@@ -40,42 +42,34 @@ class _FormWriter(Writer):
         registers: int,
     ) -> None:
         super().__init__()
-        self.program = program
+        self.program, self.widest, self.scalar = program, widest, Lanes(widest.dtype)
         self.operands = program.inputs + program.outputs
         self.overwrite = dict(enumerate(overwrite, start=len(program.inputs)))
-        self.scalar = Lanes(widest.dtype)
-        self.order = evaluation_order(formula for formulas in program.formulas for formula in formulas)
+        self.order = program.order(range(len(program.outputs)))
         self.varying = self._nodes_that_vary_by_channel()
         self.destinations: dict[Expression, list[tuple[int, int]]] = defaultdict(list)
         for position, formulas in enumerate(program.formulas, start=len(program.inputs)):
             for segment, formula in enumerate(formulas):
                 if formula is not ZERO or self.overwrite[position]:
                     self.destinations[formula].append((position, segment))
-        self.loops = [
-            [len(program.inputs) + output for output in outputs]
-            for outputs in loops(program.formulas, self.varying, registers)
-        ]
+        self.loops = loops(program, self.varying, registers)
 
         items = self.argument()
-        addresses, self.first_rows, counts = zip(
-            *[(self.argument("ptr"), self.argument(), self.argument()) for _ in self.operands], strict=True
-        )
+        self.windows = [(self.argument("ptr"), self.argument(), self.argument()) for _ in self.operands]
         self.indices = [(self.argument("ptr"), is_float) for is_float in computed]
-        with self.loop(0, items) as item:
-            self._check_bounds(self._row_numbers(item), counts)
-        with self.loop(0, items) as item:
-            self.rows = [
-                self.offset(self.scalar.element, address, self.integer("mul", row, self._row_size(position)))
-                for position, (address, row) in enumerate(
-                    zip(addresses, self._row_numbers(item), strict=True)
-                )
-            ]
+        whole: Integer = 0
+        if self._suits_item_lanes():
+            whole = self.integer("and", items, -widest.count)
+            with self.loop(0, whole, widest.count) as first:
+                self._items([self._rows(self.integer("add", first, at)) for at in range(widest.count)])
+        with self.loop(whole, items) as item:
+            rows = self._rows(item)
             if program.guard is None:
-                self._item(widest, {})
+                self._item(rows, {})
             else:
-                known = self._scalars(evaluation_order([program.guard]), {})
+                known = self._scalars(evaluation_order([program.guard]), {}, rows)
                 with self.rarely(self.is_positive(self.scalar, known[program.guard])):
-                    self._item(widest, known)
+                    self._item(rows, known)
 
     def _nodes_that_vary_by_channel(self) -> set[Expression]:
         varying: set[Expression] = set()
@@ -85,11 +79,13 @@ class _FormWriter(Writer):
                 varying.add(node)
         return varying
 
-    def _row_size(self, position: int) -> int:
-        return math.prod(self.operands[position].row_shape(self.program.channels))
+    def _suits_item_lanes(self) -> bool:
+        moved = sum(node.kind == Kind.LOAD for node in self.order) + len(self.destinations)
+        is_plain = self.program.channels == 1 and self.program.guard is None
+        return is_plain and len(self.order) > _WORTH_TRANSPOSING * moved
 
-    def _row_numbers(self, item: str) -> list[str]:
-        """Counted from each operand's address."""
+    def _rows(self, item: str) -> list[str]:
+        """Each operand's address for this item."""
         loaded = [
             self.to_integer(
                 self.scalar, self.load(self.scalar, self.offset(self.scalar.element, index, item))
@@ -98,50 +94,131 @@ class _FormWriter(Writer):
             else self.value(f"load i64, ptr {self.offset('i64', index, item)}")
             for index, is_float in self.indices
         ]
-        return [
-            item if operand.index is None else self.integer("sub", loaded[operand.index], first)
-            for operand, first in zip(self.operands, self.first_rows, strict=True)
+        rows = []
+        for operand, (address, first, count) in zip(self.operands, self.windows, strict=True):
+            row = item
+            if operand.index is not None:
+                row = self.integer("sub", loaded[operand.index], first)
+                # Without a sign, a row before the first is very large.
+                starts = (
+                    self.integer("sub", count, self.minimum(count, operand.span - 1))
+                    if operand.span > 1
+                    else count
+                )
+                self.return_if(self.integer("icmp uge", row, starts), 1)
+            size = math.prod(operand.row_shape(self.program.channels))
+            rows.append(self.offset(self.scalar.element, address, self.integer("mul", row, size)))
+        return rows
+
+    # Several items at once
+
+    def _items(self, rows: Sequence[list[str]]) -> None:
+        """`rows` has the addresses for each lane. Blocks of segments are transposed as they come and go."""
+        lanes, values = self.widest, dict[Expression, str]()
+        loads: dict[tuple[int, ...], str] = {}
+        for node in self.order:
+            if node.kind != Kind.LOAD:
+                values[node] = self._compute(node, lanes, values, [])
+                continue
+            position, segment = node.data
+            if node.data not in loads:
+                start, block = next(each for each in reversed(self._blocks(position)) if each[0] <= segment)
+                parts = [self.load(block, self._address(own, position, start)) for own in rows]
+                lines = [shuffles.joined(self, block, parts[at :: block.count]) for at in range(block.count)]
+                for at, each in enumerate(shuffles.transposed(self, lanes, lines), start=start):
+                    loads[position, at] = each
+            values[node] = loads[node.data]
+        for position, formulas in enumerate(self.program.formulas, start=len(self.program.inputs)):
+            for start, block in self._blocks(position):
+                columns = [values[each] for each in formulas[start : start + block.count]]
+                lines = shuffles.transposed(self, lanes, columns)
+                for lane, own in enumerate(rows):
+                    at = lane % block.count
+                    value = shuffles.part(self, lanes, lines[at], lane - at, block.count)
+                    self._put(block, value, own, position, start)
+
+    def _blocks(self, position: int) -> list[tuple[int, Lanes]]:
+        """An operand's segments in blocks and then singly, by the first of each."""
+        block, count = (
+            shuffles.block_of(self.widest),
+            self.operands[position].span * self.operands[position].segments,
+        )
+        whole = count - count % block.count
+        return [(at, block) for at in range(0, whole, block.count)] + [
+            (at, self.scalar) for at in range(whole, count)
         ]
 
-    def _check_bounds(self, numbers: Sequence[str], counts: Sequence[str]) -> None:
-        for operand, number, count in zip(self.operands, numbers, counts, strict=True):
-            if operand.index is not None:
-                self.fail_if(self.integer("icmp slt", number, 0), 1)
-                self.fail_if(self.integer("icmp sgt", number, self.integer("sub", count, operand.span)), 1)
+    # One item
 
-    def _scalars(self, order: Iterable[Expression], known: dict[Expression, str]) -> dict[Expression, str]:
+    def _scalars(
+        self, order: Iterable[Expression], known: dict[Expression, str], rows: list[str]
+    ) -> dict[Expression, str]:
         values = dict(known)
         for node in order:
             if node not in values:
-                values[node] = self._compute(node, self.scalar, values, self.rows)
+                values[node] = self._compute(node, self.scalar, values, rows)
         return values
 
-    def _item(self, widest: Lanes, known: dict[Expression, str]) -> None:
-        """One item: what is the same in all channels, whole vectors of channels, then the rest."""
-        scalars = self._scalars((node for node in self.order if node not in self.varying), known)
-        channels = self.program.channels
+    def _item(self, rows: list[str], known: dict[Expression, str]) -> None:
+        """What is the same in all channels, whole vectors of channels, then the rest."""
+        scalars = self._scalars((node for node in self.order if node not in self.varying), known, rows)
+        channels, widest = self.program.channels, self.widest
         whole = channels - channels % widest.count
         for outputs in self.loops:
             sums: dict[Expression, str] = {}
             for start, stop in [(0, whole), (whole, channels)]:
                 if start < stop:
                     lanes = Lanes(widest.dtype, min(widest.count, stop - start))
-                    for node, part in self._channels(outputs, lanes, start, stop, scalars).items():
-                        sums[node] = self.add(self.scalar, sums[node], part) if node in sums else part
-            plain = self._having(outputs, channelled=False)
-            for node in self._with_destination(self.order, plain):
-                if node not in sums:
-                    sums[node] = self.multiply(self.scalar, scalars[node], self.scalar.constant(channels))
-                self._write(node, self.scalar, sums[node], self.rows, plain)
+                    for node, part in self._channels(outputs, lanes, start, stop, scalars, rows).items():
+                        part = self._widened(lanes, part)
+                        sums[node] = self.add(widest, sums[node], part) if node in sums else part
+            for position in self._having(outputs, channelled=False):
+                self._write_sums(position, sums, scalars, rows)
+
+    def _widened(self, lanes: Lanes, value: str) -> str:
+        """With zeros in the further lanes."""
+        if lanes == self.widest:
+            return value
+        if lanes.count == 1:
+            return self.value(f"insertelement {self.widest} zeroinitializer, {lanes} {value}, i32 0")
+        picks = (min(at, lanes.count) for at in range(self.widest.count))
+        return shuffles.shuffled(self, lanes, value, "zeroinitializer", picks)
+
+    def _write_sums(
+        self, position: int, sums: dict[Expression, str], scalars: dict[Expression, str], rows: list[str]
+    ) -> None:
+        """An output without channels. `sums` has a vector for each formula that varies."""
+        formulas, count = self.program.formulas[position - len(self.program.inputs)], self.program.channels
+        for start, block in self._blocks(position):
+            nodes = formulas[start : start + block.count]
+            is_joint = not sums.keys().isdisjoint(nodes) and all(
+                node in sums or node.kind == Kind.CONSTANT for node in nodes
+            )
+            if is_joint and block.count > 1:
+                share = count / self.widest.count
+                vectors = [sums.get(node) or self.widest.constant(node.data[0] * share) for node in nodes]
+                self._put(block, shuffles.sums_of(self, self.widest, vectors), rows, position, start)
+                continue
+            for segment, node in enumerate(nodes, start=start):
+                if node in sums:
+                    self._put(self.scalar, self.sum_lanes(self.widest, sums[node]), rows, position, segment)
+                elif node is not ZERO or self.overwrite[position]:
+                    value = self.multiply(self.scalar, scalars[node], self.scalar.constant(count))
+                    self._put(self.scalar, value, rows, position, segment)
 
     def _channels(
-        self, outputs: Sequence[int], lanes: Lanes, start: int, stop: int, scalars: dict[Expression, str]
+        self,
+        outputs: Sequence[int],
+        lanes: Lanes,
+        start: int,
+        stop: int,
+        scalars: dict[Expression, str],
+        item_rows: list[str],
     ) -> dict[Expression, str]:
-        """Write the channelled `outputs` over [start, stop); return the sums that the others need."""
-        formulas = (self.program.formulas[position - len(self.program.inputs)] for position in outputs)
-        varying = [node for node in evaluation_order(itertools.chain(*formulas)) if node in self.varying]
+        """Write the channelled `outputs` over [start, stop); return the vectors that the others sum."""
+        varying = [node for node in self.program.order(outputs) if node in self.varying]
         channelled, plain = (self._having(outputs, each) for each in (True, False))
-        written = self._with_destination(scalars, channelled)
+        written = [node for node in scalars if self._destinations(node, channelled)]
         values = {
             node: lanes.constant(*node.data)
             if node.kind == Kind.CONSTANT
@@ -151,37 +228,40 @@ class _FormWriter(Writer):
             )
             if node in scalars
         }
-        sums = {node: self.variable(lanes) for node in self._with_destination(varying, plain)}
+        sums = {node: self.variable(lanes) for node in varying if self._destinations(node, plain)}
         for address in sums.values():
             self.store(lanes, lanes.constant(0), address)
         with self.loop(start, stop, lanes.count) as channel:
-            rows = self._at_channel(channel)
+            rows = [
+                self.offset(self.scalar.element, row, channel if operand.channelled else 0)
+                for operand, row in zip(self.operands, item_rows, strict=True)
+            ]
             for node in [*written, *varying]:
                 if node not in values:
                     values[node] = self._compute(node, lanes, values, rows)
-                self._write(node, lanes, values[node], rows, channelled)
+                for position, segment in self._destinations(node, channelled):
+                    self._put(lanes, values[node], rows, position, segment)
                 if node in sums:
                     self.accumulate(lanes, values[node], sums[node])
-        return {node: self.sum_lanes(lanes, self.load(lanes, address)) for node, address in sums.items()}
+        return {node: self.load(lanes, address) for node, address in sums.items()}
 
     def _having(self, outputs: Sequence[int], channelled: bool) -> list[int]:
-        return [position for position in outputs if self.operands[position].channelled == channelled]
+        """The positions among the operands of those outputs."""
+        positions = (len(self.program.inputs) + each for each in outputs)
+        return [position for position in positions if self.operands[position].channelled == channelled]
 
-    def _with_destination(self, nodes: Iterable[Expression], outputs: Sequence[int]) -> list[Expression]:
-        return [node for node in nodes if self._destinations(node, outputs)]
+    def _destinations(self, node: Expression, positions: Sequence[int]) -> list[tuple[int, int]]:
+        return [place for place in self.destinations.get(node, ()) if place[0] in positions]
 
-    def _destinations(self, node: Expression, outputs: Sequence[int]) -> list[tuple[int, int]]:
-        return [place for place in self.destinations.get(node, ()) if place[0] in outputs]
-
-    def _at_channel(self, channel: Integer) -> list[str]:
-        return [
-            self.offset(self.scalar.element, row, channel if operand.channelled else 0)
-            for operand, row in zip(self.operands, self.rows, strict=True)
-        ]
+    # One value
 
     def _address(self, rows: list[str], position: int, segment: int) -> str:
         stride = self.program.channels if self.operands[position].channelled else 1
         return self.offset(self.scalar.element, rows[position], segment * stride)
+
+    def _put(self, lanes: Lanes, value: str, rows: list[str], position: int, segment: int) -> None:
+        write = self.store if self.overwrite[position] else self.accumulate
+        write(lanes, value, self._address(rows, position, segment))
 
     def _compute(self, node: Expression, lanes: Lanes, values: dict[Expression, str], rows: list[str]) -> str:
         arguments = [values[argument] for argument in node.arguments]
@@ -200,14 +280,11 @@ class _FormWriter(Writer):
                 return exponential(self, lanes, *arguments)
             case Kind.SIGMOID:
                 return sigmoid(self, lanes, *arguments)
+            case Kind.LOGARITHM:
+                return logarithm(self, lanes, *arguments)
+            case Kind.MINIMUM:
+                return self.limited(lanes, arguments[0], node.data[0])
             case Kind.FLOOR:
                 return self.function("floor", lanes, *arguments)
             case Kind.STEP:
                 return self.step(lanes, *arguments)
-
-    def _write(
-        self, node: Expression, lanes: Lanes, value: str, rows: list[str], outputs: Sequence[int]
-    ) -> None:
-        for position, segment in self._destinations(node, outputs):
-            write = self.store if self.overwrite[position] else self.accumulate
-            write(lanes, value, self._address(rows, position, segment))

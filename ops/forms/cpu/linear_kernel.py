@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import torch
 
 from ops.kernels.compiler import Target
+from ops.kernels.shuffles import transposed
 from ops.kernels.writer import Integer, Lanes, Writer
 
 _ROWS_PER_PASS = 24  # keeps a pass over all tiles within the second-level cache
@@ -54,7 +55,7 @@ def linear_source(
     return writer.source()
 
 
-def transpose_source(height: int, width: int, dtype: torch.dtype) -> str:
+def transpose_source(height: int, width: int, dtype: torch.dtype, target: Target) -> str:
     """The kernel that transposes matrices [height, width], in squares that are turned in registers."""
     writer, side = Writer(), math.gcd(height, width, 4)
     count, matrices, results = writer.argument(), _operand(writer), _operand(writer)
@@ -71,7 +72,7 @@ def transpose_source(height: int, width: int, dtype: torch.dtype) -> str:
         writer.loop(0, height, side) as row,
     ):
         lines = [writer.load(lanes, at(matrices, start, row, width, column, down)) for down in range(side)]
-        for down, line in enumerate(writer.transpose(lanes, lines)):
+        for down, line in enumerate(transposed(writer, lanes, lines)):
             writer.store(lanes, line, at(results, start, column, height, row, down))
     return writer.source()
 

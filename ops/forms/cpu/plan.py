@@ -1,12 +1,8 @@
-"""Running a schedule on tensors, with one allocation for all that lies between its steps.
+"""Running a schedule through the native runtime, with one allocation for all that lies between its steps."""
 
-Every argument of every kernel is one of a few values: a constant, a count of rows or an address. A plan
-computes a row of these for each tile, from which a native driver picks the arguments.
-"""
-
+import array
 import weakref
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,14 +10,16 @@ import torch
 from torch import Tensor
 
 from ops.forms.cpu import driver
-from ops.forms.cpu.schedule import Address, Count, Number, Schedule
+from ops.forms.cpu.driver import Storage
+from ops.forms.cpu.schedule import Schedule
+from ops.forms.cpu.tables import Tables
 from ops.forms.cpu.tiling import Tiling
 from ops.forms.flow import Buffer, Index, Key, Size, Step
-from ops.kernels.compiler import Kernel
+from ops.kernels.compiler import Recipe, loaded
 from ops.kernels.memory import allocate
 from ops.kernels.threads import run_together
 
-_WORD = 8  # bytes
+PLACING, RUNNING = Recipe(driver.placing), Recipe(driver.running)
 
 
 @dataclass(frozen=True)
@@ -50,109 +48,70 @@ class Plan:
         sizes: Sequence[Size],
         dtype: torch.dtype,
         keep: bool,
+        recompute: bool = False,
     ) -> None:
-        self._steps, self._inputs, self._outputs, self._dtype = steps, inputs, outputs, dtype
+        self._steps, self._inputs, self.outputs, self._dtype, self._keep = steps, inputs, outputs, dtype, keep
         written = [buffer for step in steps for buffer in step.outputs]
-        schedule = Schedule(steps, written if keep else outputs, dtype)
-        self._whole = [buffer for buffer in schedule.whole if buffer not in outputs]
-        self._buffers, self._keep = (*earlier, *self._whole), keep
-
-        def rows_and_bytes(keys: Sequence[Key]) -> tuple[np.ndarray, np.ndarray]:
-            row_bytes = [_WORD if isinstance(key, Index) else key.width * dtype.itemsize for key in keys]
-            return np.array([sizes.index(key.rows) for key in keys], np.int64), np.array(row_bytes, np.int64)
-
-        stored = [*self._whole, *schedule.copies.values(), *schedule.transient]
-        self._first_transient = len(stored) - len(schedule.transient)
-        self._stored_sizes, self._stored_bytes = rows_and_bytes(stored)
-
-        words = {word: None for stage in schedule.stages for call in stage for word in call}
-        addresses = [word for word in words if isinstance(word, Address)]
-        keys = [*stored, *inputs, *outputs, *earlier]
-        self._keys = np.array([keys.index(each.key) for each in addresses], np.int64)
-        self._sizes, row_bytes = rows_and_bytes([each.key for each in addresses])
-        self._row_steps = row_bytes * [
-            each.at_tile and each.key not in schedule.transient for each in addresses
-        ]
-        self._is_per_partition = np.array(
-            [each.key in stored[len(self._whole) :] and not each.of_first_partition for each in addresses]
-        )
-
+        self.schedule = Schedule(steps, written if keep else outputs, dtype, recompute)
+        self.tables = tables = Tables(self.schedule, [*inputs, *outputs, *earlier], sizes, dtype)
+        whole = [buffer for buffer, storage in tables.stored.items() if storage < Storage.COPY]
+        self._buffers, self._whole = (*earlier, *whole), [tables.slots[each] for each in whole]
         # Holding the kernels keeps their code loaded.
-        self._fixed = [word for word in words if isinstance(word, int | Kernel)]
-        self._constants = np.array([each if isinstance(each, int) else each.address for each in self._fixed])
-        kinds = (Count.ROWS, Count.FIRST_ROW_OF_TILE, Count.ROWS_OF_TILE)
-        counts = [Number(kind, size) for kind in kinds for size in sizes]
-        columns = [*self._fixed, Number(Count.PARTITIONS), Number(Count.IS_FIRST_TILE), *counts, *addresses]
-        place = {word: number for number, word in enumerate(columns)}
-        self._row_length = len(place)
-        if any(len(call) > driver.LONGEST_CALL for stage in schedule.stages for call in stage):
-            raise ValueError(f"a step has too many operands: a kernel takes {driver.LONGEST_CALL} words")
-        self._descriptions = [
-            np.array([each for call in stage for each in (len(call), *map(place.get, call))], np.int64)
-            for stage in schedule.stages
-        ]
-        self._stages = [
-            (len(stage), description.ctypes.data)
-            for stage, description in zip(schedule.stages, self._descriptions, strict=True)
-        ]
+        self._place, self._run, *self._kernels = map(loaded, (PLACING, RUNNING, *tables.recipes))
+        self._before = array.array("q", [0] * len(tables.stored))
+        self._after = array.array(
+            "q", [*(each.address for each in self._kernels), 0, *[0] * len(tables.slots)]
+        )
+        self._storage = len(tables.stored), tables.storage.buffer_info()[0]
+        self._stages = [(count, table.buffer_info()[0]) for count, table in tables.stages]
 
     def run(
         self, inputs: Sequence[Tensor], tiling: Tiling, earlier: Workspace
     ) -> tuple[list[Tensor], Workspace]:
         """The outputs, and `earlier` joined by the buffers kept here. Shapes must have been checked."""
-        inputs = [dense(tensor) for tensor in inputs]
-        outputs = [
-            allocate((tiling.sizes[each.rows], *each.row_shape), self._dtype) for each in self._outputs
-        ]
-        spare = earlier.spares.setdefault(len(earlier.memory), [])
-        memory, starts, strides = self._allocate(tiling, spare)
-        starts += [tensor.data_ptr() for tensor in inputs + outputs]
-        values = self._values(tiling, np.array([*starts, *earlier.addresses], np.int64), strides)
+        inputs, sizes = (
+            [dense(tensor) for tensor in inputs],
+            dict(zip(tiling.sizes, tiling.counts, strict=True)),
+        )
+        outputs = [allocate((sizes[each.rows], *each.row_shape), self._dtype) for each in self.outputs]
+        workspace = self.run_at([tensor.data_ptr() for tensor in inputs + outputs], tiling, earlier)
+        if workspace is None:
+            raise bounds_error(self._steps, dict(zip(self._inputs, inputs, strict=True)), sizes)
+        return outputs, workspace
 
-        tiles, kernel, first = len(values) // tiling.partitions, driver.running(), values.ctypes.data
-        parts = [
-            (tiles, first + partition * tiles * self._row_length * _WORD, self._row_length)
-            for partition in range(tiling.partitions)
-        ]
-        for stage in self._stages:
-            if not run_together(kernel, [stage + part for part in parts]):
-                raise bounds_error(self._steps, dict(zip(self._inputs, inputs, strict=True)), tiling.sizes)
+    def run_at(
+        self,
+        addresses: list[int],
+        tiling: Tiling,
+        earlier: Workspace,
+        exchange: Callable[[np.ndarray], None] | None = None,
+    ) -> Workspace | None:
+        """The same on the addresses of the inputs and the outputs. None if an index is out of bounds."""
+        slots = self._before + array.array("q", (*addresses, *earlier.addresses)) + self._after
+        first, count = slots.buffer_info()  # the second half holds the strides
+        arrays = tiling.bounds.buffer_info()[0], tiling.counts.buffer_info()[0], first, first + 4 * count
+        common = (len(tiling.counts), tiling.tiles, tiling.partitions, *arrays)
+        spare = earlier.spares.setdefault(len(earlier.memory), [])
+        memory = _taken(spare)
+        length = self._place(*common, *self._storage, memory.data_ptr())
+        if not length <= memory.nbytes <= 2 * length:
+            del memory
+            memory = allocate((length + length // 16,), torch.uint8)  # with room for the next call to grow
+            self._place(*common, *self._storage, memory.data_ptr())
+        for stage, shared in zip(self._stages, self.schedule.shared, strict=True):
+            if not run_together(self._run, [(*common, *stage, each) for each in range(tiling.partitions)]):
+                return None
+            for key in shared if exchange else ():
+                slot = self.tables.slots[key]
+                rows = memory[slots[slot] - memory.data_ptr() :][: slots[count // 2 + slot]]
+                exchange(rows.view(self._dtype).view(-1, key.width).numpy())  # type: ignore[misc]
         if not self._keep:
             spare[:] = [memory]
-            return outputs, earlier
-        addresses = (*earlier.addresses, *starts[: len(self._whole)])
+            return earlier
+        kept = (*earlier.addresses, *(slots[each] for each in self._whole))
         view = memory[:]  # lives as long as any workspace that reads it
         weakref.finalize(view, spare.__setitem__, slice(None), [memory])
-        return outputs, Workspace(self._buffers, addresses, (*earlier.memory, view), earlier.spares)
-
-    def _allocate(self, tiling: Tiling, spare: list[Tensor]) -> tuple[Tensor, list[int], np.ndarray]:
-        """The memory, each stored buffer's address, and the bytes from one partition's part to the next's."""
-        bounds, transient = tiling.bounds, slice(self._first_transient, None)
-        rows = bounds[-1][self._stored_sizes]
-        rows[transient] = (bounds[1:] - bounds[:-1]).max(axis=0)[self._stored_sizes[transient]]
-        strides = rows * self._stored_bytes
-        lengths = strides.copy()
-        lengths[len(self._whole) :] *= tiling.partitions
-        # An odd number of cache lines keeps buffers of equal size from competing for the same cache sets.
-        lengths = (lengths + driver.ALIGNMENT - 1) & -driver.ALIGNMENT | driver.ALIGNMENT
-        memory = _at_least(int(lengths.sum()), spare)
-        return memory, (lengths.cumsum() - lengths + memory.data_ptr()).tolist(), strides
-
-    def _values(self, tiling: Tiling, starts: np.ndarray, strides: np.ndarray) -> np.ndarray:
-        """[tiles, row length]"""
-        bounds, fixed = tiling.bounds, len(self._constants)
-        tiles, sizes = len(bounds) - 1, bounds.shape[1]
-        partition, turn = np.divmod(np.arange(tiles), tiles // tiling.partitions)
-        values = np.empty((tiles, self._row_length), np.int64)
-        values[:, :fixed] = self._constants
-        values[:, fixed], values[:, fixed + 1] = tiling.partitions, turn == 0
-        counts, addresses = values[:, fixed + 2 :], values[:, fixed + 2 + 3 * sizes :]
-        counts[:, :sizes], counts[:, sizes : 2 * sizes] = bounds[-1], bounds[:-1]
-        counts[:, 2 * sizes : 3 * sizes] = bounds[1:] - bounds[:-1]
-        addresses[:] = starts[self._keys] + bounds[:-1, self._sizes] * self._row_steps
-        if tiling.partitions > 1 and len(strides):
-            addresses += partition[:, None] * (strides.take(self._keys, mode="clip") * self._is_per_partition)
-        return values
+        return Workspace(self._buffers, kept, (*earlier.memory, view), earlier.spares)
 
 
 def bounds_error(
@@ -170,13 +129,11 @@ def bounds_error(
     return IndexError("a computed index is out of bounds")
 
 
-def _at_least(length: int, spare: list[Tensor]) -> Tensor:
-    """Bytes, from `spare` if it has about that many. New ones leave room for the next call to grow."""
-    with suppress(IndexError):  # popping is what keeps two threads from taking the same
-        if length <= len(memory := spare.pop()) <= 2 * length:
-            return memory
-        del memory
-    return allocate((length + length // 16,), torch.uint8)
+def _taken(spare: list[Tensor]) -> Tensor:
+    try:
+        return spare.pop()  # which keeps two threads from taking the same
+    except IndexError:
+        return torch.empty(0, dtype=torch.uint8, device="cpu")
 
 
 def dense(tensor: Tensor) -> Tensor:

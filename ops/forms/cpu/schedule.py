@@ -8,20 +8,21 @@ partition's own copy, and the copies are summed in a fixed order, so equal parti
 
 import enum
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 
 from ops.forms.cpu import driver
+from ops.forms.cpu.driver import Storage
 from ops.forms.flow import Buffer, Key, Size, Step
-from ops.kernels.compiler import Kernel
+from ops.kernels.compiler import Recipe
 
 
 class Count(enum.Enum):
     """A number that depends on the call or the tile."""
 
-    ROWS = enum.auto()
+    REACH = enum.auto()  # all rows, with any ghosts
     FIRST_ROW_OF_TILE = enum.auto()
     ROWS_OF_TILE = enum.auto()
     PARTITIONS = enum.auto()
@@ -41,17 +42,20 @@ class Address(NamedTuple):
     of_first_partition: bool = False
 
 
-Word = int | Kernel | Number | Address
+Word = int | Recipe | Number | Address
 Call = list[Word]  # a kernel and its arguments
 
 
 class Schedule:
     """The calls of each stage, and how the buffers that they write must be stored.
 
-    The buffers in `lasting` must be whole after the last stage.
+    The buffers in `lasting` must be whole after the last stage. To save memory, a stage may `recompute` for
+    its own tile what an earlier one had.
     """
 
-    def __init__(self, steps: Sequence[Step], lasting: Sequence[Buffer], dtype: torch.dtype) -> None:
+    def __init__(
+        self, steps: Sequence[Step], lasting: Sequence[Buffer], dtype: torch.dtype, recompute: bool = False
+    ) -> None:
         self._dtype = dtype
         self.copies = {
             buffer: buffer.like()
@@ -60,24 +64,55 @@ class Schedule:
             if not step.stays_in_tile(at)
         }
         stage_of, complete = self._stages(steps)
-        used_in: dict[Key, set[int]] = defaultdict(set)
-        for step, stage in stage_of.items():
-            for key in step.inputs + step.indices + tuple(self._targets(step)):
-                used_in[key].add(stage)
-        # Those that no other stage sees need room for one tile per partition.
-        self.transient = [
-            buffer
-            for buffer, stage in complete.items()
-            if used_in[buffer] == {stage} and buffer not in lasting
+        read_across = (
+            key for step in steps for at, key in enumerate(step.inputs) if not step.stays_in_tile(at)
+        )
+        shared = [key for key in dict.fromkeys(read_across) if key in complete]
+        repeated = self._repeatable(steps, stage_of, lasting, shared) if recompute else set()
+        count = 1 + max(complete.values(), default=-1)
+        by_stage = [_needed(steps, stage_of, stage, repeated) for stage in range(count)]
+        # After each stage: those that other tiles will read, and the copies that they have added to.
+        self.shared = [[key for key in shared if complete[key] == stage] for stage in range(count)]
+        self.scattered = [
+            [copy for key, copy in self.copies.items() if complete[key] == stage + 1]
+            for stage in range(count)
         ]
-        self.whole = [buffer for buffer in complete if buffer not in self.transient]
 
-        self.stages: list[list[Call]] = [[] for _ in range(1 + max(complete.values(), default=-1))]
+        used_in: dict[Key, set[int]] = defaultdict(set)
+        for stage, own in enumerate(by_stage):
+            for key in (key for step in own for key in (*step.inputs, *step.indices, *self._targets(step))):
+                used_in[key].add(stage)
+        self.storage = dict.fromkeys(self.copies.values(), Storage.COPY)
+        for buffer, stage in complete.items():
+            is_transient = buffer in repeated or (used_in[buffer] == {stage} and buffer not in lasting)
+            whole = Storage.WITH_GHOSTS if buffer in shared else Storage.OWN
+            self.storage[buffer] = Storage.TILE if is_transient else whole
+
+        self.stages: list[list[Call]] = [[] for _ in range(count)]
         for buffer in self.copies:
             self.stages[complete[buffer]].append(self._merging(buffer))
         self._started: set[Buffer] = set()
-        for step in sorted(steps, key=stage_of.__getitem__):
-            self.stages[stage_of[step]] += self._calls(step)
+        for calls, own in zip(self.stages, by_stage, strict=True):
+            self._started -= repeated
+            calls += (call for step in own for call in self._calls(step))
+
+    def _repeatable(
+        self,
+        steps: Sequence[Step],
+        stage_of: Mapping[Step, int],
+        lasting: Sequence[Buffer],
+        shared: Sequence[Buffer],
+    ) -> set[Buffer]:
+        """Those that one stage's steps make within a tile, unless they are as narrow as what is shared."""
+        written = {buffer for step in steps for buffer in step.outputs}
+        kept = {*lasting, *shared, *self.copies}
+        for buffer in written:
+            is_narrow = any(buffer.rows == each.rows and buffer.width <= each.width for each in shared)
+            if is_narrow or len({stage_of[step] for step in buffer.writers if step in stage_of}) > 1:
+                kept.add(buffer)
+        while more := {each for step in steps if kept & {*step.outputs} for each in step.outputs} - kept:
+            kept |= more
+        return written - kept
 
     def _stages(self, steps: Sequence[Step]) -> tuple[dict[Step, int], dict[Buffer, int]]:
         """The earliest stage for each step, and the stage in which each buffer's tiles become complete."""
@@ -114,17 +149,36 @@ class Schedule:
     def _zeroing(self, buffer: Buffer, is_copy: bool) -> Call:
         address, _, rows = _window(buffer, at_tile=not is_copy)
         wanted = Number(Count.IS_FIRST_TILE) if is_copy else 1
-        return [driver.zeroing(self._dtype), address, rows, buffer.width, wanted]
+        return [Recipe(driver.zeroing, self._dtype), address, rows, buffer.width, wanted]
 
     def _merging(self, buffer: Buffer) -> Call:
         copies = Address(self.copies[buffer], at_tile=False, of_first_partition=True)
-        shape: list[Word] = [Number(Count.ROWS, buffer.rows), buffer.width]
-        return [driver.merging(self._dtype), *_window(buffer, True), copies, Number(Count.PARTITIONS), *shape]
+        shape: list[Word] = [Number(Count.REACH, buffer.rows), buffer.width]
+        return [
+            Recipe(driver.merging, self._dtype),
+            *_window(buffer, True),
+            copies,
+            Number(Count.PARTITIONS),
+            *shape,
+        ]
+
+
+def _needed(
+    steps: Sequence[Step], stage_of: Mapping[Step, int], stage: int, repeated: set[Buffer]
+) -> list[Step]:
+    """The stage's own steps, and those that make the `repeated` buffers for them."""
+    chosen: list[Step] = []
+    wanted: set[Key] = set()
+    for step in reversed(steps):
+        if wanted & {*step.outputs} if step.outputs[0] in repeated else stage_of[step] == stage:
+            chosen.append(step)
+            wanted.update(step.inputs, step.indices)
+    return chosen[::-1]
 
 
 def _window(buffer: Buffer, at_tile: bool) -> list[Word]:
     """An address, the number of the row that lies there, and a count of rows."""
     if not at_tile:
-        return [Address(buffer, at_tile), 0, Number(Count.ROWS, buffer.rows)]
+        return [Address(buffer, at_tile), 0, Number(Count.REACH, buffer.rows)]
     rows = (Number(kind, buffer.rows) for kind in (Count.FIRST_ROW_OF_TILE, Count.ROWS_OF_TILE))
     return [Address(buffer, at_tile), *rows]

@@ -1,63 +1,73 @@
 """Cutting the rows of every size into tiles, and dealing those to threads."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import array
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from ops.forms.flow import Index, Key, Size
+from ops.forms.cpu import driver
+from ops.forms.flow import Index, Size
+from ops.kernels.compiler import Recipe, loaded
 from ops.kernels.threads import available_threads
 
 # Of all that a chain computes for a tile. A stage touches about a third, which fits a second-level cache.
 TILE_BYTES = 1 << 20
 THREAD_BYTES = 3 << 17  # less work than this takes about as long as waking a thread
+LARGE_BYTES = 1 << 31  # from which a call saves memory rather than time
 _PARTITIONS_PER_THREAD = 2  # with several, a thread on a faster core takes more
 _COPIED_BYTES = 1 << 26  # the most that those further partitions may add
 
-
-@dataclass(frozen=True)
-class Cost:
-    """Numbers per row of each size."""
-
-    computed: Mapping[Size, int]
-    shared: Mapping[Size, int]  # read across tiles, so each partition needs a copy of their gradients
+CUTTING = Recipe(driver.cutting)
 
 
-@dataclass(frozen=True, eq=False)
-class Tiling:
+class Tiling(NamedTuple):
     """Each partition is the same number of consecutive tiles, which one thread takes."""
 
-    sizes: Mapping[Size, int]
+    sizes: Sequence[Size]
+    counts: array.array  # [sizes] of rows
     dtype: torch.dtype
+    tiles: int
     partitions: int
-    bounds: np.ndarray  # [tiles + 1, sizes], rising from zero to each size
+    bounds: array.array  # [tiles + 1, sizes], rising from zero to each count
+    is_large: bool
 
 
-def tile(
-    sizes: Mapping[Size, int],
-    dtype: torch.dtype,
-    cost: Cost,
-    inputs: Mapping[Key, Tensor],
-    index: Index | None,
-) -> Tiling:
-    """Cut the rows so that each tile of `index` points into the same tile."""
-    work, shared = (
-        dtype.itemsize * sum(sizes[size] * width for size, width in widths.items())
-        for widths in (cost.computed, cost.shared)
-    )
-    partitions = max(min(available_threads(), work // THREAD_BYTES), 1)
-    if partitions > 1:
-        affordable = min(2 * work // 3, _COPIED_BYTES) // (partitions * max(shared, THREAD_BYTES))
-        partitions *= min(max(affordable, 1), _PARTITIONS_PER_THREAD)
-    tiles = partitions * max(round(work / (partitions * TILE_BYTES)), 1)
-    bounds = np.arange(tiles + 1)[:, None] * np.array([*sizes.values()], np.int64) // tiles
-    if index is not None and index.sorted_into and tiles > 1 and sizes[index.rows]:
-        items, rows = (bounds[1:-1, [*sizes].index(size)] for size in (index.rows, index.sorted_into))
-        values = inputs[index].numpy()
-        # Items and rows both cost time. The bounds must be safe even if the index is not as promised.
-        by_items = np.minimum(np.maximum(values[items], 0), sizes[index.sorted_into])
-        rows[:] = np.sort((rows + by_items) // 2)
-        items[:] = np.sort(values.searchsorted(rows))
-    return Tiling(sizes, dtype, partitions, bounds)
+class Tiler:
+    """The costs are in bytes per row of each size. What is `shared` is read across tiles.
+
+    Each tile of the sorted `index` points into the same tile.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[Size],
+        dtype: torch.dtype,
+        computed: Sequence[int],
+        shared: Sequence[int],
+        index: Index | None,
+    ) -> None:
+        self.sizes, self.dtype, self.computed, self._shared, self.index = (
+            sizes,
+            dtype,
+            computed,
+            shared,
+            index,
+        )
+        self.columns = (sizes.index(index.rows), sizes.index(index.sorted_into)) if index else (0, 0)
+        self._cut = loaded(CUTTING)
+
+    def __call__(self, counts: Sequence[int], index_address: int) -> Tiling:
+        work = sum(map(operator.mul, counts, self.computed))
+        partitions = min(available_threads(), work // THREAD_BYTES) or 1
+        if partitions > 1:  # each needs a copy of the gradients of what is shared
+            shared = max(sum(map(operator.mul, counts, self._shared)), THREAD_BYTES)
+            affordable = min(2 * work // 3, _COPIED_BYTES) // (partitions * shared)
+            partitions *= min(max(affordable, 1), _PARTITIONS_PER_THREAD)
+        tiles, rows = partitions * (round(work / (partitions * TILE_BYTES)) or 1), array.array("q", counts)
+        bounds = rows * (tiles + 1)
+        self._cut(
+            len(rows), tiles, rows.buffer_info()[0], bounds.buffer_info()[0], index_address, *self.columns
+        )
+        return Tiling(self.sizes, rows, self.dtype, tiles, partitions, bounds, work > LARGE_BYTES)

@@ -122,6 +122,11 @@ class _Writer:
                 text = f"tl.exp({arguments[0]})"
             case Kind.SIGMOID:
                 text = f"1 / (1 + tl.exp(-{arguments[0]}))"
+            case Kind.LOGARITHM:
+                text = f"tl.log({arguments[0]})"
+            case Kind.MINIMUM:
+                limit = f"tl.full(({self.items * self.lanes},), {node.data[0]!r}, {kind})"
+                text = f"tl.where({arguments[0]} < {limit}, {arguments[0]}, {limit})"
             case Kind.FLOOR:
                 text = f"tl.floor({arguments[0]})"
             case Kind.STEP:

@@ -20,7 +20,7 @@ from contenders.training import Scales
 _TRAINED_CHANNELS = 32  # 128 would finish too few steps in minutes
 
 
-def _model(scales: Scales, channels: int) -> torch.nn.Module:
+def network(scales: Scales, channels: int) -> torch.nn.Module:
     return modules.ScaleShiftMACE(
         r_max=scales.cutoff,
         num_bessel=8,
@@ -44,12 +44,12 @@ def _model(scales: Scales, channels: int) -> torch.nn.Module:
 
 
 def build(frames: Sequence[Atoms], size: str) -> Any:
-    return MACECalculator(models=_model(Scales.of(frames, TIMED_CUTOFF), int(size)), default_dtype="float32")
+    return MACECalculator(models=network(Scales.of(frames, TIMED_CUTOFF), int(size)), default_dtype="float32")
 
 
 class Learner:
     def __init__(self, scales: Scales, channels: int = _TRAINED_CHANNELS) -> None:
-        self.model = _model(scales, channels)
+        self.model = network(scales, channels)
         self._elements, self._cutoff = tools.AtomicNumberTable(scales.numbers), scales.cutoff
 
     def prepare(self, atoms: Atoms) -> Any:

@@ -15,6 +15,7 @@ from ops.forms import (
     gradient,
     relu,
 )
+from ops.forms.cpu import tiling
 
 CHANNELS, KNOTS = 6, 5
 
@@ -191,3 +192,18 @@ def test_forward_mode_is_refused_and_not_taken_for_zero(example, reference):
         tensors[example.lengths] = torch.autograd.forward_ad.make_dual(lengths, torch.ones_like(lengths))
         with pytest.raises(NotImplementedError, match="forward mode"):
             example.chain(tensors, reference=reference)
+
+
+@pytest.mark.parametrize("threads", [1, 2], indirect=True)
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_replay_gives_what_the_chain_does(example, threads, is_large, monkeypatch):
+    tensors = {key: each.detach() for key, each in example.tensors(61, 400).items()}
+    expected = example.chain(tensors, reference=True)
+    monkeypatch.setattr(tiling, "LARGE_BYTES", 0 if is_large else 1 << 60)
+    replay = example.chain.replay({key: tensors.pop(key) for key in (example.table, example.mixing)})
+    arrays = {key: each.numpy() for key, each in tensors.items()}
+    torch.testing.assert_close([*map(torch.from_numpy, replay(arrays))], [*expected])
+    with pytest.raises(ValueError, match="does not fit"):
+        replay(arrays | {example.lengths: arrays[example.lengths][1:]})
+    with pytest.raises(IndexError):
+        replay(arrays | {example.senders: arrays[example.senders] + 1})

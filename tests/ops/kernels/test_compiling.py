@@ -2,7 +2,7 @@ import time
 
 import forcefield
 from forcefield.training.step import TrainStep
-from ops.forms import step as form
+from ops.forms.cpu import plan
 from ops.kernels import cache, compiler
 from tests.support import progress_in, sample, tiny_config
 
@@ -20,7 +20,7 @@ def test_compiling_is_not_charged_to_a_runs_minutes(tmp_path, monkeypatch, caplo
         return slow
 
     monkeypatch.setenv(cache.FOLDER_VARIABLE, str(tmp_path / "kernels"))
-    monkeypatch.setattr(form, "_kernel", form._kernel.__wrapped__)
+    monkeypatch.setattr(plan, "loaded", compiler.loaded.__wrapped__)
     monkeypatch.setattr(time, "monotonic", lambda: seconds[0])
     monkeypatch.setattr(compiler, "object_code", taking(60, compiler.object_code, compiled))
     monkeypatch.setattr(TrainStep, "gradient", taking(1, TrainStep.gradient, []))

@@ -9,18 +9,18 @@ import torch
 
 from forcefield.data import read
 from forcefield.data.batch import Batch
-from ops.forms import linear
-from ops.forms import step as form
-from ops.forms.cpu import driver
+from forcefield.data.verlet import _filtering
+from forcefield.model.evaluator import _summing
+from ops.forms.cpu import driver, plan
 from ops.kernels import row_source, threads
-from ops.kernels.compiler import Target, object_code
+from ops.kernels.compiler import Target, host, loaded, object_code
+from ops.kernels.writer import FLOAT_TYPES
 from tests.support import SAMPLES, random_potential
 
-MATHS = {"exp", "expf", "floor", "floorf"}
 # Each target, and what its system exports. On Windows llvmlite asks for ELF, which LLVM can load there.
 TARGETS = {
-    "windows": (Target("x86_64-pc-windows-msvc-elf", "haswell", "+avx,+avx2,+fma"), {*MATHS, "__chkstk"}),
-    "macos": (Target("arm64-apple-darwin23", "apple-m1", "+neon"), {f"_{each}" for each in MATHS}),
+    "windows": (Target("x86_64-pc-windows-msvc-elf", "haswell", "+avx,+avx2,+fma"), {"__chkstk"}),
+    "macos": (Target("arm64-apple-darwin23", "apple-m1", "+neon"), set()),
 }
 
 
@@ -42,25 +42,20 @@ def recipes():
     """The functions and arguments that give the kernels of a training step, and those of the public ops."""
     found = {}
 
-    def recording(function):
-        return lambda *arguments: found.setdefault((function, arguments), function(*arguments))
-
     with pytest.MonkeyPatch.context() as patch:
-        for module, name in [(form, "form_source"), (linear, "linear_source"), (linear, "transpose_source")]:
-            patch.setattr(module, name, recording(getattr(module, name)))
-        for module, name in [(form, "_kernel"), (linear, "_kernel"), (linear, "_transposing")]:
-            patch.setattr(module, name, getattr(module, name).__wrapped__)
+        patch.setattr(
+            plan, "loaded", lambda recipe: found.setdefault((recipe.source, (host(),)), loaded(recipe))
+        )
         frames = read(SAMPLES / "ethanol_test.xyz")[:1]
         # Every form of the model, at a low degree, which compiles sooner. Its own cutoff gives it new plans.
         potential = random_potential(frames, "reference", max_degree=1, cutoff=4.9).float()
         potential.use_backend("auto")
         potential.evaluate(Batch.of([potential.prepare(frames[0])])).forces.square().sum().backward()
-        for module in (driver, threads):
-            patch.setattr(module, "Kernel", lambda source: found.setdefault((str, (source,))))
-        driver.running.__wrapped__()
+        patch.setattr(threads, "Kernel", lambda source: found.setdefault((str, (source,))))
         threads._worker.__wrapped__(2)
-        for function, dtype in product([driver.zeroing, driver.merging], [torch.float32, torch.float64]):
-            function.__wrapped__(dtype)
+    for function, dtype in product([driver.zeroing, driver.merging, _filtering, _summing], FLOAT_TYPES):
+        found[function, (dtype, host())] = None
+    found[driver.cutting, (host(),)] = None
     operations, target = ["gather", "assign", "sum", "prod", "amax", "amin"], TARGETS["macos"][0]
     rows = product(operations, [torch.float32, torch.float64, torch.int8], [3, None], [torch.int32], [target])
     return [
@@ -80,7 +75,9 @@ def test_every_kernel_compiles_and_calls_only_what_the_system_has(name, recipes)
         source = function(*(target if isinstance(each, Target) else each for each in arguments))
         called |= undefined_symbols(object_code(source, target))
     assert len(recipes) > 100
-    assert called and called <= exported
+    assert called <= exported
+    calling = "declare void @abort()\ndefine void @kernel() #0 {\ncall void @abort()\nret void }"
+    assert {each.lstrip("_") for each in undefined_symbols(object_code(calling, target))} == {"abort"}
 
 
 def test_on_windows_the_runtime_is_sought_in_the_file_that_torch_brings(tmp_path, monkeypatch):
