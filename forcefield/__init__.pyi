@@ -16,7 +16,7 @@ from .integrations.ipi import ipi as ipi
 from .integrations.lammps import lammps as lammps
 from .integrations.lammps.building import plugin as plugin
 from .integrations.lammps.exporting import export as export
-from .learning.loop import learn as learn
+from .learning.learn import learn as learn
 from .learning.select import select as select
 from .model.base import Model as Model
 from .model.check import check_model as check_model

@@ -15,7 +15,7 @@ from tests.support import SAMPLES, sample
 
 _SHORTER = {
     r'(minutes"?(?:: |=))[\d.]+': r"\g<1>0.01",
-    r"max_labels=200": "max_labels=16",
+    r"max_labels=200": "max_labels=16, rounds=2",
     r"(forcefield assess .*--temperature 500).*": r"\1 --seconds 0",
     r"steps=[25]00\b": "steps=3",
     r"(forcefield assess .*--temperature 600).*": r"\1 --seconds 0",

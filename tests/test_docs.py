@@ -10,7 +10,6 @@ from ase.optimize import BFGS
 from ase.vibrations import VibrationsData
 
 import forcefield
-from forcefield.learning import loop
 from forcefield.model.pretrained import catalogue
 from tests import manual
 from tests.support import ROOT, doc_text
@@ -60,7 +59,6 @@ def test_the_examples_of_pretrained_models_run(run, monkeypatch, shared):
     monkeypatch.undo()  # the fixture's model of random weights
     monkeypatch.chdir(run.folder)
     monkeypatch.setenv(catalogue.FOLDER_VARIABLE, str(shared / "pretrained"))
-    monkeypatch.setattr(loop, "_ROUNDS", 2)
     found = run("pretrained.md")
     assert found["crystal"].cell.lengths() == pytest.approx(2 * 4.25, abs=0.05)  # PBE's
     assert found["statuses"] == [0, 0, 0] and found["outcome"].labels == 16
@@ -83,10 +81,9 @@ def test_the_vibration_examples_agree_with_each_other(run, crystal_model):
 
 
 @pytest.mark.slow
-def test_the_tutorials_guard_stops_an_unfit_model_and_lets_a_fit_one_run(run, monkeypatch, capsys):
+def test_the_tutorials_guard_stops_an_unfit_model_and_lets_a_fit_one_run(run, capsys):
     pytest.importorskip("tblite")
-    monkeypatch.setattr(loop, "_ROUNDS", 2)
-    found = run("active-learning.md#Tutorial", count=3)
+    found = run("active-learning.md#From a molecule", count=3)
     assert found["outcome"].labels == 16 and found["statuses"] == [
         1
     ]  # so brief a training must be found unfit
@@ -96,7 +93,7 @@ def test_the_tutorials_guard_stops_an_unfit_model_and_lets_a_fit_one_run(run, mo
 
     shutil.copy("model.safetensors", found["outcome"].model_path)
     rest = [
-        *manual.examples(doc_text("active-learning.md#Tutorial"))[2:],
+        *manual.examples(doc_text("active-learning.md#From a molecule"))[2:],
         *manual.examples(doc_text("active-learning.md#`assess`")),
     ]
     found = manual.run(rest, **found | {"aspirin": ase.io.read("start.xyz")})

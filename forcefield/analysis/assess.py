@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,22 +14,27 @@ from ase import units
 from tabulate import tabulate
 
 from forcefield.analysis.bonds import Bonds
+from forcefield.analysis.crystal import Crystal
 from forcefield.analysis.dynamics import STRIDE, TEMPERATURES, Snapshot, Trajectory, check_cell
 from forcefield.analysis.holes import find_holes, scanned_species
 from forcefield.analysis.inputs import Inputs
+from forcefield.analysis.materials import MOST_COMPARED, MOST_PRIMITIVE_ATOMS, Comparison, compare
 from forcefield.data.frame import Frame
 from forcefield.data.reading import Data
 from forcefield.data.structure import frame_of
 from forcefield.data.writing import write_frames
-from forcefield.errors import InputError
+from forcefield.errors import InputError, located
 from forcefield.integrations.ase import Calculator
+from forcefield.integrations.calculators import Reference, as_calculator
 from forcefield.model.loading import ModelLike, as_potential
+from forcefield.storage.files import write_text
 from forcefield.storage.schema import convert
 
 MOST_ATOMS = 20_000
 
 _TRAJECTORIES, _MOST_STRUCTURES = 4, 16
 _FEWEST_STEPS, _MOST_STEPS = 200, 8000  # of one trajectory
+_WIDTH = 7.0  # Å, to which a crystal is repeated
 _THERMOSTAT = 0.75  # the fraction of a trajectory that has one
 # An uncertainty above both this fraction of the forces' root mean square and this floor is extrapolation.
 _UNCERTAIN_FRACTION, _UNCERTAIN_FLOOR = 0.25, 0.05  # the floor in eV/Å
@@ -68,6 +74,7 @@ class Assessment:
     reasons: list[str] = field(default_factory=list)  # why the model is unfit
     notes: list[str] = field(default_factory=list)
     offending: list[Frame] = field(default_factory=list)  # one for each reason, to be labelled
+    properties: list[Comparison] = field(default_factory=list)  # of each crystal, beside a reference's
 
     @property
     def fit(self) -> bool:
@@ -80,14 +87,20 @@ class Assessment:
 
     def as_mapping(self) -> dict[str, Any]:
         """Plain values, so without the offending frames."""
-        return {"fit": self.fit, **asdict(replace(self, offending=[]))}
+        properties = [each.as_mapping() for each in self.properties]
+        return {
+            "fit": self.fit,
+            **asdict(replace(self, offending=[], properties=[])),
+            "properties": properties,
+        }
 
     def __str__(self) -> str:
         rows, formats = [each.row() for each in self.trajectories], ["", ".2f", ".3g", ".1%", "", ".3g"]
         table = tabulate(rows, "keys", floatfmt=formats, missingval="-", showindex=True)
         measured = f"Holes in {self.pairs} pairs of elements: {self.holes}\n\n{table}\n"
         verdict = f"{'Fit' if self.fit else 'Unfit'} for dynamics at {self.temperature:g} K."
-        return "\n".join([measured, *self.notes, verdict, *(f"- {each}" for each in self.reasons)])
+        tables = [f"{each}\n" for each in self.properties]
+        return "\n".join([*tables, measured, *self.notes, verdict, *(f"- {each}" for each in self.reasons)])
 
 
 def assess(
@@ -98,23 +111,36 @@ def assess(
     seconds: float = 40,
     seed: int = 0,
     output: str | os.PathLike[str] | None = None,
+    reference: Reference | None = None,
+    report: str | os.PathLike[str] | None = None,
     dispersion: str | None = None,
     device: str = "auto",
     **options: Any,
 ) -> Assessment:
     """Scan each pair of elements for holes, and run dynamics from `data` at `temperature` (K) for `seconds`.
 
-    If the model is unfit, `output` gets the offending frames. The `options` are those of `data.read`.
+    If the model is unfit, `output` gets the offending frames. With a `reference`, the properties of the
+    crystals are compared with its own, also on the HTML page `report`. The `options` are the reader's.
     """
     inputs = Inputs(assess, model, data, options)
     path = None if output is None else inputs.output_for_labelling(output)
     temperature = convert(temperature, float, "temperature", TEMPERATURES)
-    deadline = time.monotonic() + convert(seconds, float, "seconds", (0, 1e6))
+    page, seconds = inputs.page(report), convert(seconds, float, "seconds", (0, 1e6))
+    if page and reference is None:
+        raise InputError("report must be left out without a reference, whose properties it shows.")
+    deadline = time.monotonic() + seconds
     rng = np.random.default_rng(convert(seed, int, "seed", (0, 2**63 - 1)))
     potential = as_potential(model, device=device, dispersion=dispersion)
     if not potential.is_pretrained:
         potential.require_uncertainty()
     frames, given = _draw(inputs.frames(), rng)
+    crystals, other = (
+        {},
+        None if reference is None else as_calculator(reference, device, potential.dispersion),
+    )
+    if other:
+        crystals = _crystals(frames)
+        frames = [_widened(each) if at in crystals else each for at, each in enumerate(frames)]
     graphs = [*map(potential.prepare, frames)]
     for frame in frames:
         check_cell(frame, potential.cutoff)
@@ -138,7 +164,39 @@ def assess(
         _Monitor(assessment, frame, trajectory).follow((deadline - time.monotonic()) / (count - number))
     if path and not assessment.fit:
         write_frames(path, assessment.offending)
+    if other:
+        guarded = as_calculator(potential, device)
+        assessment.properties = [compare(each, guarded, other) for each in crystals.values()]
+    if page:
+        from forcefield.analysis.report import properties_page  # matplotlib takes a while to import
+
+        title = Path(model).name if isinstance(model, str | os.PathLike) else "A model"
+        write_text(page, properties_page(title, assessment.properties))
     return assessment
+
+
+def _crystals(frames: list[Frame]) -> dict[int, Crystal]:
+    """By their numbers, the first few that differ in formula or symmetry."""
+    found: dict[tuple[str, str], tuple[int, Crystal]] = {}
+    for number, frame in enumerate(frames):
+        if frame.pbc.all() and len(found) < MOST_COMPARED:
+            with located(frame.origin):
+                crystal = Crystal.of(frame.to_atoms())
+            if len(crystal.in_primitive) <= MOST_PRIMITIVE_ATOMS:
+                found.setdefault((crystal.primitive.get_chemical_formula(), crystal.group), (number, crystal))
+    if not found:
+        raise InputError(
+            "reference must be left out, as no structure is a crystal with up to "
+            f"{MOST_PRIMITIVE_ATOMS} atoms in its primitive cell."
+        )
+    return dict(found.values())
+
+
+def _widened(frame: Frame) -> Frame:
+    """A unit cell shows few of the crystal's motions."""
+    atoms = frame.to_atoms()
+    counts = np.ceil(_WIDTH * np.linalg.norm(atoms.cell.reciprocal(), axis=1)).astype(int)
+    return frame_of(atoms.repeat(counts), frame.origin)
 
 
 def _draw(frames: Iterable[Frame], rng: np.random.Generator) -> tuple[list[Frame], int]:

@@ -1,11 +1,12 @@
 """Short trajectories with ASE's integrators, with a snapshot every few steps."""
 
 import logging
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from ase import Atoms, units
 from ase.md.langevin import Langevin
+from ase.md.nptberendsen import NPTBerendsen
 from ase.md.verlet import VelocityVerlet
 
 from forcefield.data.frame import Frame
@@ -19,6 +20,7 @@ TEMPERATURES = (1.0, 20_000.0)  # K
 
 _HYDROGEN_STEP, _LONGEST_STEP = 0.5, 2.0  # fs
 _FRICTION = 0.01 / units.fs
+_BERENDSEN = {"taut": 100 * units.fs, "taup": 200 * units.fs, "compressibility_au": 0.01 / units.GPa}
 _MOST_ENERGY, _MOST_KT = 10.0, 40.0  # eV plus kT: no atom of a sound trajectory moves that fast
 
 
@@ -42,10 +44,18 @@ class Snapshot(NamedTuple):
 
 
 class Trajectory:
-    """It begins with a thermostat, at thermal velocities. `start` keeps its positions."""
+    """It begins with a thermostat, at thermal velocities. `start` keeps its positions.
+
+    With a `pressure` (GPa), the cell keeps its shape and finds its volume.
+    """
 
     def __init__(
-        self, start: Atoms, calculator: Calculator, temperature: float, rng: np.random.Generator
+        self,
+        start: Atoms,
+        calculator: Calculator,
+        temperature: float,
+        rng: np.random.Generator,
+        pressure: float | None = None,
     ) -> None:
         self._atoms = atoms = start.copy()
         atoms.calc, self._calculator, self.steps = calculator, calculator, 0
@@ -55,8 +65,12 @@ class Trajectory:
         self._femtoseconds = min(_HYDROGEN_STEP * masses.min() ** 0.5, _LONGEST_STEP)
         self._limits = 2 * masses * (_MOST_ENERGY + _MOST_KT * thermal)  # squared momenta
         step = self._femtoseconds * units.fs
-        langevin = Langevin(atoms, step, temperature_K=temperature, friction=_FRICTION, fixcm=False, rng=rng)
-        self._integrator: Langevin | VelocityVerlet = langevin
+        self.has_barostat, thermostat = pressure is not None, {"temperature_K": temperature, "fixcm": False}
+        self._integrator: Any = (
+            Langevin(atoms, step, friction=_FRICTION, rng=rng, **thermostat)
+            if pressure is None
+            else NPTBerendsen(atoms, step, pressure_au=pressure * units.GPa, **_BERENDSEN, **thermostat)
+        )
 
     def drop_thermostat(self) -> None:
         self._integrator = VelocityVerlet(self._atoms, self._femtoseconds * units.fs)
@@ -74,7 +88,9 @@ class Trajectory:
         forces = self._atoms.get_forces()
         for _ in range(STRIDE):
             try:
-                forces = self._integrator.step(forces)
+                forces = self._integrator.step(
+                    None if self.has_barostat else forces
+                )  # which moves atoms first
             except InputError:  # atoms at one point, or nowhere
                 return None
             if not (np.square(self._atoms.get_momenta()).sum(axis=1) < self._limits).all():

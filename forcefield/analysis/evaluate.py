@@ -10,8 +10,7 @@ from forcefield.analysis.metrics import Errors
 from forcefield.analysis.verdict import judge_model
 from forcefield.data.checking import audited
 from forcefield.data.reading import Data, said_once
-from forcefield.data.writing import refuse_overwriting
-from forcefield.errors import FrameError, InputError, as_path
+from forcefield.errors import FrameError, InputError
 from forcefield.model.loading import ModelLike, as_potential, info
 from forcefield.storage.files import write_text
 
@@ -32,13 +31,7 @@ def evaluate(
     `report` is an HTML page of plots and tables to write. The `options` are those of `data.read`.
     """
     inputs = Inputs(evaluate, model, data, options)
-    page = None if report is None else as_path(report, "report")
-    if page:
-        refuse_overwriting(page, inputs.paths)
-        if page.suffix.lower() not in (".html", ".htm") or page.is_dir() or not page.parent.is_dir():
-            raise InputError(
-                f"report must be a file that ends in .html, in a folder that exists, not {page}."
-            )
+    page = inputs.page(report)
     potential = as_potential(model, device=device, dispersion=dispersion)
     sources = [*dict.fromkeys(inputs.sources)]
     try:

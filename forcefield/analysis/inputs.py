@@ -9,7 +9,7 @@ from forcefield.data.frame import Frame
 from forcefield.data.options import ReadOptions
 from forcefield.data.reading import Data, iter_frames, said_once, sources_of
 from forcefield.data.settings import Source
-from forcefield.data.writing import check_xyz_output
+from forcefield.data.writing import check_xyz_output, refuse_overwriting
 from forcefield.errors import InputError, as_path, refuse_unknown
 from forcefield.model.loading import ModelLike
 from forcefield.storage.files import real_path
@@ -29,6 +29,17 @@ class Inputs:
         with said_once():
             for source in self.sources:
                 yield from iter_frames(source, labels_used=False)
+
+    def page(self, report: object) -> Path | None:
+        """The HTML file to write, if one is named."""
+        if report is None:
+            return None
+        refuse_overwriting(page := as_path(report, "report"), self.paths)
+        if page.suffix.lower() not in (".html", ".htm") or page.is_dir() or not page.parent.is_dir():
+            raise InputError(
+                f"report must be a file that ends in .html, in a folder that exists, not {page}."
+            )
+        return page
 
     def output_for_labelling(self, output: object) -> Path:
         """Users label such a file in place, and then repeat the command."""

@@ -51,6 +51,11 @@ def _guarded(function: Callable[..., Any], max_uncertainty: str = "auto", **argu
         raise RunError(message) from None
 
 
+def _new_file(stem: str, suffix: str) -> Path:
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(path for name in names if not (path := Path(name + suffix)).exists())
+
+
 def _command(*arguments: Arguments) -> Callable[[Callable[..., None]], Command]:
     joined = {name: keywords for each in arguments for name, keywords in each.items()}
     return lambda run: COMMANDS.setdefault(run.__name__, Command(run, joined))
@@ -152,14 +157,21 @@ def convert(**arguments: Any) -> None:
     argument("--seconds", "S", "to spend at most (default: 40)", type=float),
     argument("--seed", "N", "default: 0", type=int),
     argument("--output", "FILE", "for the offending frames (default: a new offending*.xyz)", type=Path),
+    argument(
+        "--reference", "NAME", "a model or one of ASE's calculators, to compare crystals' properties with"
+    ),
+    argument("--report", "FILE", "the page of that comparison (default: a new properties*.html)"),
 )
 def assess(output: Path | None = None, json: bool = False, **arguments: Any) -> None:
     """Say whether a model is fit for dynamics from these structures."""
-    names = itertools.chain(["offending.xyz"], (f"offending-{number}.xyz" for number in itertools.count(2)))
-    output = output or next(path for path in map(Path, names) if not path.exists())
+    output = output or _new_file("offending", ".xyz")
+    if "reference" in arguments:
+        arguments.setdefault("report", _new_file("properties", ".html"))
     found = forcefield.assess(output=output, **arguments)
     facts = found.as_mapping() | {"offending": None if found.fit else str(output)}
     print(dumps(facts, indent=2) if json else found)
+    if "report" in arguments and not json:
+        print(f"Report: {arguments['report']}")
     if not found.fit:
         advice = "label some, and train on them"
         raise RunError(f"the model is unfit. The offending frames are in {output}: {advice}.")
@@ -175,6 +187,27 @@ def select(**arguments: Any) -> None:
     """Pick the frames that are most worth labelling."""
     for atoms in forcefield.select(**arguments):
         print(f"{atoms.arrays['force_uncertainty'].max():8.4f} eV/Å  {atoms.info['picked_from']}")
+
+
+@_command(
+    argument("--config", "FILE", "YAML with at least structures and reference", required=True),
+    argument("overrides", "KEY=VALUE", "replace a setting, such as max_labels=100", nargs="*"),
+)
+def learn(**arguments: Any) -> None:
+    """Explore, label and train in rounds, from a structure and no data. The same command continues it."""
+    from forcefield.learning.config import arguments_of  # with torch
+
+    outcome = forcefield.learn(**arguments_of(**arguments))
+    if outcome.jobs:
+        jobs, results = outcome.jobs[0].parent, outcome.model_path.with_name("results")
+        print(f"{len(outcome.jobs)} structures wait in {jobs}. Compute their energies, forces and stress,")
+        print(f"put the outputs into {results}, and run this command again. Half of them are enough.")
+        return
+    ending = "the model is confident" if outcome.is_confident else "max_labels is reached"
+    print(f"It has ended with {outcome.labels} labels, as {ending}.\n")
+    print(f"Model: {outcome.model_path}\nLabels: {outcome.labels_path}")
+    if outcome.properties_path:
+        print(f"Properties: {outcome.properties_path}")
 
 
 @_command(_MODEL | _DTYPE | argument("--output", "FILE", "to write, such as model.lmp", required=True))

@@ -1,5 +1,6 @@
 """The folder of an active-learning loop, whose files are all that it needs to go on."""
 
+import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -18,8 +19,8 @@ from forcefield.storage.upgrade import VERSIONS, upgraded
 class Round:
     """Frames are chosen, then labelled one by one, and then a model is trained on all labels so far."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.config, self.run = path, path / "train.yaml", path / "run"
+    def __init__(self, path: Path, number: int) -> None:
+        self.path, self.number, self.config, self.run = path, number, path / "train.yaml", path / "run"
         self.model, self._chosen = self.run / "model.safetensors", path / "chosen.xyz"
 
     @property
@@ -37,17 +38,24 @@ class Round:
     def choose(self, frames: Sequence[Frame]) -> None:
         write_frames(self._chosen, frames)
 
+    def chosen(self) -> list[Frame]:
+        return read(self._chosen) if self.has_chosen else []
+
+    def job(self, number: int) -> str:
+        return f"job-{self.number:02}-{number:05}"
+
     def waiting(self) -> Iterator[tuple[int, Frame]]:
-        for number, frame in enumerate(read(self._chosen)):
-            if not (self._label(number).exists() or self._failure(number).exists()):
+        for number, frame in enumerate(self.chosen()):
+            is_late = any(self.path.parent.glob(f"round-*/label-late-{self.job(number)}.xyz"))
+            if not (self.label(number).exists() or self.failure(number).exists() or is_late):
                 yield number, frame
 
     def add_label(self, number: int, frame: Frame) -> None:
-        write_frames(self._label(number), [frame])
+        write_frames(self.label(number), [frame])
 
     def add_failure(self, number: int, frame: Frame, reason: str) -> Path:
-        write_frames(self._failure(number), [replace(frame, info=frame.info | {"reason": reason})])
-        return self._failure(number)
+        write_frames(self.failure(number), [replace(frame, info=frame.info | {"reason": reason})])
+        return self.failure(number)
 
     def labels(self) -> list[Frame]:
         return [frame for path in sorted(self.path.glob("label-*.xyz")) for frame in read(path)]
@@ -55,24 +63,51 @@ class Round:
     def failures(self) -> list[Path]:
         return sorted(self.path.glob("failed-*.xyz"))
 
-    def _label(self, number: int) -> Path:
+    def label(self, number: int) -> Path:
         return self.path / f"label-{number:05}.xyz"
 
-    def _failure(self, number: int) -> Path:
+    def failure(self, number: int) -> Path:
         return self.path / f"failed-{number:05}.xyz"
 
 
 class LoopFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.model, self.labels = path, path / "model.safetensors", path / "labels.xyz"
+        self.jobs, self.results, self.properties = path / "jobs", path / "results", path / "properties.html"
         self._header = path / "learn.json"
 
     def round(self, number: int) -> Round:
-        return Round(self.path / f"round-{number:02}")
+        return Round(self.path / f"round-{number:02}", number)
+
+    def _rounds(self) -> list[Round]:
+        return [*itertools.takewhile(lambda each: each.path.is_dir(), map(self.round, itertools.count()))]
+
+    def jobs_so_far(self) -> dict[str, tuple[Round, int, Frame]]:
+        """By name, with their numbers within their rounds."""
+        return {
+            this.job(number): (this, number, frame)
+            for this in self._rounds()
+            for number, frame in enumerate(this.chosen())
+        }
+
+    def add_result(self, this: Round, number: int, label: Frame) -> None:
+        """A late one joins the latest round, so that no earlier label changes sides in the validation."""
+        late = f"label-late-{this.job(number)}.xyz"
+        if not (this.label(number).exists() or any(self.path.glob(f"round-*/{late}"))):
+            is_late = this.is_labelled or this.failure(number).exists()
+            write_frames(self._rounds()[-1].path / late if is_late else this.label(number), [label])
+        if not this.label(number).exists():
+            this.failure(number).unlink(missing_ok=True)
+
+    @property
+    def keeps_cells(self) -> bool:
+        """Whether it began in version 1, which explored only the given cells."""
+        return self._header.exists() and self._stored({"keeps_cells": False, "settings": {}})["keeps_cells"]
 
     def open(self, identity: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         """Once there are labels, `identity` must stay, and so must the theory among the `settings`."""
         header = {"format_version": VERSIONS["learning folder"], **identity, "settings": dict(settings)}
+        header["keeps_cells"] = self.keeps_cells
         if self._header.exists():
             self._check(self._stored(header), header)
         elif taken := [each.name for each in self.path.iterdir() if not each.name.startswith(".")]:
@@ -95,13 +130,13 @@ class LoopFolder:
             raise InputError(f"{self._header} is damaged ({error!r}).") from None
 
     def _check(self, stored: Mapping[str, Any], header: Mapping[str, Any]) -> None:
-        """A loop without a label begins anew."""
+        """A loop without a label begins anew, unless its jobs are out."""
         count = len([*self.path.glob("round-*/label-*.xyz")])
         if self.labels.exists() and len(read(self.labels)) > count:
             raise InputError(
                 f"{self.labels} has labels that the rounds' folders lack. Choose another output."
             )
-        if not count:
+        if not (count or self.jobs.is_dir()):
             for path in self.path.glob("round-*/*.xyz"):
                 path.unlink()
             return

@@ -9,14 +9,14 @@ import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator, PropertyNotImplementedError
 
+from forcefield.analysis.crystal import SITE
 from forcefield.data.frame import Frame
 from forcefield.learning.reference import check_state
 
 
 def labelled(frame: Frame, atoms: Atoms, reference: BaseCalculator) -> Frame:
     """`atoms` is `frame` as the reference should see it. Raises whatever the reference does."""
-    atoms.calc, stress = reference, None
-    _write_state(frame, atoms)
+    with_state(frame, atoms).calc, stress = reference, None
     # The dearest goes first, so that a quantum code runs once.
     if atoms.pbc.all() and "stress" in getattr(reference, "implemented_properties", ["stress"]):
         with suppress(PropertyNotImplementedError):
@@ -31,11 +31,12 @@ def labelled(frame: Frame, atoms: Atoms, reference: BaseCalculator) -> Frame:
     check_state(frame, reference)  # Psi4 rewrites its own settings
     if not frame.pbc.any():
         _check_results(frame, results)
-    return dataclasses.replace(frame, energy=energy, forces=forces, stress=stress, arrays={})
+    arrays = {key: each for key, each in frame.arrays.items() if key == SITE}
+    return dataclasses.replace(frame, energy=energy, forces=forces, stress=stress, arrays=arrays)
 
 
-def _write_state(frame: Frame, atoms: Atoms) -> None:
-    """Calculators read it from `info` or from the sums of two arrays, so all of these must agree."""
+def with_state(frame: Frame, atoms: Atoms) -> Atoms:
+    """In place. Calculators read it from `info` or from the sums of two arrays, so these must agree."""
     first = np.eye(1, len(atoms))[0]
     charges, moments = atoms.get_initial_charges(), atoms.get_initial_magnetic_moments()
     if frame.charge:
@@ -47,6 +48,7 @@ def _write_state(frame: Frame, atoms: Atoms) -> None:
         if moments.ndim == 1 and abs(frame.spin - 1 - moments.sum()) > 1e-9:
             moments = -moments if moments.sum() < 0 else moments
             atoms.set_initial_magnetic_moments(moments + (frame.spin - 1 - moments.sum()) * first)
+    return atoms
 
 
 def _check_results(frame: Frame, results: Mapping[str, Any]) -> None:

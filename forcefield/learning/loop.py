@@ -1,205 +1,67 @@
 """Active learning: explore, select, label and fine-tune, round after round."""
 
-import hashlib
 import itertools
 import logging
 import math
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 from tqdm import tqdm
 
-from forcefield.analysis.dynamics import TEMPERATURES, check_cell
+from forcefield.analysis.materials import MOST_COMPARED, compare
 from forcefield.data.frame import Frame
-from forcefield.data.neighbors import find_neighbors
-from forcefield.data.structure import electronic_state, frame_of
 from forcefield.data.writing import write_frames
-from forcefield.errors import InputError, RunError, TrainingError, as_path, located, refuse_unknown
-from forcefield.integrations.ase import Calculator
-from forcefield.learning.exploration import Explorer, placed, rattled
+from forcefield.errors import RunError, TrainingError
+from forcefield.integrations.calculators import as_calculator, is_cheap
+from forcefield.learning.exploration import Explorer, Scope, placed
 from forcefield.learning.folder import LoopFolder, Round
-from forcefield.learning.labelling import labelled
-from forcefield.learning.reference import check_state, settings_of
-from forcefield.model.device import chosen_device
-from forcefield.model.fitting.statistics import measure_statistics
-from forcefield.model.loading import ModelLike, as_potential, info
-from forcefield.model.long_range import electrostatics
-from forcefield.model.potential import Potential
-from forcefield.model.settings import MODEL_KEYS, Architecture, Preset, model_settings
+from forcefield.learning.jobs import Matcher, job_text, update_jobs
+from forcefield.learning.labelling import labelled, with_state
+from forcefield.learning.runs import Runs
+from forcefield.model.loading import info
 from forcefield.storage.files import write_text
-from forcefield.storage.locking import lock, unwritable
-from forcefield.storage.schema import convert, section
-from forcefield.storage.yamlfile import format_yaml
 from forcefield.training import train
 
 logger = logging.getLogger(__name__)
 
-_ROUNDS = 10
-_FEWEST_LABELS, _MOST_LABELS = 8, 100_000
-_VALIDATING = 10  # one label in so many is never trained on
+FEWEST_LABELS = 8
+
 _EXPLORING, _TRAINING, _LAST_TRAINING = 0.3, 0.4, 0.3  # of the minutes; the first two over all rounds
-_LEARNING_RATE = 0.05  # after the first round; the new frames are meant to change the model
 _FAILURES_IN_A_ROW = 5
 
 
 @dataclass(frozen=True)
 class Outcome:
-    model_path: Path
+    model_path: Path  # which does not exist while the first jobs wait
     labels_path: Path
     labels: int
     failures: int  # calls of the reference that gave no label
-    is_confident: bool  # otherwise the calls are spent
+    is_confident: bool  # otherwise the calls are spent, or jobs wait
+    jobs: tuple[Path, ...] = ()  # the structures whose outputs the loop waits for
+    properties_path: Path | None = None  # the page that compares them with the reference's
 
 
-@dataclass(frozen=True)
-class _Settings:
-    temperature: float
+class Budget(NamedTuple):
     max_labels: int
     minutes: float
-    tolerance: float
-    model: dict[str, Any]  # that section of a training config
-    seed: int
+    rounds: int
+    tolerance: float  # eV/Å
     device: str
 
 
-def learn(
-    structures: Atoms | Iterable[Atoms],
-    reference: BaseCalculator | ModelLike,
-    output: str | os.PathLike[str] = "runs/learn",
-    temperature: float = 500,
-    max_labels: int = 200,
-    *,
-    minutes: float = 10,
-    tolerance: float = 0.05,
-    preset: Preset | None = None,
-    model: Mapping[str, Any] | None = None,
-    seed: int = 0,
-    device: str = "auto",
-    **unknown: Any,
-) -> Outcome:
-    """Train a model for dynamics of `structures` at `temperature` (K), on a calculator's or a model's labels.
+class Loop:
+    """Without a `reference`, the labels come from files."""
 
-    It ends when no force in the model's own dynamics is uncertain by more than `tolerance` (eV/Å), or after
-    `max_labels` calls of the `reference`. `minutes` is for exploring and training alone. The same call
-    continues a loop that was interrupted. `model` is that section of a training config.
-    """
-    refuse_unknown(unknown, learn)
-    if not isinstance(output, str | os.PathLike) or not str(output):
-        raise InputError(f"output must be the path of a folder, not {output!r:.80}.")
-    given = section(model, "model", MODEL_KEYS)
-    reference = _as_calculator(reference, given.get("dispersion"), device)
-    if isinstance(reference, Calculator) and given.get("dispersion") is None:
-        given["dispersion"] = reference.potential.dispersion
-    chosen = _model_section(preset, given)
-    starts = _checked(structures, reference, model_settings(chosen).architecture or Architecture())
-    settings = _Settings(
-        convert(temperature, float, "temperature", TEMPERATURES),
-        convert(max_labels, int, "max_labels", (max(_FEWEST_LABELS, 2 * len(starts)), _MOST_LABELS)),
-        convert(minutes, float, "minutes", (0.001, 1e6)),
-        convert(tolerance, float, "tolerance", (0, math.inf)),
-        chosen,
-        convert(seed, int, "seed", (0, 2**63 - 1)),
-        str(chosen_device(device)),
-    )
-    folder = LoopFolder(as_path(output, "output").absolute())
-    try:
-        folder.path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise unwritable(folder.path, error) from error
-    with ExitStack() as stack:
-        stack.callback(lock(folder.path).release)
-        identity = {
-            "structures": _digest(starts),
-            "reference": type(reference).__name__,
-            "preset": chosen["preset"],
-            "model": {key: value for key, value in chosen.items() if key not in ("preset", "backend")},
-        }
-        folder.open(identity, settings_of(reference))
-        return _Loop(starts, reference, settings, folder).run()
-
-
-def _as_calculator(reference: Any, dispersion: str | None, device: str) -> BaseCalculator:
-    """A model gets the `dispersion` that its labels are said to include."""
-    if isinstance(reference, str | os.PathLike | Potential):
-        limit: Any = (
-            "auto" if "force_uncertainty" in (potential := as_potential(reference)).properties else None
-        )
-        return Calculator(potential, device=device, max_uncertainty=limit, dispersion=dispersion)
-    if not hasattr(reference, "get_forces") or isinstance(reference, type | Atoms):
-        raise InputError(
-            f"reference must be an ASE calculator, such as EMT(), or a model, not {reference!r:.80}."
-        )
-    return reference
-
-
-def _model_section(preset: Preset | None, given: dict[str, Any]) -> dict[str, Any]:
-    """The preset, and whatever differs from it."""
-    if preset is not None and given.setdefault("preset", convert(preset, Preset, "preset")) != preset.lower():
-        raise InputError(f"preset is {preset}, but model.preset is {given['preset']}. Leave one out.")
-    whole = model_settings(given).as_mapping()
-    usual = model_settings({"preset": whole["preset"]}).as_mapping()
-    return {key: value for key, value in whole.items() if key == "preset" or value != usual[key]}
-
-
-def _checked(
-    structures: Atoms | Iterable[Atoms], reference: BaseCalculator, architecture: Architecture
-) -> list[Atoms]:
-    """Whatever training would refuse is refused before the reference is called."""
-    is_one = isinstance(structures, Atoms) or not isinstance(structures, Iterable)
-    given: list[Any] = [structures] if is_one else [*structures]
-    if not given or not all(isinstance(each, Atoms) for each in given):
-        raise InputError("structures must be ASE Atoms, or a list of them. Read a file with ase.io.read.")
-    given, cutoff = [*map(_with_stated_spin, given, range(len(given)))], architecture.cutoff
-    frames = [frame_of(atoms, f"structure {number}") for number, atoms in enumerate(given)]
-    for frame in frames:
-        with located(frame.origin):
-            if not len(find_neighbors(frame.positions, frame.cell, frame.pbc, cutoff).senders):
-                raise InputError(f"no two atoms are within {cutoff:g} Å.")
-        check_cell(frame, cutoff)
-        check_state(frame, reference)
-        if isinstance(reference, Calculator):
-            reference.potential.check_atoms(frame)
-    measure_statistics(frames, frames, cutoff)
-    for frame in frames if architecture.electrostatics else ():
-        with located(frame.origin):
-            electrostatics.check(frame, cutoff)
-    return given
-
-
-def _with_stated_spin(atoms: Atoms, number: int) -> Atoms:
-    """A copy. A reference rounds even guessed moments to a molecule's spin, so the labels must say it."""
-    atoms, frame = atoms.copy(), frame_of(atoms, f"structure {number}")
-    spin = 1 + round(np.linalg.norm(atoms.get_initial_magnetic_moments().sum(axis=0)))
-    is_possible = spin > 1 and spin % 2 == frame.lowest_spin % 2 and not atoms.pbc.any()
-    if is_possible and electronic_state(atoms.info, frame.origin)[1] is None:
-        atoms.info["spin"] = spin
-    return atoms
-
-
-def _digest(structures: list[Atoms]) -> str:
-    """Stored folders depend on every byte of this."""
-    digest = hashlib.sha256()
-    for atoms in structures:
-        frame, moments = frame_of(atoms, "a structure"), atoms.get_initial_magnetic_moments()
-        state = [[frame.charge, frame.spin or 0], atoms.get_initial_charges(), moments]
-        parts = [frame.numbers, frame.positions, frame.cell, frame.pbc, *state]
-        digest.update(np.concatenate(parts, axis=None, dtype="<f8").tobytes())
-    return digest.hexdigest()
-
-
-class _Loop:
     def __init__(
-        self, structures: list[Atoms], reference: BaseCalculator, settings: _Settings, folder: LoopFolder
+        self, scope: Scope, reference: BaseCalculator | None, budget: Budget, runs: Runs, folder: LoopFolder
     ) -> None:
-        self._structures, self._reference = structures, reference
-        self._settings, self._folder = settings, folder
+        self._scope, self._reference, self._budget = scope, reference, budget
+        self._runs, self._folder = runs, folder
         self._labels: list[Frame] = []
         self._failures = self._failures_in_a_row = self._models = 0
         self._trained: Round | None = None  # the latest round with a model
@@ -207,20 +69,37 @@ class _Loop:
 
     @property
     def _calls_left(self) -> int:
-        return self._settings.max_labels - len(self._labels) - self._failures
+        return self._budget.max_labels - len(self._labels) - self._failures
 
     @property
     def _unlabelled(self) -> list[int]:
         """The numbers of the structures that have no label yet."""
-        return sorted({*range(len(self._structures))} - {each.info["structure"] for each in self._labels})
+        return sorted(
+            {*range(len(self._scope.structures))} - {each.info["structure"] for each in self._labels}
+        )
 
     def run(self) -> Outcome:
+        if self._reference is None:
+            self._collect()
+        layout = "{percentage:3.0f}%|{bar}| {n}/{total} labels, {elapsed}{postfix}"
+        with tqdm(total=self._budget.max_labels, bar_format=layout, delay=1) as self._bar:
+            is_confident, waiting = self._rounds()
+        outcome = Outcome(
+            self._folder.model, self._folder.labels, len(self._labels), self._failures, is_confident
+        )
+        if self._reference is None and (jobs := self._hand_out(waiting)):
+            return replace(outcome, jobs=jobs)
+        self._check_end()
+        return replace(outcome, properties_path=self._compare())
+
+    def _rounds(self) -> tuple[bool, list[str]]:
+        """Gives whether the model is confident, and the names of the jobs that it waits for."""
         for number in itertools.count():
             this = self._folder.round(number)
             is_new, is_confident = not (this.has_chosen or this.is_labelled), False
             if is_new and self._calls_left <= 0:
                 break
-            if is_new and (chosen := self._choose(number)):
+            if is_new and (chosen := self._choose(this)):
                 this.choose(chosen)
             elif is_new:
                 is_confident = True
@@ -228,57 +107,102 @@ class _Loop:
                     break
             self._labels += this.labels()
             self._failures += len(this.failures())
-            if this.has_chosen and not this.is_labelled:
-                self._label(this)
-            if len(self._labels) >= max(_FEWEST_LABELS, len(self._structures) + 1) and not self._unlabelled:
+            if this.has_chosen and not this.is_labelled and (waiting := self._label(this)):
+                return False, waiting
+            fewest = max(FEWEST_LABELS, len(self._scope.structures) + 1)
+            if len(self._labels) >= fewest and not self._unlabelled:
                 self._train(this, is_last=not this.has_chosen or self._calls_left <= 0)
             if is_confident:
                 break
-        return self._outcome(is_confident)
+        return is_confident, []
 
-    def _choose(self, number: int) -> list[Frame]:
-        settings, rng = self._settings, np.random.default_rng([self._settings.seed, number])
-        count = min(math.ceil(settings.max_labels / _ROUNDS), self._calls_left)
+    def _show(self, this: Round, activity: str) -> None:
+        self._bar.set_postfix_str(f"round {this.number}: {activity}", refresh=False)
+        self._bar.update(len(self._labels) + self._failures - self._bar.n)
+
+    def _choose(self, this: Round) -> list[Frame]:
+        self._show(this, "exploring")
+        budget, rng = self._budget, np.random.default_rng([self._runs.seed, this.number])
+        count = min(math.ceil(budget.max_labels / budget.rounds), self._calls_left)
+        explorer = Explorer(self._scope, self._labels, rng)
         if self._trained is None:
-            count = max(count, _FEWEST_LABELS - len(self._labels), 2 * len(self._structures))
-            return rattled(self._structures, min(count, self._calls_left), rng, self._unlabelled)
-        explorer = Explorer(self._structures, self._labels, settings.temperature, rng, settings.device)
+            count = max(count, FEWEST_LABELS - len(self._labels), 2 * len(self._scope.structures))
+            return explorer.rattled(min(count, self._calls_left), self._unlabelled)
         # The first model's uncertainty rests on a frame or two, so it is not believed.
-        tolerance = settings.tolerance if self._models > 1 else 0.0
-        seconds = 60 * settings.minutes * _EXPLORING / _ROUNDS
-        return explorer.choose(self._trained.model, count, tolerance, seconds)
+        tolerance = budget.tolerance if self._models > 1 else 0.0
+        seconds = 60 * budget.minutes * _EXPLORING / budget.rounds
+        return explorer.choose(self._trained.model, count, tolerance, seconds, budget.device)
 
-    def _label(self, this: Round) -> None:
+    def _label(self, this: Round) -> list[str]:
+        """Gives the names of the jobs to wait for. With half of its results, a round goes on."""
         waiting = [*this.waiting()][: max(self._calls_left, 0)]
-        for number, frame in tqdm(waiting, desc="Labelling", delay=2, leave=False, disable=None):
-            try:
-                label = labelled(frame, placed(self._structures, frame), self._reference)
-            except Exception as error:  # a quantum code may raise anything
-                reason = f"{type(error).__name__}: {error}"[:1000]
-                path = this.add_failure(number, frame, reason)
+        if self._reference is None and len(waiting) > len(this.labels()):
+            self._write_labels()
+            return [this.job(number) for number, _ in waiting]
+        for number, frame in waiting:
+            self._show(this, "labelling")
+            if self._reference is None:
+                this.add_failure(number, frame, "no output")
                 self._failures += 1
-                self._failures_in_a_row += 1
-                logger.warning("The reference failed on %s, which is skipped. %s", path, reason)
-                if self._failures_in_a_row == _FAILURES_IN_A_ROW:
-                    raise RunError(
-                        f"The reference has failed {_FAILURES_IN_A_ROW} times in a row, last with {reason}. "
-                        "Mend it, and make the same call to go on."
-                    ) from error
+                logger.warning(
+                    "%s has no usable output. One that comes later still counts.", this.job(number)
+                )
             else:
-                this.add_label(number, label)
-                self._labels.append(label)
-                self._failures_in_a_row = 0
+                self._ask(this, number, frame, self._reference)
+        self._write_labels()
+        return []
+
+    def _write_labels(self) -> None:
         if self._labels:
             write_frames(self._folder.labels, self._labels)
 
+    def _ask(self, this: Round, number: int, frame: Frame, reference: BaseCalculator) -> None:
+        try:
+            label = labelled(frame, placed(self._scope.structures, frame), reference)
+        except Exception as error:  # a quantum code may raise anything
+            reason = f"{type(error).__name__}: {error}"[:1000]
+            path = this.add_failure(number, frame, reason)
+            self._failures += 1
+            self._failures_in_a_row += 1
+            logger.warning("The reference failed on %s, which is skipped. %s", path, reason)
+            if self._failures_in_a_row == _FAILURES_IN_A_ROW:
+                raise RunError(
+                    f"The reference has failed {_FAILURES_IN_A_ROW} times in a row, last with {reason}. "
+                    "Mend it, and make the same call to go on."
+                ) from error
+        else:
+            this.add_label(number, label)
+            self._labels.append(label)
+            self._failures_in_a_row = 0
+
+    def _collect(self) -> None:
+        self._folder.results.mkdir(exist_ok=True)
+        jobs = self._folder.jobs_so_far()
+        matcher = Matcher({name: frame for name, (*_, frame) in jobs.items()}, self._runs.data.options)
+        with _only(logging.ERROR):
+            for name, label in matcher.labels_in(self._folder.results):
+                self._folder.add_result(*jobs[name][:2], label)
+
+    def _hand_out(self, waiting: list[str]) -> tuple[Path, ...]:
+        self._write_labels()
+        texts = {
+            name: job_text(with_state(frame, placed(self._scope.structures, frame)))
+            for name, (*_, frame) in self._folder.jobs_so_far().items()
+        }
+        return tuple(update_jobs(self._folder.jobs, texts, waiting))
+
     def _train(self, this: Round, is_last: bool) -> None:
+        self._show(this, "training")
         if not this.is_labelled:
-            fraction = _LAST_TRAINING if is_last else _TRAINING / _ROUNDS
-            self._write_config(this, self._settings.minutes * fraction)
+            if not self._trained:
+                self._runs.check_offset(self._folder.labels)
+            minutes = self._budget.minutes * (_LAST_TRAINING if is_last else _TRAINING / self._budget.rounds)
+            parent = self._trained and Path("..", self._trained.model.relative_to(self._folder.path))
+            self._runs.write_config(this.config, self._labels, minutes, parent)
         if not this.is_trained:
             with _only(logging.WARNING if is_last else logging.ERROR):
                 has_state = (this.run / "state.safetensors").exists()
-                changes = {"device": self._settings.device}
+                changes = {"device": self._budget.device}
                 try:
                     errors = train(this.config, changes, resume=has_state, overwrite=not has_state).errors
                 except TrainingError as error:  # the next round may mend it
@@ -287,35 +211,18 @@ class _Loop:
                     )
                     errors = error.outcome.errors
             message = "%s: %d labels, and a validation force RMSE of %.3g meV/Å."
-            logger.info(message, this.path.name, len(self._labels), errors["validation"]["forces"]["rmse"])
+            error_of = errors.get("validation", errors["train"])["forces"]["rmse"]
+            logger.info(message, this.path.name, len(self._labels), error_of)
         self._failed = this if info(this.model)["provenance"].get("verdict") == "failed" else None
         if not (self._failed and self._trained):  # the loop goes on from the model before
             self._folder.publish(this.model)
             self._trained, self._models = this, self._models + 1
 
-    def _write_config(self, this: Round, minutes: float) -> None:
-        train: list[Frame] = []
-        validation: list[Frame] = []
-        for count, frame in enumerate(self._labels):
-            is_due = _VALIDATING * len(validation) < count
-            can_spare = is_due and any(each.info["structure"] == frame.info["structure"] for each in train)
-            (validation if can_spare else train).append(frame)
-        write_frames(this.path / "validation.xyz", validation)
-        write_frames(this.path / "train.xyz", train)
-        training: dict[str, Any] = {"minutes": max(minutes, 0.001), "seed": self._settings.seed}
-        if self._trained:
-            parent = Path("..", self._trained.model.relative_to(self._folder.path))
-            training |= {"start_from": parent.as_posix(), "learning_rate": _LEARNING_RATE}
-        # The frames are outliers on purpose, and ASE has settled their units.
-        data = {"train": "train.xyz", "validation": "validation.xyz", "on_error": "ignore"}
-        config = {"data": data, "model": self._settings.model, "training": training, "output": this.run.name}
-        write_text(this.config, format_yaml(config))
-
-    def _outcome(self, is_confident: bool) -> Outcome:
+    def _check_end(self) -> None:
         if self._trained is None:
             raise RunError(
-                f"Only {len(self._labels)} of {self._settings.max_labels} calls gave a label, and a model "
-                f"needs {_FEWEST_LABELS}, with one of each structure. Raise max_labels, and make the same "
+                f"Only {len(self._labels)} of {self._budget.max_labels} calls gave a label, and a model "
+                f"needs {FEWEST_LABELS}, with one of each structure. Raise max_labels, and make the same "
                 "call to go on."
             )
         if self._failed:
@@ -326,13 +233,26 @@ class _Loop:
             )
         if self._failures:
             logger.warning("%d calls of the reference failed. See round-*/failed-*.xyz.", self._failures)
-        paths = self._folder.model, self._folder.labels
-        return Outcome(*paths, len(self._labels), self._failures, is_confident)
+
+    def _compare(self) -> Path | None:
+        """Where that is cheap, and the model was meant to learn more of a crystal than its dynamics."""
+        crystals, page = [*self._scope.crystals.values()][:MOST_COMPARED], self._folder.properties
+        is_meant = crystals and {*self._scope.kinds} != {"dynamics"}
+        if not (is_meant and self._trained and self._reference and is_cheap(self._reference)):
+            return None
+        if not (page.exists() and page.stat().st_mtime >= self._trained.model.stat().st_mtime):
+            from forcefield.analysis.report import properties_page  # matplotlib takes a while to import
+
+            model = as_calculator(self._folder.model, self._budget.device)
+            comparisons = [compare(each, model, self._reference) for each in crystals]
+            logger.info("\n%s\n", "\n\n".join(map(str, comparisons)))
+            write_text(page, properties_page(self._folder.path.name, comparisons))
+        return page
 
 
 @contextmanager
 def _only(level: int) -> Iterator[None]:
-    """Of training's messages. Each round would repeat them, and its report has the findings."""
+    """Of the messages of training and reading. Each round would repeat them, and its report has them."""
     training = logging.getLogger("forcefield.training"), logging.getLogger("forcefield.data")
     with ExitStack() as stack:
         for each in training:

@@ -21,6 +21,7 @@ _MECHANICS = re.compile(
     r"|cache\w*|device|mem|memory|n?proc\w*|\w*threads|parallel\..*|ncore|npar|kpar|lwave|lcharg|guess|algo"
     r"|max_?(iter\w*|cycles?|scf)|nelm|electron_maxstep|sc_iter_limit|mixer\w*|mixing_(beta|mode|ndim)|[ab]mix\w*)"
 )
+_OF_ONE_CELL = re.compile(r"(.*\.)?(kpts|kpts\.size|kpoints?_mp_grid|k_grid|nelect|nbands|nbnd|magmom)")
 # These take a state from their settings alone, and compute the neutral or the lowest one otherwise.
 _NEEDS_SPIN = {"ORCA", "Psi4", "CP2K", "Turbomole", "Dftb"}
 _NEEDS_CHARGE = _NEEDS_SPIN | {
@@ -46,6 +47,13 @@ def _parameters(calculator: Any) -> Any:
 def is_theory(key: str) -> bool:
     """Whether a change of this setting may change the labels."""
     return not _MECHANICS.fullmatch(key.lower())
+
+
+def setting_of_one_cell(reference: Any) -> str | None:
+    """The name of one that would give wrong labels in a cell of another size. A density is no such count."""
+    counts = (key for key, value in settings_of(reference).items() if not isinstance(value, str | float))
+    others = (key for key in settings_of(reference) if key.lower().endswith("nelect"))
+    return next((key for key in (*counts, *others) if _OF_ONE_CELL.fullmatch(key.lower())), None)
 
 
 def check_state(frame: Frame, reference: Any) -> None:

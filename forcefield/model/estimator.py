@@ -51,6 +51,8 @@ _UNSEEN = 0.9  # of the shortest distance in the data, for a pair that is no bon
 _REACH, _CROWDED = 0.005, 2.5  # the fewest and the most contacts per atom around one that is exempt
 _FEW = 0.3  # such pairs for each contact, which squeezing a bond may bring about
 _STRONG = 2.0  # typical forces, with which two atoms in contact are pushed apart
+# No real bond is pushed or pulled by more than this many eV/Å over the fourth power of its relative length.
+_STEEPEST, _WILD_PAIRS = 100.0, 10.0  # one that is counts as so many pairs that are too close
 _WILD = 4.0  # standard deviations of a feature, beyond which the noise stays as it is
 _USUAL = 2.0  # the logarithm of a leverage, beyond which held-out frames say nothing
 _UNTRAINED = 30.0  # the deviation over the predicted force, if no label had one
@@ -148,7 +150,10 @@ def _pairs(builder: Builder, cutoff: float, forces: Buffer) -> tuple[Buffer, Buf
         bonds, weight = square * inverse * per_bond, fading * inverse * inverse
         push = _dot([*map(operator.sub, sender, receiver)], vector) * inverse
         is_close = is_positive(closest - bonds)
-        contacts = [is_close, is_close * is_positive(push - strong), is_positive(unseen - bonds)]
+        steepness = push * (bonds * bonds) * (bonds * bonds)
+        is_wild = is_close * is_positive(steepness * steepness - _STEEPEST**2)
+        others = is_positive(unseen - bonds) + is_wild * _WILD_PAIRS
+        contacts = [is_close, is_close * is_positive(push - strong), others]
         return [[weight * weight], [bonds, fading * fading], [weight * weight, *contacts]]
 
     def counted(place: Symbols, partner: Symbols, center: Symbols) -> Symbols:
@@ -272,7 +277,7 @@ class Estimator:
 
         A limit is infinite around a close contact that is repelled: a kind of bond that the data have,
         squeezed beyond them. However large its error, a strong repulsion leads back to the data. It does not
-        where other pairs are too close as well, or all bonds.
+        where other pairs are too close as well, or all bonds, or where it is stronger than any real one.
 
         If some atoms are ghosts, `exchange` gives their rows of an array the values of their owners.
         """

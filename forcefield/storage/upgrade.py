@@ -36,8 +36,9 @@ def _run_state_1(header: dict[str, Any], arrays: dict[str, Any]) -> Stored:
 
 
 def _learning_folder_1(header: dict[str, Any], arrays: dict[str, Any]) -> Stored:
-    """It has no `model`, and only the plain, outermost settings of the reference."""
-    return header | {"model": {}, "has_plain_settings_only": True}, arrays
+    """It has no `model` or `start_from`, and only the plain, outermost settings of the reference."""
+    added = {"model": {}, "start_from": "", "keeps_cells": True, "has_plain_settings_only": True}
+    return header | added, arrays
 
 
 _STEPS: dict[Kind, list[Callable[..., Stored]]] = {

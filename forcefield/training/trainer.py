@@ -32,7 +32,7 @@ _MOST_ROLLBACKS = 3
 _RATE_CUT = 3.0  # at each rollback
 _SKIPS_ANNOUNCED = 3
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-_progress_bar = functools.partial(tqdm, total=1.0, bar_format=_BAR, miniters=0, smoothing=0)
+_progress_bar = functools.partial(tqdm, total=1.0, bar_format=_BAR, miniters=0, smoothing=0, leave=None)
 
 
 class Trainer:

@@ -398,6 +398,21 @@ def test_the_manuals_pair_style_example_runs(lmp, crystal_model, command, tmp_pa
     assert "Total wall time" in lmp(doc_blocks("engines.md#LAMMPS", "lammps")[0], 2)
 
 
+def test_the_tutorial_goes_from_a_cif_file_to_the_pair_style(lmp, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("forcefield.analysis.materials._WIDTH", 5.0)
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    page, short = "active-learning.md#From a crystal to LAMMPS", ["max_labels=40", "rounds=2", "max_atoms=32"]
+    (tmp_path / "learn.yaml").write_text(doc_blocks(page, "yaml")[0])
+    more = {"learn": [*short, "minutes=0.05", "training.epochs=10"], "assess": ["--seconds", "0"]}
+    lines = re.findall("^forcefield (.*)", "".join(doc_blocks(page, "sh")), re.MULTILINE)
+    found = {each[0]: command(*each, *more.get(each[0], [])) for each in map(str.split, lines)}
+    assert [*found] == ["learn", "assess", "export"] and found["learn"][0] == found["export"][0] == 0
+    assert float(re.search(r"Lattice a, Å +(\S+)", found["assess"][1])[1]) == pytest.approx(3.708, abs=0.02)
+    exec(doc_blocks(page, "python")[0], {})
+    assert "Total wall time" in lmp(doc_blocks(page, "lammps")[0].replace("run 10000", "run 50"))
+
+
 def test_what_is_not_exported_for_the_pair_style(polar_crystal_model, crystal_model, tmp_path):
     with_dispersion = forcefield.load(crystal_model)
     with_dispersion.dispersion = "pbe"

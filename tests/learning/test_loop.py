@@ -12,12 +12,15 @@ from ase.constraints import FixAtoms
 import forcefield
 from forcefield import info
 from forcefield.analysis import verdict
+from forcefield.data.options import ReadOptions
 from forcefield.errors import InputError, RunError
 from forcefield.learning import loop
+from forcefield.learning.structures import as_structures, digest
 from forcefield.storage.locking import lock
 from tests.support import ROOT
 
-QUICK = {"minutes": 0.001, "preset": "fast", "temperature": 300}
+QUICK = {"minutes": 0.001, "preset": "fast", "temperature": 300, "rounds": 2}
+QUICK |= {"explore": "dynamics", "max_atoms": 4}
 
 
 class Moody(EMT):
@@ -35,11 +38,6 @@ class Moody(EMT):
         super().calculate(atoms, *arguments)
         if trouble == "nan":
             self.results["forces"] = self.results["forces"] * np.nan
-
-
-@pytest.fixture(autouse=True)
-def few_rounds(monkeypatch):
-    monkeypatch.setattr(loop, "_ROUNDS", 2)
 
 
 def copper():
@@ -74,11 +72,9 @@ def test_a_loop_survives_failures_and_an_interruption_and_asks_nothing_twice(tmp
 def test_a_confident_model_ends_the_loop_and_the_reference_sees_the_whole_structure(tmp_path):
     cluster, reference = Atoms(copper().numbers, copper().positions, magmoms=[1, 0, 0, 0]), Moody()
     cluster.set_constraint(FixAtoms([0]))
-    options = QUICK | {"max_labels": 100, "tolerance": 1e9}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loop, "_ROUNDS", 10)
-        outcome = forcefield.learn([cluster, copper()], reference, tmp_path, **options)
-        assert forcefield.learn([cluster, copper()], reference, tmp_path, **options) == outcome
+    options = QUICK | {"max_labels": 100, "tolerance": 1e9, "rounds": 10}
+    outcome = forcefield.learn([cluster, copper()], reference, tmp_path, **options)
+    assert forcefield.learn([cluster, copper()], reference, tmp_path, **options) == outcome
     assert outcome.is_confident and outcome.labels == len(reference.seen) == 20
     assert [each.name for each in sorted(tmp_path.glob("round-*"))] == ["round-00", "round-01", "round-02"]
     clusters = [each for each in reference.seen if not each.pbc.any()]
@@ -122,10 +118,10 @@ def test_a_broken_reference_stops_it_early_and_another_loop_is_not_touched(tmp_p
         ({"max_label": 5}, "Did you mean 'max_labels'"),
         ({"max_labels": 5}, "max_labels must lie between 8"),
         ({"temperature": "hot"}, "temperature must be a number"),
-        ({"structures": "copper.xyz"}, "must be ASE Atoms"),
+        ({"structures": "copper.xyz"}, "no such file"),
         ({"structures": []}, "must be ASE Atoms"),
         ({"structures": [copper(), Atoms("Cu")]}, "structure 1: no two atoms"),
-        ({"structures": bulk("Cu")}, "cell of one atom"),
+        ({"structures": bulk("Cu"), "reference": EMT(kpts=[9, 9, 9])}, "cell of one atom"),
         ({"reference": EMT(charge=1)}, "has charge 0, but the reference is set to 1"),
         ({"output": None}, "output must be"),
         ({"model": "old.safetensors"}, "model must hold keys"),
@@ -150,14 +146,14 @@ def test_training_waits_for_a_label_of_each_structure_and_trains_on_it(tmp_path)
 
 
 def test_five_failures_in_a_row_stop_it_across_rounds_and_the_same_call_goes_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "_ROUNDS", 10)  # of two labels each, after the first eight
-    monkeypatch.setattr(loop._Loop, "_train", lambda self, this, is_last: None)
+    options = QUICK | {"max_labels": 20, "rounds": 10}  # of two labels each, after the first eight
+    monkeypatch.setattr(loop.Loop, "_train", lambda self, this, is_last: None)
     broken, mended = Moody(dict.fromkeys(range(8, 99), OSError("disk full"))), Moody({2: KeyboardInterrupt()})
     with pytest.raises(RunError, match="5 times in a row"):
-        forcefield.learn(copper(), broken, tmp_path, max_labels=20, **QUICK)
+        forcefield.learn(copper(), broken, tmp_path, **options)
     assert len(broken.seen) == 13 and (tmp_path / "round-03/failed-00000.xyz").exists()
     with pytest.raises(KeyboardInterrupt):
-        forcefield.learn(copper(), mended, tmp_path, max_labels=20, **QUICK)
+        forcefield.learn(copper(), mended, tmp_path, **options)
     assert len([*tmp_path.glob("round-*/label-*.xyz")]) == 10
 
 
@@ -173,13 +169,16 @@ def test_it_learns_a_model_with_electrostatics(tmp_path):
 
 def test_the_digest_of_a_radical_is_the_released_one():
     radical = Atoms("OH", [[0, 0, 0], [0, 0, 1]], magmoms=[1, 0])
-    assert loop._digest([loop._with_stated_spin(radical, 0)]).startswith("2ae92a04b7620226")
+    assert digest(as_structures(radical, ReadOptions())).startswith("2ae92a04b7620226")
 
 
 def test_a_folder_of_format_version_1_goes_on(tmp_path):
     folder, reference = shutil.copytree(ROOT / "tests/files/learn_v1", tmp_path / "loop"), Moody()
-    outcome = forcefield.learn(copper(), reference, folder, max_labels=10, **QUICK)
+    options = QUICK | {"explore": None, "max_atoms": 72}
+    outcome = forcefield.learn(copper(), reference, folder, max_labels=10, **options)
     assert (outcome.labels, outcome.failures, len(reference.seen)) == (9, 1, 7)
+    assert forcefield.learn(copper(), reference, folder, max_labels=12, **options).labels == 11
+    assert {len(each) for each in reference.seen} == {4}  # it keeps its cell
 
 
 @pytest.mark.slow

@@ -6,7 +6,6 @@ from ase.build import fcc111, molecule
 from ase.lattice.hexagonal import Graphite
 
 import forcefield
-from forcefield.learning import loop
 from forcefield.model.long_range import dispersion
 from tests.support import TINY_MODEL, as_frame, assert_relative, log_of, relabelled, sample
 
@@ -127,11 +126,8 @@ def test_labels_that_include_it_leave_the_network_the_rest(tmp_path):
         assert forcefield.info(child.model_path)["dispersion"] == expected
 
 
-def test_a_model_as_the_reference_gives_labels_with_the_students_dispersion(
-    small_nequix, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(loop, "_ROUNDS", 1)
-    options = {"max_labels": 8, "minutes": 0.01, "model": TINY_MODEL | {"dispersion": "pbe"}}
+def test_a_model_as_the_reference_gives_labels_with_the_students_dispersion(small_nequix, tmp_path):
+    options = {"max_labels": 8, "rounds": 1, "minutes": 0.01, "model": TINY_MODEL | {"dispersion": "pbe"}}
     outcome = forcefield.learn(molecule("CH3OH"), "nequix-oam-1", tmp_path, **options)
     label = ase.io.read(outcome.labels_path)
     teacher = forcefield.Calculator("nequix-oam-1", dispersion="pbe")

@@ -1,5 +1,5 @@
-"""One self-contained HTML page on a model and its errors."""
+"""Self-contained HTML pages on a model: its errors, and a crystal's properties."""
 
-from forcefield.analysis.report.page import report_page
+from forcefield.analysis.report.page import properties_page, report_page
 
-__all__ = ["report_page"]
+__all__ = ["properties_page", "report_page"]

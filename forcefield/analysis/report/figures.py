@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from forcefield.analysis.breakdown import PLOTTED, Breakdown
+from forcefield.analysis.materials import Comparison
 from forcefield.analysis.metrics import MILLI, TITLES, UNITS
 from forcefield.analysis.report.physics import Calibration, Dimer, EquationOfState
 
@@ -119,6 +120,29 @@ def equations_of_state(crystals: Sequence[EquationOfState]) -> Iterator[Plot]:
     axes.set(xlabel="Volume, Å³/atom", ylabel="Energy, eV/atom", ylim=(-0.1 * top, top))
     axes.legend(loc="upper right", handlelength=1.2, frameon=True, edgecolor="none")
     yield _plot("Energy against volume", figure)
+
+
+def property_plots(comparison: Comparison) -> Iterator[Plot]:
+    sides = [("reference", comparison.reference, "#999999", 2.2), ("model", comparison.model, COLORS[0], 0.9)]
+    (energy, (volumes,)), (phonons, (bands,)) = (_figure(2.9, [0.16, 0.80]) for _ in range(2))
+    places, marks, names = comparison.path
+    for name, side, color, width in sides:
+        if side.equation_of_state is not None:
+            volumes.plot(*side.equation_of_state, color=color, lw=width, marker=".", label=name)
+        if side.phonons is not None:
+            bands.plot(places, side.phonons, color=color, lw=0.7 * width)
+    if volumes.lines:
+        volumes.set(xlabel="Volume, Å³/atom", ylabel="Energy, eV/atom")
+        volumes.legend(loc="upper center")
+        yield _plot("Equation of state", energy)
+    if bands.lines:
+        joined: dict[float, str] = {}  # a path jumps between two points at one place
+        for mark, name in zip(marks.round(6), (each.replace("G", "Γ") for each in names), strict=True):
+            joined[mark] = f"{joined[mark]}|{name}" if mark in joined else name
+        bands.set_xticks([*joined], [*joined.values()], fontsize=7)
+        bands.set(ylabel="Frequency, THz", xlim=(places[0], places[-1]))
+        bands.grid(axis="x", color="#eeeeee")
+        yield _plot("Phonons", phonons)
 
 
 def calibration_plots(sets: Sequence[tuple[str, Calibration]]) -> Iterator[Plot]:

@@ -1,6 +1,5 @@
-"""Filling the report's template, which escapes every value."""
+"""Filling the reports' templates, which escape every value."""
 
-import importlib.resources
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from ase.data import atomic_numbers
 
 from forcefield.analysis import breakdown, metrics
 from forcefield.analysis.breakdown import Breakdown
+from forcefield.analysis.materials import Comparison
 from forcefield.analysis.report import figures, physics
 from forcefield.analysis.report.names import FileNames
 from forcefield.analysis.sampling import Examples
@@ -67,13 +67,10 @@ def report_page(
             "calibration": [*figures.calibration_plots([(colors[n], c) for n, c in calibrations.items()])],
         }
     errors = {name: each.total.errors() for name, each in sets.items()}
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+    environment = _environment()
     environment.filters |= {"figure": metrics.figure, "short": names.shorten}
     environment.filters |= {"worst_types": _worst_types, "periodic_table": _periodic_table}
-    template = importlib.resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
+    return environment.get_template("page.html").render(
         title=names.shorten(title),
         version=__version__,
         potential=potential,
@@ -99,6 +96,23 @@ def report_page(
         audits=[(each.file, audit.format_summary(audit.summarize(each.statistics))) for each in audits],
         findings=findings,
         settings=format_yaml(names.shorten(settings)),
+    )
+
+
+def properties_page(title: str, comparisons: Sequence[Comparison]) -> str:
+    with matplotlib.style.context(["default", figures.STYLE]):
+        shown = [(each, [*figures.property_plots(each)]) for each in comparisons]
+    template = _environment().get_template("properties.html")
+    return template.render(title=title, version=__version__, comparisons=shown)
+
+
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
 
 

@@ -23,6 +23,7 @@ from forcefield.storage.compression import open_file, uncompressed
 
 # ASE converts the output of other programs to eV and Å. These hold whatever numbers were put in.
 _ANY_UNITS = ("traj", "lammps-data", "lammps-dump-text", "lammps-dump-binary")
+_FULL = 0.99  # an occupancy
 _KNOWN = (
     "Extended XYZ, npz, DeePMD, n2p2, MTP, HDF5, pymatgen's JSON, ASE's LMDB and its other formats are read, "
     "and the output of VASP, Gaussian, ORCA, Quantum ESPRESSO, CASTEP, CP2K, LAMMPS and i-PI."
@@ -57,12 +58,22 @@ def iter_records(path: Path, name: str, options: ReadOptions) -> Iterator[Record
             atoms, units = next(images, (None, {}))
         if atoms is None:
             return
+        if name == "cif":
+            _refuse_partial_occupancy(atoms, origin)
         record = dataclasses.replace(record_of(atoms, origin), **units)
         if name in ("vasp-out", "vasp-xml"):  # whose forces are the gradient of the free energy
             record.conventions = ReadOptions(energy_key="free_energy")
         if name.startswith("lammps"):
             undo_lammps_guesses(record, name, options)
         yield record
+
+
+def _refuse_partial_occupancy(atoms: Atoms, origin: str) -> None:
+    """ASE fills each such site with its commonest element."""
+    for site in atoms.info.get("occupancy", {}).values():
+        if any(isinstance(each, int | float) and each < _FULL for each in site.values()):
+            shares = ", ".join(f"{symbol} {share}" for symbol, share in site.items())
+            raise InputError(f"{origin}: a site is partly occupied ({shares}). Give an ordered supercell.")
 
 
 def _images(path: Path, name: str) -> Iterator[tuple[Atoms, dict[str, Any]]]:
