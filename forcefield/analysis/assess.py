@@ -19,6 +19,7 @@ from forcefield.analysis.dynamics import STRIDE, TEMPERATURES, Snapshot, Traject
 from forcefield.analysis.holes import find_holes, scanned_species
 from forcefield.analysis.inputs import Inputs
 from forcefield.analysis.materials import MOST_COMPARED, MOST_PRIMITIVE_ATOMS, Comparison, compare
+from forcefield.analysis.sampling import is_crystal
 from forcefield.data.frame import Frame
 from forcefield.data.reading import Data
 from forcefield.data.structure import frame_of
@@ -179,7 +180,7 @@ def _crystals(frames: list[Frame]) -> dict[int, Crystal]:
     """By their numbers, the first few that differ in formula or symmetry."""
     found: dict[tuple[str, str], tuple[int, Crystal]] = {}
     for number, frame in enumerate(frames):
-        if frame.pbc.all() and len(found) < MOST_COMPARED:
+        if is_crystal(frame) and len(found) < MOST_COMPARED:
             with located(frame.origin):
                 crystal = Crystal.of(frame.to_atoms())
             if len(crystal.in_primitive) <= MOST_PRIMITIVE_ATOMS:

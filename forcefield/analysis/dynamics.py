@@ -20,7 +20,11 @@ TEMPERATURES = (1.0, 20_000.0)  # K
 
 _HYDROGEN_STEP, _LONGEST_STEP = 0.5, 2.0  # fs
 _FRICTION = 0.01 / units.fs
-_BERENDSEN = {"taut": 100 * units.fs, "taup": 200 * units.fs, "compressibility_au": 0.01 / units.GPa}
+_BERENDSEN: dict[str, Any] = {
+    "taut": 100 * units.fs,
+    "taup": 200 * units.fs,
+    "compressibility_au": 0.01 / units.GPa,
+}
 _MOST_ENERGY, _MOST_KT = 10.0, 40.0  # eV plus kT: no atom of a sound trajectory moves that fast
 
 
@@ -65,7 +69,8 @@ class Trajectory:
         self._femtoseconds = min(_HYDROGEN_STEP * masses.min() ** 0.5, _LONGEST_STEP)
         self._limits = 2 * masses * (_MOST_ENERGY + _MOST_KT * thermal)  # squared momenta
         step = self._femtoseconds * units.fs
-        self.has_barostat, thermostat = pressure is not None, {"temperature_K": temperature, "fixcm": False}
+        self.has_barostat = pressure is not None
+        thermostat: dict[str, Any] = {"temperature_K": temperature, "fixcm": False}
         self._integrator: Any = (
             Langevin(atoms, step, friction=_FRICTION, rng=rng, **thermostat)
             if pressure is None
@@ -88,9 +93,7 @@ class Trajectory:
         forces = self._atoms.get_forces()
         for _ in range(STRIDE):
             try:
-                forces = self._integrator.step(
-                    None if self.has_barostat else forces
-                )  # which moves atoms first
+                forces = self._integrator.step(forces)
             except InputError:  # atoms at one point, or nowhere
                 return None
             if not (np.square(self._atoms.get_momenta()).sum(axis=1) < self._limits).all():

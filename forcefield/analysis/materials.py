@@ -27,6 +27,7 @@ _MOST_STEPS = 400
 _STRAIN = 0.005
 _VOLUMES = np.linspace(0.91, 1.09, 7)
 _SITES_PER_ELEMENT, _MOST_ANTISITES = 2, 6
+_ZERO = "Defects count from as many average atoms of the crystal, so in a compound one may be negative."
 _THZ = 1e-12 * units._e / units._hplanck  # per eV
 
 Values = dict[tuple[str, str], float]  # by name and unit
@@ -87,7 +88,8 @@ class Comparison:
         headers, align = [self.title, "model", "reference", "difference", ""], ["left", *["right"] * 4]
         rows = [each.cells() for each in self.rows]
         table = tabulate(rows, headers, disable_numparse=True, colalign=align) if rows else self.title
-        return "\n".join([table, *self.notes])
+        is_compound = sum(each.name.startswith("Vacancy") for each in self.rows) > 1
+        return "\n".join([table, *[_ZERO] * is_compound, *self.notes])
 
 
 def compare(crystal: Crystal, model: BaseCalculator, reference: BaseCalculator) -> Comparison:
@@ -183,7 +185,7 @@ class _Measurer:
     def _defects(self) -> Iterator[tuple[str, Callable[[], Values]]]:
         bulk = self._crystal.conventional.repeat(self._crystal.repeats(_WIDTH, _MOST_ATOMS))
         firsts = np.sort(np.unique(self._crystal.orbits, return_index=True)[1])
-        sites, elements = {}, {bulk.symbols[each]: each for each in firsts[::-1]}
+        sites, elements = dict[str, int](), {bulk.symbols[each]: each for each in firsts[::-1]}
         for symbol in reversed(elements):
             own = [each for each in firsts if bulk.symbols[each] == symbol][:_SITES_PER_ELEMENT]
             sites |= {f"{symbol}{count if len(own) > 1 else ''}": at for count, at in enumerate(own, 1)}

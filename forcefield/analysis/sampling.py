@@ -105,12 +105,17 @@ def reduced(counts: np.ndarray) -> np.ndarray:
     return counts // np.gcd.reduce(counts)
 
 
-def is_crystal(frame: Frame) -> bool:
-    """Dense and without vacuum, so that scaling its cell is like compressing it."""
-    if not (frame.pbc.all() and (volume := frame.volume)):
+def fills_its_cell(frame: Frame) -> bool:
+    """Periodic and without vacuum, so that scaling its cell is like compressing it."""
+    if not (frame.pbc.all() and frame.volume):
         return False
     inverse = np.linalg.inv(frame.cell)
     places = np.sort(frame.positions @ inverse % 1, axis=0)
     gaps = np.diff(places, axis=0, append=places[:1] + 1).max(axis=0) / np.linalg.norm(inverse, axis=0)
-    packing = 4 / 3 * np.pi * np.sum(covalent_radii[frame.numbers] ** 3) / volume
-    return bool(gaps.max() < ISOLATING_WIDTH and packing > _LEAST_PACKING)
+    return bool(gaps.max() < ISOLATING_WIDTH)
+
+
+def is_crystal(frame: Frame) -> bool:
+    """Dense, unlike a liquid of molecules, and without vacuum."""
+    filled = 4 / 3 * np.pi * np.sum(covalent_radii[frame.numbers] ** 3)
+    return fills_its_cell(frame) and bool(filled > _LEAST_PACKING * frame.volume)

@@ -199,7 +199,8 @@ def learn(**arguments: Any) -> None:
 
     outcome = forcefield.learn(**arguments_of(**arguments))
     if outcome.jobs:
-        jobs, results = outcome.jobs[0].parent, outcome.model_path.with_name("results")
+        jobs = outcome.jobs[0].with_name(outcome.jobs[0].stem.rpartition("-")[0] + "-*.xyz")
+        results = outcome.model_path.with_name("results")
         print(f"{len(outcome.jobs)} structures wait in {jobs}. Compute their energies, forces and stress,")
         print(f"put the outputs into {results}, and run this command again. Half of them are enough.")
         return

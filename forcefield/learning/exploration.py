@@ -14,6 +14,7 @@ from ase import Atoms
 from forcefield.analysis.crystal import SITE, Crystal
 from forcefield.analysis.dynamics import STRIDE, Trajectory
 from forcefield.analysis.materials import relax
+from forcefield.analysis.sampling import fills_its_cell
 from forcefield.data.frame import Frame
 from forcefield.data.structure import frame_of
 from forcefield.errors import InputError
@@ -60,7 +61,7 @@ def placed(structures: Sequence[Atoms], frame: Frame) -> Atoms:
     if SITE in frame.arrays:
         atoms = atoms[frame.arrays[SITE]]
         atoms.arrays[SITE] = frame.arrays[SITE]
-    atoms.positions, atoms.cell, atoms.pbc = frame.positions, frame.cell, frame.pbc
+    atoms.positions, atoms.cell = frame.positions, frame.cell
     return atoms
 
 
@@ -151,8 +152,9 @@ class Explorer:
         for number in numbers:
             deadline, steps = time.monotonic() + seconds / len(numbers), 0
             start, given = self._starts(number, kind), self._scope.structures[number]
+            has_barostat = kind != "surfaces" and fills_its_cell(frame_of(given, "a structure"))
             while steps < _FEWEST_STEPS or time.monotonic() < deadline:
-                walk = self._walk(start(), has_barostat=given.pbc.all() and kind != "surfaces")
+                walk = self._walk(start(), has_barostat)
                 while walk.steps < longest and (steps < _FEWEST_STEPS or time.monotonic() < deadline):
                     snapshot, steps = walk.advance(), steps + STRIDE
                     if snapshot is None:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +12,12 @@ from forcefield.data.frame import Frame
 from forcefield.data.reading import read
 from forcefield.data.writing import write_frames
 from forcefield.errors import InputError, located
+from forcefield.learning.jobs import is_same
 from forcefield.learning.reference import is_theory
 from forcefield.storage.files import replacing, write_text
 from forcefield.storage.upgrade import VERSIONS, upgraded
+
+logger = logging.getLogger(__name__)
 
 
 class Round:
@@ -46,9 +50,16 @@ class Round:
 
     def waiting(self) -> Iterator[tuple[int, Frame]]:
         for number, frame in enumerate(self.chosen()):
-            is_late = any(self.path.parent.glob(f"round-*/label-late-{self.job(number)}.xyz"))
-            if not (self.label(number).exists() or self.failure(number).exists() or is_late):
+            if not (self.stored_label(number) or self.failure(number).exists()):
                 yield number, frame
+
+    def late_name(self, number: int) -> str:
+        return f"label-late-{self.job(number)}.xyz"
+
+    def stored_label(self, number: int) -> Path | None:
+        """It lies in a later round's folder if it came late."""
+        own = self.label(number)
+        return own if own.exists() else next(self.path.parent.glob(f"round-*/{self.late_name(number)}"), None)
 
     def add_label(self, number: int, frame: Frame) -> None:
         write_frames(self.label(number), [frame])
@@ -91,13 +102,19 @@ class LoopFolder:
         }
 
     def add_result(self, this: Round, number: int, label: Frame) -> None:
-        """A late one joins the latest round, so that no earlier label changes sides in the validation."""
-        late = f"label-late-{this.job(number)}.xyz"
-        if not (this.label(number).exists() or any(self.path.glob(f"round-*/{late}"))):
-            is_late = this.is_labelled or this.failure(number).exists()
-            write_frames(self._rounds()[-1].path / late if is_late else this.label(number), [label])
-        if not this.label(number).exists():
-            this.failure(number).unlink(missing_ok=True)
+        """A late one joins a round that is yet to be trained, so that the validation labels stay."""
+        if path := this.stored_label(number):
+            if not is_same(read(path)[0], label):
+                logger.warning(
+                    "%s replaces the label of %s in later training.", label.origin, this.job(number)
+                )
+                write_frames(path, [label])
+        elif this.is_labelled or this.failure(number).exists():
+            last = self._rounds()[-1]
+            write_frames(self.round(last.number + last.is_labelled).path / this.late_name(number), [label])
+        else:
+            this.add_label(number, label)
+        this.failure(number).unlink(missing_ok=True)
 
     @property
     def keeps_cells(self) -> bool:
@@ -121,8 +138,8 @@ class LoopFolder:
                 stored, _ = upgraded("learning folder", stored, {})
             if stored.pop("has_plain_settings_only", False):  # the others cannot be compared
                 given = header["settings"].items()
-                nested = {key: each for key, each in given if "." in key or isinstance(each, list)}
-                stored["settings"] = nested | stored["settings"]
+                lacking = {key: each for key, each in given if _is_new(key, each)}
+                stored["settings"] = lacking | stored["settings"]
             return {key: type(value)(stored[key]) for key, value in header.items()}
         except InputError:
             raise
@@ -157,3 +174,8 @@ class LoopFolder:
     def publish(self, model: Path) -> None:
         with replacing(self.model) as scratch:
             scratch.write_bytes(model.read_bytes())
+
+
+def _is_new(key: str, value: Any) -> bool:
+    """Whether version 1 left out this setting: a nested one, a list, or a model's digest."""
+    return "." in key or isinstance(value, list) or key == "weights"

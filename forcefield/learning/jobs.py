@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import ase.io
 import numpy as np
 from ase import Atoms
+from ase.geometry import find_mic
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
@@ -26,10 +28,11 @@ from forcefield.storage.files import write_text
 logger = logging.getLogger(__name__)
 
 _CUTOFF = 4.0  # Å
+_SAME_ENERGY = 1e-4  # eV
 _SAME = 0.01  # Å, roughly: far above the rounding of an output, and below the effect of any rattling
 
 
-def job_text(atoms: Atoms) -> str:
+def _job_text(atoms: Atoms) -> str:
     """Extended XYZ with the state and the initial moments, and without constraints, which hide forces."""
     bare = Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc)
     bare.info = {key: atoms.info[key] for key in ("charge", "spin") if key in atoms.info}
@@ -38,16 +41,18 @@ def job_text(atoms: Atoms) -> str:
     return stream.getvalue()
 
 
-def update_jobs(folder: Path, texts: Mapping[str, str], waiting: list[str]) -> list[Path]:
-    """Only the `waiting` ones stay. A file that the user has changed is neither replaced nor removed."""
-    folder.mkdir(exist_ok=True)
-    paths = {name: folder / f"{name}.xyz" for name in texts}
-    for name, path in paths.items():
-        if name in waiting and not path.exists():
-            write_text(path, texts[name])
-        elif name not in waiting and path.is_file() and path.read_bytes() == texts[name].encode():
-            path.unlink()
-    return [paths[name] for name in waiting]
+def update_job(path: Path, atoms: Atoms, is_waiting: bool, is_done: bool) -> None:
+    """A job's file stays until it has a label. One that the user has changed stays for good."""
+    if is_waiting and not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        write_text(path, _job_text(atoms))
+    elif is_done and path.is_file() and path.read_text(errors="replace") == _job_text(atoms):
+        path.unlink()
+
+
+def is_same(first: Frame, second: Frame) -> bool:
+    """Whether two labels of one job differ by no more than the digits of two outputs do."""
+    return abs((first.energy or 0) - (second.energy or 0)) < _SAME_ENERGY
 
 
 class _Job(NamedTuple):
@@ -65,21 +70,25 @@ class Matcher:
         for name, frame in jobs.items():
             self._jobs[np.sort(frame.numbers).tobytes()].append(_Job(name, frame, _surroundings(frame)))
 
-    def labels_in(self, folder: Path) -> Iterator[tuple[str, Frame]]:
-        """With their jobs' names. What is of no use is named, but for the other files of a job's folder."""
-        paths = (each for each in sorted(folder.rglob("*")) if each.is_file())
-        unread, fruitful = {}, set()
+    def labels_in(self, folder: Path) -> dict[str, Frame]:
+        """By their jobs' names. What is of no use is named, but for the other files in one job's folder."""
+        walk = os.walk(folder, followlinks=True)
+        paths = [Path(root, name) for root, _, names in walk for name in sorted(names) if name[0] != "."]
+        found, unread, jobs_in = dict[str, Frame](), {}, defaultdict(set)
         with said_once():
-            for path in (each for each in paths if not each.name.startswith(".")):
+            for path in sorted(filter(Path.is_file, paths), key=lambda each: each.stat().st_mtime):
                 try:
                     for name, label in self._labels_of(path):
-                        fruitful.add(path.parent)
-                        yield name, label
+                        if name in found and not is_same(found[name], label):
+                            logger.warning("Left out: %s, as %s is newer.", found[name].origin, label.origin)
+                        found[name] = label
+                        jobs_in[path.parent].add(name)
                 except InputError as error:
                     unread[path] = error
         for path, reason in unread.items():
-            if path.parent == folder or path.parent not in fruitful:
+            if path.parent == folder or len(jobs_in[path.parent]) != 1:
                 logger.warning("Left out: %s", reason)
+        return found
 
     def _labels_of(self, path: Path) -> Iterator[tuple[str, Frame]]:
         """A relaxation counts with its first step."""
@@ -118,10 +127,15 @@ class Matcher:
             return f"{result.origin} has another spin than {name}."
         if not result.force_weights.all():
             return f"{result.origin} lacks the forces on its fixed atoms."
-        geometry = {"positions": result.positions[order], "cell": result.cell, "pbc": result.pbc}
-        labels = {"energy": result.energy, "forces": result.forces[order], "stress": result.stress}
         arrays = {key: each for key, each in asked.arrays.items() if key == SITE}
-        return name, dataclasses.replace(asked, **geometry, **labels, arrays=arrays)  # type: ignore[arg-type]
+        label = dataclasses.replace(asked, energy=result.energy, arrays=arrays, origin=result.origin)
+        label = dataclasses.replace(label, positions=result.positions[order], forces=result.forces[order])
+        if (result.pbc == asked.pbc).all():
+            return name, dataclasses.replace(label, cell=result.cell, stress=result.stress)
+        moves = label.positions - asked.positions  # in a box, whose stress is no label
+        if find_mic(moves - moves[0], result.cell, result.pbc)[1].max() > _SAME:
+            return f"{result.origin} is both turned and otherwise periodic than {name}."
+        return name, dataclasses.replace(label, positions=asked.positions)
 
 
 def _surroundings(frame: Frame) -> np.ndarray:

@@ -12,7 +12,9 @@ from ase.calculators.calculator import BaseCalculator
 
 from forcefield.analysis.crystal import Crystal
 from forcefield.analysis.dynamics import TEMPERATURES
+from forcefield.analysis.sampling import fills_its_cell
 from forcefield.data.reading import Data
+from forcefield.data.structure import frame_of
 from forcefield.errors import InputError, as_path, refuse_unknown
 from forcefield.integrations.ase import Calculator
 from forcefield.integrations.calculators import Reference, as_calculator
@@ -20,7 +22,7 @@ from forcefield.learning import structures as starting
 from forcefield.learning.exploration import Kind, Scope
 from forcefield.learning.folder import LoopFolder
 from forcefield.learning.loop import FEWEST_LABELS, Budget, Loop, Outcome
-from forcefield.learning.reference import setting_of_one_cell, settings_of
+from forcefield.learning.reference import settings_of, suits_one_cell
 from forcefield.learning.runs import Runs, either
 from forcefield.model.device import chosen_device
 from forcefield.model.settings import Preset
@@ -81,8 +83,8 @@ def learn(
     starting.check(starts, crystals, calculator, runs.shape)
     if "dynamics" not in kinds and len(crystals) < len(starts):
         raise InputError("explore must include dynamics, as not every structure is a crystal.")
-    if pressure is not None and not any(each.pbc.all() for each in starts):
-        raise InputError("pressure must be left out, as no structure is periodic in three directions.")
+    if pressure is not None and not any(fills_its_cell(frame_of(each, "a structure")) for each in starts):
+        raise InputError("pressure must be left out, as no structure is periodic and without vacuum.")
     scope = Scope(
         starts,
         crystals,
@@ -132,10 +134,11 @@ def _crystals(structures: list[Atoms], reference: BaseCalculator | None, explore
     """Those structures that are explored in cells of other sizes."""
     crystals = starting.crystals_among(structures, is_asked=explore is not None)
     wants_more = explore is not None and {*_kinds(explore)} != {"dynamics"}
-    if crystals and (key := setting_of_one_cell(reference)):
-        fault = f"The reference's {key} suits cells of one size only"
+    if crystals and (fault := suits_one_cell(reference)):
         if wants_more:
-            raise InputError(f"{fault}. Leave it out, or give a density of k-points in its place.")
+            raise InputError(
+                f"{fault}. Give a density of k-points and no fixed counts, or explore dynamics alone."
+            )
         logger.warning("%s, so only dynamics in the given cells are explored.", fault)
         return {}
     if wants_more and not crystals:

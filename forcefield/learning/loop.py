@@ -20,7 +20,7 @@ from forcefield.errors import RunError, TrainingError
 from forcefield.integrations.calculators import as_calculator, is_cheap
 from forcefield.learning.exploration import Explorer, Scope, placed
 from forcefield.learning.folder import LoopFolder, Round
-from forcefield.learning.jobs import Matcher, job_text, update_jobs
+from forcefield.learning.jobs import Matcher, update_job
 from forcefield.learning.labelling import labelled, with_state
 from forcefield.learning.runs import Runs
 from forcefield.model.loading import info
@@ -96,7 +96,7 @@ class Loop:
         """Gives whether the model is confident, and the names of the jobs that it waits for."""
         for number in itertools.count():
             this = self._folder.round(number)
-            is_new, is_confident = not (this.has_chosen or this.is_labelled), False
+            is_new, is_confident = not (this.has_chosen or this.is_labelled or this.labels()), False
             if is_new and self._calls_left <= 0:
                 break
             if is_new and (chosen := self._choose(this)):
@@ -136,7 +136,7 @@ class Loop:
     def _label(self, this: Round) -> list[str]:
         """Gives the names of the jobs to wait for. With half of its results, a round goes on."""
         waiting = [*this.waiting()][: max(self._calls_left, 0)]
-        if self._reference is None and len(waiting) > len(this.labels()):
+        if self._reference is None and 2 * len(waiting) > len(this.chosen()):
             self._write_labels()
             return [this.job(number) for number, _ in waiting]
         for number, frame in waiting:
@@ -180,16 +180,17 @@ class Loop:
         jobs = self._folder.jobs_so_far()
         matcher = Matcher({name: frame for name, (*_, frame) in jobs.items()}, self._runs.data.options)
         with _only(logging.ERROR):
-            for name, label in matcher.labels_in(self._folder.results):
+            for name, label in matcher.labels_in(self._folder.results).items():
                 self._folder.add_result(*jobs[name][:2], label)
 
     def _hand_out(self, waiting: list[str]) -> tuple[Path, ...]:
         self._write_labels()
-        texts = {
-            name: job_text(with_state(frame, placed(self._scope.structures, frame)))
-            for name, (*_, frame) in self._folder.jobs_so_far().items()
-        }
-        return tuple(update_jobs(self._folder.jobs, texts, waiting))
+        paths = {}
+        for name, (this, number, frame) in self._folder.jobs_so_far().items():
+            atoms = with_state(frame, placed(self._scope.structures, frame))
+            paths[name] = self._folder.jobs / f"{name}.xyz"
+            update_job(paths[name], atoms, name in waiting, is_done=bool(this.stored_label(number)))
+        return tuple(paths[name] for name in waiting)
 
     def _train(self, this: Round, is_last: bool) -> None:
         self._show(this, "training")
@@ -197,7 +198,7 @@ class Loop:
             if not self._trained:
                 self._runs.check_offset(self._folder.labels)
             minutes = self._budget.minutes * (_LAST_TRAINING if is_last else _TRAINING / self._budget.rounds)
-            parent = self._trained and Path("..", self._trained.model.relative_to(self._folder.path))
+            parent = Path("..", self._trained.model.relative_to(self._folder.path)) if self._trained else None
             self._runs.write_config(this.config, self._labels, minutes, parent)
         if not this.is_trained:
             with _only(logging.WARNING if is_last else logging.ERROR):

@@ -22,10 +22,18 @@ _MECHANICS = re.compile(
     r"|max_?(iter\w*|cycles?|scf)|nelm|electron_maxstep|sc_iter_limit|mixer\w*|mixing_(beta|mode|ndim)|[ab]mix\w*)"
 )
 _OF_ONE_CELL = re.compile(r"(.*\.)?(kpts|kpts\.size|kpoints?_mp_grid|k_grid|nelect|nbands|nbnd|magmom)")
+_DENSITY = re.compile(r"(.*\.)?(kspacing|kpts\.density|kpoints?_mp_spacing|k_grid_density)")
 # These take a state from their settings alone, and compute the neutral or the lowest one otherwise.
 _NEEDS_SPIN = {"ORCA", "Psi4", "CP2K", "Turbomole", "Dftb"}
 _NEEDS_CHARGE = _NEEDS_SPIN | {
     *("Abinit", "Aims", "Castep", "Espresso", "GAMESSUS", "GPAW", "NWChem", "QChem", "Siesta", "Vasp")
+}
+_QUANTUM = _NEEDS_CHARGE | {
+    "FileIOCalculator",
+    "GenericFileIOCalculator",
+    "SocketIOCalculator",
+    "TBLite",
+    "XTB",
 }
 
 
@@ -49,18 +57,27 @@ def is_theory(key: str) -> bool:
     return not _MECHANICS.fullmatch(key.lower())
 
 
-def setting_of_one_cell(reference: Any) -> str | None:
-    """The name of one that would give wrong labels in a cell of another size. A density is no such count."""
-    counts = (key for key, value in settings_of(reference).items() if not isinstance(value, str | float))
-    others = (key for key in settings_of(reference) if key.lower().endswith("nelect"))
-    return next((key for key in (*counts, *others) if _OF_ONE_CELL.fullmatch(key.lower())), None)
+def suits_one_cell(reference: Any) -> str | None:
+    """Why its labels would be wrong in a cell of another size, if they would."""
+    settings = {key.lower(): value for key, value in settings_of(reference).items()}
+    densities = [key for key, value in settings.items() if key.endswith("kpts") and isinstance(value, float)]
+    for key in settings.keys() - densities:
+        if _OF_ONE_CELL.fullmatch(key):
+            return f"The reference's {key} suits cells of one size only"
+    if _kinds(reference) & _QUANTUM and not (densities or any(map(_DENSITY.fullmatch, settings))):
+        return "Without a density of k-points, the reference suits cells of one size only"
+    return None
+
+
+def _kinds(reference: Any) -> set[str]:
+    return {kind.__name__ for _, each in _calculators(reference) for kind in type(each).__mro__}
 
 
 def check_state(frame: Frame, reference: Any) -> None:
     """Labels are stored with the frame's charge and spin, so the reference must compute no others."""
     # Not `isinstance`, as Turbomole's `uhf` is a switch.
     settings = {key: value for key, value in settings_of(reference).items() if type(value) in (int, float)}
-    kinds = {kind.__name__ for _, each in _calculators(reference) for kind in type(each).__mro__}
+    kinds = _kinds(reference)
     charges = {key: [value] for key, value in settings.items() if _CHARGE.fullmatch(key.lower())}
     spins = {key: each for key, value in settings.items() if (each := _multiplicities(key.lower(), value))}
     spin = frame.spin or frame.lowest_spin

@@ -151,7 +151,7 @@ class Runs:
         if validation:
             write_frames(path.parent / (name := "validation.xyz"), validation)
             data["validation"] = name
-        training = {} if self._training.get("epochs") else {"minutes": max(minutes, 0.001)}
+        training: dict[str, Any] = {} if self._training.get("epochs") else {"minutes": max(minutes, 0.001)}
         training |= {"seed": self.seed, "start_from": parent.as_posix() if parent else self._start}
         if parent and not (self._parent and self._parent.architecture is None):
             training["learning_rate"] = _RATE * DEFAULT_LEARNING_RATES[self._optimizer]

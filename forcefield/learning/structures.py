@@ -9,7 +9,7 @@ from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 from ase.constraints import FixCartesian
 
-from forcefield.analysis.crystal import Crystal
+from forcefield.analysis.crystal import SITE, Crystal
 from forcefield.analysis.dynamics import check_cell
 from forcefield.analysis.materials import MOST_PRIMITIVE_ATOMS
 from forcefield.analysis.sampling import is_crystal
@@ -59,6 +59,7 @@ def _atoms(frame: Frame) -> Atoms:
 def _with_stated_spin(atoms: Atoms, number: int) -> Atoms:
     """A copy. A reference rounds even guessed moments to a molecule's spin, so the labels must say it."""
     atoms, frame = atoms.copy(), frame_of(atoms, f"structure {number}")
+    atoms.arrays.pop(SITE, None)  # that of another loop
     spin = 1 + round(np.linalg.norm(atoms.get_initial_magnetic_moments().sum(axis=0)))
     is_possible = spin > 1 and spin % 2 == frame.lowest_spin % 2 and not atoms.pbc.any()
     if is_possible and electronic_state(atoms.info, frame.origin)[1] is None:
@@ -71,7 +72,8 @@ def crystals_among(structures: Sequence[Atoms], is_asked: bool) -> dict[int, Cry
     found = {}
     for number, atoms in enumerate(structures):
         frame = frame_of(atoms, f"structure {number}")
-        is_plain = not (atoms.constraints or frame.charge or frame.spin_excess)
+        has_charges = frame.charge or atoms.get_initial_charges().any()  # which a defect would unbalance
+        is_plain = not (atoms.constraints or has_charges or frame.spin_excess)
         if is_plain and is_crystal(frame) and (is_asked or 1 not in atoms.numbers):
             with located(frame.origin):
                 crystal = Crystal.of(atoms)

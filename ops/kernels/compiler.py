@@ -96,11 +96,11 @@ class Recipe:
     """A kernel for any processor: `write` takes the `arguments` and a `Target`, and gives its IR."""
 
     def __init__(self, write: Callable[..., str], *arguments: Hashable) -> None:
-        self._write, self._parts = write, (write, *arguments)
+        self._write, self.arguments, self._parts = write, arguments, (write, *arguments)
         self._hash = hash(self._parts)
 
     def source(self, target: Target) -> str:
-        return self._write(*self._parts[1:], target)
+        return self._write(*self.arguments, target)
 
     def __hash__(self) -> int:
         return self._hash

@@ -14,6 +14,7 @@ REQUIREMENTS = {
     "nequip": [TORCH, "nequip==0.19.1"],
     "nep": ["calorine==4.1"],
     "nequix": ["nequix==0.4.5"],
+    "symmetrix": [TORCH, "symmetrix-xl[mace]==0.3.0"],
 }
 
 
@@ -34,15 +35,19 @@ def interpreter(toolkit: str, environments: Path) -> Path:
 
 
 class Contender:
-    """Its messages go to `log`."""
+    """Its messages go to `log`. Our own may run from the `source` of another commit."""
 
-    def __init__(self, toolkit: str, environments: Path, threads: int, log: Path) -> None:
+    def __init__(
+        self, toolkit: str, environments: Path, threads: int, log: Path, source: Path | None = None
+    ) -> None:
         self._toolkit, self._log = toolkit, log
         with log.open("a") as messages:
             self._process = subprocess.Popen(
                 [interpreter(toolkit, environments), "-m", "contenders", toolkit],
                 cwd=Path(__file__).parent,
-                env=os.environ | {"OMP_NUM_THREADS": str(threads)},
+                env=os.environ
+                | {"OMP_NUM_THREADS": str(threads)}
+                | ({"PYTHONPATH": str(source)} if source else {}),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=messages,

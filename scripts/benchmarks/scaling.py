@@ -14,12 +14,14 @@ import ase.io
 import numpy as np
 import sets
 import torch
-from ase import Atoms
+from ase import Atoms, units
 from ase.build import bulk
+from ase.md.nose_hoover_chain import IsotropicMTKNPT, NoseHooverChainNVT
 from contenders.forcefield_toolkit import barely_trained
 
 import forcefield
 
+_DYNAMICS_STEPS = 40
 _FRESH_PROCESS = """
 import sys, time, ase.io, torch
 atoms = ase.io.read(sys.argv[2])
@@ -63,6 +65,22 @@ def crowded_call_seconds(
     """On one thread, while `twin` does the same on another. Cores that share hardware slow each other."""
     with ThreadPoolExecutor(2) as pool:
         return statistics.mean(pool.map(lambda each: call_seconds(each, atoms.copy(), 1), (calculator, twin)))
+
+
+def dynamics_seconds(calculator: forcefield.Calculator, atoms: Atoms, has_barostat: bool) -> float:
+    """Of a step of ASE's Nosé–Hoover dynamics at 600 K, on one thread, with its share of new lists."""
+    torch.set_num_threads(1)
+    atoms, common = atoms.copy(), (units.fs, 600.0)
+    atoms.calc, spread = calculator, np.sqrt(atoms.get_masses() * units.kB * 600)
+    atoms.set_momenta(np.random.default_rng(0).normal(size=(len(atoms), 3)) * spread[:, None])
+    dynamics = (
+        IsotropicMTKNPT(atoms, *common, 0.0, tdamp=100 * units.fs, pdamp=1000 * units.fs)
+        if has_barostat
+        else NoseHooverChainNVT(atoms, *common, tdamp=100 * units.fs)
+    )
+    began = time.perf_counter()
+    dynamics.run(_DYNAMICS_STEPS)
+    return (time.perf_counter() - began) / _DYNAMICS_STEPS
 
 
 def step_seconds(frames: list[Atoms], folder: Path, settings: dict[str, object]) -> float:
@@ -131,6 +149,12 @@ def main() -> None:
                 per_atom(medium, 1),
             ),
             (f"Call, µs per atom: {len(large)} atoms, 2000", 1e-6, per_atom(large, 2), per_atom(medium, 2)),
+            (
+                "Dynamics of 2000 atoms, ms: with a barostat, without",
+                1e-3,
+                lambda: dynamics_seconds(calculator, medium, True),
+                lambda: dynamics_seconds(calculator, medium, False),
+            ),
             ("Step of 32 frames, ms: one core, two", 1e-3, step(3, 32, 1), step(3, 32, 2)),
             ("Step of 6 frames, ms: 89 elements, 1", 1e-3, step(89, 6, 2), step(1, 6, 2)),
         ]

@@ -110,8 +110,10 @@ def test_assess_compares_a_model_with_a_reference(command, crystal_model, tmp_pa
 
 def test_a_reference_is_for_crystals_and_a_report_needs_one(molecule_model, tmp_path):
     molecule = SAMPLES / "ethanol_test.xyz"
+    (boxed := ase.io.read(molecule)).center(4)
+    boxed.pbc = True
     with pytest.raises(InputError, match="no structure is a crystal"):
-        forcefield.assess(molecule_model, molecule, reference="emt")
+        forcefield.assess(molecule_model, [molecule, boxed], reference="emt")
     with pytest.raises(InputError, match="report must be left out"):
         forcefield.assess(molecule_model, molecule, report=tmp_path / "page.html")
 

@@ -9,13 +9,17 @@ import yaml
 from ase.build import bulk, molecule
 from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
+from ase.calculators.vasp import Vasp
 
 import forcefield
+from forcefield.analysis.crystal import SITE
 from forcefield.analysis.dynamics import Trajectory
+from forcefield.data.options import ReadOptions
 from forcefield.errors import InputError
 from forcefield.learning import structures
 from forcefield.learning.config import arguments_of
 from forcefield.learning.exploration import Explorer, Scope, placed
+from forcefield.learning.reference import suits_one_cell
 from tests.support import SAMPLES, TINY_MODEL
 
 KINDS = ["dynamics", "strain", "defects", "surfaces"]
@@ -51,9 +55,32 @@ def test_which_structures_count_as_crystals():
     slab.center(6, axis=2)
     ion.info["charge"], glass = 1, bulk("Cu", cubic=True) * (2, 2, 3)
     glass.rattle(0.2)
-    given = [molecule("H2O"), slab, ion, hydride, glass, bulk("Cu")]
+    salt = bulk("MgO", "rocksalt", 4.2)
+    salt.set_initial_charges([2, -2])
+    given = [molecule("H2O"), slab, ion, hydride, glass, bulk("Cu"), salt]
     assert [*structures.crystals_among(given, False)] == [5]
     assert [*structures.crystals_among(given, True)] == [3, 4, 5]
+
+
+def test_which_references_serve_cells_of_any_size():
+    for reference in (EMT(), None, Vasp(kspacing=0.2), EMT(kpts=3.5), EMT(kpts={"density": 3.5})):
+        assert suits_one_cell(reference) is None
+    for reference in (
+        Vasp(),
+        Vasp(kspacing=0.2, nelect=8.0),
+        EMT(kpoint_mp_grid="4 4 4"),
+        EMT(kpts=(2, 2, 2)),
+    ):
+        assert suits_one_cell(reference)
+
+
+def test_a_label_of_another_loop_starts_like_any_structure():
+    (frame,) = Explorer(
+        scope_of(given := ase.io.read(SAMPLES / "Cu3Au.cif")), [], np.random.default_rng(0)
+    ).rattled(1)
+    (start,) = structures.as_structures(placed([given], frame)[::-1], ReadOptions())
+    (frame,) = Explorer(scope_of(start, ["dynamics"]), [], np.random.default_rng(0)).rattled(1)
+    assert (placed([start], frame).numbers == frame.numbers).all() and SITE not in start.arrays
 
 
 def test_the_barostat_finds_the_pressure(crystal_model):
@@ -89,6 +116,8 @@ def test_paths_are_relative_to_the_config_and_those_of_overrides_are_not(tmp_pat
         ({"temperature": [1, 2, 3]}, "one value or a range"),
         ({"pressure": [0, 1e5]}, "pressure must lie between"),
         ({"pressure": 1, "structures": molecule("CO")}, "no structure is periodic"),
+        ({"pressure": 1, "structures": molecule("CO", vacuum=5, pbc=True)}, "without vacuum"),
+        ({"explore": KINDS, "reference": Vasp(xc="pbe")}, "Without a density of k-points"),
         ({"explore": ["surface"]}, "explore must be dynamics or strain or defects or surfaces"),
         ({"explore": "strain", "structures": molecule("CO")}, "must include dynamics"),
         ({"explore": KINDS, "reference": EMT(kpts=(4, 4, 4))}, "kpts suits cells of one size only"),

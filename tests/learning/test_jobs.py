@@ -71,11 +71,11 @@ def test_twice_round_with_failed_jobs_and_a_kill(tmp_path):
     assert len(ase.io.read(run / "labels.xyz", ":")) == 10 and (run / "model.safetensors").exists()
 
     second = sorted(run.glob("jobs/*"))
-    assert {job.name[:6] for job in second} == {"job-01"}
-    for number, job in enumerate(second):
+    assert second[:2] == first[:2] and len(second) == 2 + 12
+    for number, job in enumerate(second[2:]):
         (run / f"results/{number}.out").write_text(outcar(job))
     (run / "results/cut_off").write_text(texts[first[1].stem])  # late
-    assert "ended with 23 labels" in succeed(python(*command)) and not [*run.glob("jobs/*")]
+    assert "ended with 23 labels" in succeed(python(*command)) and [*run.glob("jobs/*")] == first[:1]
     labels = ase.io.read(run / "labels.xyz", ":")
     assert len(labels) == 23 == forcefield.info(run / "model.safetensors")["provenance"]["frames"] + 3
     for atoms in labels:
@@ -112,8 +112,40 @@ def test_a_result_must_be_of_the_jobs_geometry_and_state_and_whole(tmp_path, cap
         ase.io.write(tmp_path / f"{name}.xyz", with_labels(atoms))
     ase.io.write(tmp_path / "bare.xyz", bare)
     asked = dataclasses.replace(as_frame(job), info={"structure": 0})
-    ((name, label),) = Matcher({"job": asked}, ReadOptions()).labels_in(tmp_path)
-    assert name == "job" and label.info == asked.info
+    ((name, label),) = Matcher({"job": asked}, ReadOptions()).labels_in(tmp_path).items()
+    assert name == "job" and label.info == asked.info and label.stress is None and not label.pbc.any()
     np.testing.assert_allclose(label.forces, EMT().get_forces(job), atol=1e-6)
     for words in ("moved.xyz is not of a structure", "has charge 1", "lacks the energy or the forces"):
         assert words in caplog.text
+
+
+def test_late_corrected_and_linked_outputs(tmp_path, caplog):
+    def learn():
+        return forcefield.learn(molecule("H2O"), "files", tmp_path / "run", max_labels=26, **QUICK)
+
+    def deliver(jobs, shift=0.0):
+        for job in jobs:
+            atoms = with_labels(ase.io.read(job) if job.exists() else kept[job])
+            kept[job] = atoms.copy()
+            atoms.calc.results["energy"] += shift
+            ase.io.write(tmp_path / "scratch" / job.name, atoms)
+
+    first, kept = learn().jobs, {}
+    (tmp_path / "scratch").mkdir()
+    (tmp_path / "scratch/crashed.out").write_text("Segmentation fault\n")
+    (tmp_path / "run/results/link").symlink_to(tmp_path / "scratch")
+    deliver(first[:2], shift=1.0)
+    assert learn().labels == 2 and "crashed.out" in caplog.text
+    deliver(first[:8])
+    second = learn().jobs
+    assert len(second) == 13 and "replaces the label of job-00-00000" in caplog.text
+    deliver([*first[8:], *second[:3]])
+    assert learn().jobs == second[3:]  # the late ones do not count towards its half
+    deliver(second[:9])
+    assert (learn().labels, learn().failures) == (22, 4)
+    deliver(second[9:])
+    outcome = learn()
+    assert (outcome.labels, outcome.failures) == (26, 0)
+    assert forcefield.info(outcome.model_path)["provenance"]["frames"] == 26 - 3
+    for atoms in ase.io.read(outcome.labels_path, ":"):
+        assert atoms.get_potential_energy() == pytest.approx(EMT().get_potential_energy(atoms), abs=1e-6)

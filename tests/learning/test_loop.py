@@ -15,6 +15,7 @@ from forcefield.analysis import verdict
 from forcefield.data.options import ReadOptions
 from forcefield.errors import InputError, RunError
 from forcefield.learning import loop
+from forcefield.learning.folder import LoopFolder
 from forcefield.learning.structures import as_structures, digest
 from forcefield.storage.locking import lock
 from tests.support import ROOT
@@ -179,6 +180,16 @@ def test_a_folder_of_format_version_1_goes_on(tmp_path):
     assert (outcome.labels, outcome.failures, len(reference.seen)) == (9, 1, 7)
     assert forcefield.learn(copper(), reference, folder, max_labels=12, **options).labels == 11
     assert {len(each) for each in reference.seen} == {4}  # it keeps its cell
+
+
+def test_a_folder_of_version_1_whose_reference_was_a_model_goes_on(tmp_path):
+    header = {"structures": "digest", "reference": "Calculator", "preset": "fast"}
+    folder = shutil.copytree(ROOT / "tests/files/learn_v1", tmp_path / "loop")
+    (folder / "learn.json").write_text(json.dumps(header | {"format_version": 1, "settings": {}}))
+    identity = header | {"model": {}, "start_from": ""}
+    LoopFolder(folder).open(identity, {"weights": "first"})
+    with pytest.raises(InputError, match="another choice of weights"):
+        LoopFolder(folder).open(identity, {"weights": "second"})
 
 
 @pytest.mark.slow

@@ -1,7 +1,5 @@
 """What the default guard stops, what it lets through, and how often it looks."""
 
-import copy
-
 import numpy as np
 import pytest
 from ase import Atoms, units
@@ -107,15 +105,13 @@ def test_the_repulsive_start_of_a_relaxation_is_let_through(crystal_model):
     assert atoms.get_distance(0, 1, mic=True) == pytest.approx(4.52 * 3**0.5 / 4, abs=0.05)
 
 
-def test_a_push_beyond_any_real_bonds_is_not_let_through(crystal_model):
+@pytest.mark.parametrize(("factor", "is_exempt"), [(1, True), (1000, False)])
+def test_a_push_beyond_any_real_bonds_excuses_nothing(crystal_model, factor, is_exempt):
     atoms, potential = bulk("SiC", "zincblende", a=4.52, cubic=True), forcefield.load(crystal_model)
     atoms.set_distance(0, 1, 1.4, mic=True)
-    assert not forcefield.predict(potential, atoms)[0].info["too_uncertain"]
-    for sign in (1, -1):
-        wild = copy.deepcopy(potential)
-        for name, weights in wild.named_parameters():
-            weights.data *= sign * 1000 if "readout" in name and "last" in name else 1
-        assert forcefield.predict(wild, atoms)[0].info["too_uncertain"]
+    dict(potential.named_parameters())["network.weights.readout"].data *= factor
+    ((_, found),) = potential.predict([atoms], uncertainty=True)
+    assert found.forces[0, 0] < -5 * factor**0.5 and np.isinf(found.auto_limits).any() == is_exempt
 
 
 def test_squeezed_bonds_do_not_excuse_swapped_atoms_or_a_wrong_unit(molecule_model):

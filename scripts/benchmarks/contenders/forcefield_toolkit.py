@@ -15,7 +15,7 @@ import forcefield
 def build(frames: Sequence[Atoms], size: str) -> forcefield.Calculator:
     """`size` is a preset, or a model file."""
     if Path(size).suffix:
-        return forcefield.Calculator(size, max_uncertainty=None, relative_energies=True)
+        return forcefield.Calculator(size)
     with tempfile.TemporaryDirectory() as folder:
         model = barely_trained(frames, Path(folder), {"model.preset": size})
         return forcefield.Calculator(model, max_uncertainty=None, relative_energies=True)

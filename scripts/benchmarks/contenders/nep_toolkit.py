@@ -1,4 +1,4 @@
-"""NEP 4 through calorine, for one element: 5 Å, radial and angular orders and basis sizes of 10."""
+"""NEP 4 through calorine, with random weights: 5 Å, radial and angular orders and basis sizes of 10."""
 
 import atexit
 import tempfile
@@ -16,10 +16,12 @@ _ANGULAR_TERMS = 6  # three-body of degrees 1 to 4, one four-body and one five-b
 
 def build(frames: Sequence[Atoms], size: str) -> Any:
     """`size` is the number of neurons."""
-    (symbol,), neurons = set(frames[0].symbols), int(size)
+    symbols, neurons = sorted(set(frames[0].symbols)), int(size)
     descriptors = (_ORDER + 1) * (1 + _ANGULAR_TERMS)
-    count = (descriptors + 2) * neurons + 1 + 2 * (_ORDER + 1) ** 2 + descriptors
-    header = [f"nep4 1 {symbol}", "cutoff 5 5 100 100", f"n_max {_ORDER} {_ORDER}"]
+    count = (
+        len(symbols) * (descriptors + 2) * neurons + 1 + 2 * (len(symbols) * (_ORDER + 1)) ** 2 + descriptors
+    )
+    header = [f"nep4 {len(symbols)} {' '.join(symbols)}", "cutoff 5 5 100 100", f"n_max {_ORDER} {_ORDER}"]
     header += [f"basis_size {_ORDER} {_ORDER}", "l_max 4 2 1", f"ANN {neurons} 0"]
     folder = tempfile.TemporaryDirectory()
     atexit.register(folder.cleanup)  # the calculator reads its file at the first call
