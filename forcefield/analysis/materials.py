@@ -49,7 +49,7 @@ class Row(NamedTuple):
         values = ["–" if each is None else f"{each:z.{digits}f}" for each in (self.model, self.reference)]
         if self.difference is None or self.reference is None:
             return [f"{self.name}, {self.unit}", *values, "–", ""]
-        is_relative = self.unit != "eV" and abs(self.reference) > 0.1  # a defect's zero is a convention
+        is_relative = self.unit != "eV" and self.reference > 0.1  # a defect's zero is a convention
         share = f"{self.difference / abs(self.reference):+.1%}" if is_relative else ""
         return [f"{self.name}, {self.unit}", *values, f"{self.difference:+z.{digits}f}", share]
 
@@ -126,7 +126,7 @@ class _Measurer:
         try:
             self._found.values |= {key: float(value) for key, value in measure().items()}
         except Exception as error:  # a guard, or anything that a quantum code raises
-            self._found.failures.append(f"{name}: {str(error).partition('. ')[0].rstrip('.')[:300]}.")
+            self._found.failures.append(f"{name}: {str(error).partition('. ')[0].rstrip('.!')[:300]}.")
             return False
         return True
 

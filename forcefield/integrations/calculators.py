@@ -14,8 +14,11 @@ from forcefield.integrations.ase import Calculator
 from forcefield.model.loading import ModelLike, as_potential, is_pretrained
 from forcefield.model.potential import Potential
 from forcefield.model.pretrained import catalogue
+from forcefield.storage.schema import section
 
 Reference = BaseCalculator | ModelLike | Mapping[str, Any]
+
+_LENIENT = ("emt", "lj", "morse")  # which ignore a setting that they do not know
 
 
 def is_ase_name(value: object) -> bool:
@@ -34,7 +37,8 @@ def as_calculator(
     if isinstance(reference, Mapping):
         return _by_name(**{str(key): value for key, value in reference.items()})
     if isinstance(reference, str) and not (is_pretrained(reference) or Path(reference).expanduser().exists()):
-        advice = suggest(reference, [*catalogue.MODELS, *names])
+        begun = [each for each in catalogue.MODELS if each.startswith(reference.lower())]
+        advice = f"Did you mean '{begun[0]}'?" if begun else suggest(reference, [*catalogue.MODELS, *names])
         raise InputError(f"reference must be a model or a calculator's name, not '{reference}'. {advice}")
     if isinstance(reference, str | os.PathLike | Potential):
         with located("reference"):
@@ -49,11 +53,19 @@ def as_calculator(
 
 
 def _by_name(calculator: object = None, **settings: Any) -> BaseCalculator:
+    if calculator is None:
+        raise InputError("reference.calculator is missing. Write it as in {calculator: lj, sigma: 2.5}.")
     if not is_ase_name(calculator):
         advice = suggest(str(calculator), names)
         raise InputError(f"reference.calculator must be one of ASE's names, not {calculator!r:.40}. {advice}")
+    name = str(calculator).lower()
     try:
-        return get_calculator_class(str(calculator).lower())(**settings)
+        kind = get_calculator_class(name)
+        if name in _LENIENT:
+            section(dict.fromkeys(settings), "reference", [*map(str.lower, kind.default_parameters)])
+        return kind(**settings)
+    except InputError:
+        raise
     except Exception as error:  # each raises its own kind
         raise InputError(f"ASE cannot make the calculator '{calculator}': {error!r:.500}") from error
 

@@ -31,9 +31,13 @@ def arguments_of(config: str | os.PathLike[str], overrides: Sequence[str] = ()) 
         }
         changes = by_key(overrides)
         if "minutes" in changes or "training.minutes" in changes:  # which are one setting
-            for place in (tree, tree.get("training")):
-                place.pop("minutes", None) if isinstance(place, dict) else None
-        tree = overridden(_anchored(tree, folder), changes, is_resolved=False)
+            for place in (each for each in (tree, tree.get("training")) if isinstance(each, dict)):
+                place.pop("minutes", None)
+        reference = changes.pop("reference", None)
+        tree = _anchored(tree, folder) | ({} if reference is None else {"reference": reference})
+        if is_ase_name(tree.get("reference")) and any(key.startswith("reference.") for key in changes):
+            tree["reference"] = {"calculator": tree["reference"]}
+        tree = overridden(tree, changes, is_resolved=False)
         refuse_unknown(tree, learn)
         for key in ("structures", "reference"):
             if tree.get(key) is None:

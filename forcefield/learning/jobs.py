@@ -28,7 +28,7 @@ from forcefield.storage.files import write_text
 logger = logging.getLogger(__name__)
 
 _CUTOFF = 4.0  # Å
-_SAME_ENERGY = 1e-4  # eV
+_DIGITS = {"energy": 1e-4, "forces": 1e-4, "stress": 1e-5}  # in eV and Å
 _SAME = 0.01  # Å, roughly: far above the rounding of an output, and below the effect of any rattling
 
 
@@ -52,7 +52,8 @@ def update_job(path: Path, atoms: Atoms, is_waiting: bool, is_done: bool) -> Non
 
 def is_same(first: Frame, second: Frame) -> bool:
     """Whether two labels of one job differ by no more than the digits of two outputs do."""
-    return abs((first.energy or 0) - (second.energy or 0)) < _SAME_ENERGY
+    pairs = [(first.label(name), second.label(name), limit) for name, limit in _DIGITS.items()]
+    return all(a is b if a is None or b is None else np.abs(a - b).max() < limit for a, b, limit in pairs)
 
 
 class _Job(NamedTuple):
@@ -93,7 +94,9 @@ class Matcher:
     def _labels_of(self, path: Path) -> Iterator[tuple[str, Frame]]:
         """A relaxation counts with its first step."""
         faults, has_match = [], False
-        for entry in iter_labelled(Source(path, self._options)):
+        for entry in iter_labelled(Source(path, self._options), needs_labels=False):
+            if isinstance(entry, Frame) and entry.energy is None and entry.forces is None and not has_match:
+                raise InputError(f"{path} holds a structure, but no energy or forces.")
             found = self._match(entry) if isinstance(entry, Frame) else str(entry)
             if isinstance(found, tuple):
                 has_match = True

@@ -179,7 +179,7 @@ class Loop:
         self._folder.results.mkdir(exist_ok=True)
         jobs = self._folder.jobs_so_far()
         matcher = Matcher({name: frame for name, (*_, frame) in jobs.items()}, self._runs.data.options)
-        with _only(logging.ERROR):
+        with _quiet():
             for name, label in matcher.labels_in(self._folder.results).items():
                 self._folder.add_result(*jobs[name][:2], label)
 
@@ -195,13 +195,15 @@ class Loop:
     def _train(self, this: Round, is_last: bool) -> None:
         self._show(this, "training")
         if not this.is_labelled:
+            if self._reference is None:
+                self._runs.check_outputs(self._folder.labels)
             if not self._trained:
                 self._runs.check_offset(self._folder.labels)
             minutes = self._budget.minutes * (_LAST_TRAINING if is_last else _TRAINING / self._budget.rounds)
             parent = Path("..", self._trained.model.relative_to(self._folder.path)) if self._trained else None
             self._runs.write_config(this.config, self._labels, minutes, parent)
         if not this.is_trained:
-            with _only(logging.WARNING if is_last else logging.ERROR):
+            with _quiet():
                 has_state = (this.run / "state.safetensors").exists()
                 changes = {"device": self._budget.device}
                 try:
@@ -232,6 +234,9 @@ class Loop:
                 f"in {self._folder.labels}, and the model is that of {self._trained.path.name}. Raise "
                 "minutes and max_labels, and make the same call to go on."
             )
+        if info(self._trained.model)["provenance"].get("verdict") not in ("learned", "rough", None):
+            message = "The model has learned little: see %s. Raise minutes and max_labels, and go on."
+            logger.warning(message, self._trained.run / "report.html")
         if self._failures:
             logger.warning("%d calls of the reference failed. See round-*/failed-*.xyz.", self._failures)
 
@@ -252,11 +257,11 @@ class Loop:
 
 
 @contextmanager
-def _only(level: int) -> Iterator[None]:
-    """Of the messages of training and reading. Each round would repeat them, and its report has them."""
+def _quiet() -> Iterator[None]:
+    """Without the messages of training and reading. Each round would repeat them, and its report has them."""
     training = logging.getLogger("forcefield.training"), logging.getLogger("forcefield.data")
     with ExitStack() as stack:
         for each in training:
             stack.callback(each.setLevel, each.level)
-            each.setLevel(level)
+            each.setLevel(logging.ERROR)
         yield

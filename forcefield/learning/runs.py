@@ -141,6 +141,15 @@ class Runs:
             for finding in audit.offset_findings(reports):
                 audit.settle(finding, self.data.on_error)
 
+    def check_outputs(self, labels: Path) -> None:
+        """For a fault of them all, such as a sign or a unit. Single frames are outliers on purpose."""
+        for finding in audit.audit([Source(labels, ReadOptions())], iter_labelled).findings:
+            if finding.severity == "error" and not len(finding.frames) and self.data.on_error != "ignore":
+                remedy = (
+                    "Replace the outputs in results/, or give the reader's options under `data` in the config"
+                )
+                raise InputError(f"{finding}\n{remedy}. data.on_error=ignore goes on regardless.")
+
     def write_config(self, path: Path, labels: Sequence[Frame], minutes: float, parent: Path | None) -> None:
         """With its data beside it. `parent` is an earlier round's model, relative to the config."""
         train, validation = self._split(labels)

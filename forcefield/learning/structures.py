@@ -20,6 +20,7 @@ from forcefield.data.reading import iter_frames, sources_of
 from forcefield.data.structure import STATE_ARRAYS, electronic_state, frame_of
 from forcefield.errors import InputError, located
 from forcefield.integrations.ase import Calculator
+from forcefield.integrations.calculators import is_cheap
 from forcefield.learning.reference import check_state
 from forcefield.model.fitting.statistics import measure_statistics
 from forcefield.model.long_range import electrostatics
@@ -98,12 +99,24 @@ def check(
             check_cell(frame, shape.cutoff)
         if reference is not None:
             check_state(frame, reference)
-        if isinstance(reference, Calculator):
-            reference.potential.check_atoms(frame)
+            if is_cheap(reference):
+                _try(reference, structures[number], frame)
     measure_statistics(frames, frames, shape.cutoff)
     for frame in frames if shape.electrostatics else ():
         with located(frame.origin):
             electrostatics.check(frame, shape.cutoff)
+
+
+def _try(reference: BaseCalculator, atoms: Atoms, frame: Frame) -> None:
+    """Before any call is counted."""
+    try:
+        if isinstance(reference, Calculator):
+            reference.potential.check_atoms(frame)
+        else:
+            reference.get_forces(atoms)
+    except (InputError, NotImplementedError) as error:
+        reason = str(error).rstrip(".")
+        raise InputError(f"The reference does not serve: {reason}. nequix-oam-1 knows 89 elements.") from None
 
 
 def digest(structures: Sequence[Atoms]) -> str:

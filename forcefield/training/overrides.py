@@ -60,7 +60,7 @@ def is_text(folder: Path, keys: tuple[str, ...], spelling: str) -> bool:
     """Paths and names are text even where they look like a number, a boolean or null."""
     keys = tuple(map(str.lower, keys))
     key, last = ".".join(keys[:2]), "".join(keys[-1:])
-    if key not in _PATH_KEYS and key.removeprefix("data.") not in _OPTIONS:
+    if key not in _PATH_KEYS and not (keys[:1] == ("data",) and key.removeprefix("data.") in _OPTIONS):
         return False
     if spelling in ("", "~", "null", "Null", "NULL"):
         return bool(spelling) and len(keys) > 2 and last not in _OPTIONS

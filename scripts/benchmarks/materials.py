@@ -66,6 +66,7 @@ def beside_the_teacher(cell: Atoms, model: Path, teacher: BaseCalculator) -> str
     for _ in range(40):
         dynamics.run(1)
         frames.append(atoms.copy())
+    frames += frames[::-1]  # so that the guard sees one trajectory in all rounds
 
     def seconds(calculator: BaseCalculator) -> float:
         began = time.perf_counter()

@@ -122,10 +122,11 @@ def test_calculators_by_name():
     assert type(as_calculator("EMT")) is EMT and is_cheap(EMT()) and not is_cheap(type("Own", (EMT,), {})())
     assert as_calculator({"calculator": "lj", "sigma": 2.5}).parameters["sigma"] == 2.5
     for given, message in [
-        ("nequix-oam", "Did you mean 'nequix-oam-1'"),
+        ("nequix", "Did you mean 'nequix-oam-1'"),
         ({"calculator": "emtt"}, "Did you mean 'emt'"),
         ({"calculator": "os.system"}, "one of ASE's names"),
-        ({"sigma": 1}, "one of ASE's names"),
+        ({"sigma": 1}, "calculator is missing"),
+        ({"calculator": "lj", "sigmaa": 1}, "Did you mean 'reference.sigma'"),
         ({"calculator": "eam", "potential": "absent.eam.alloy"}, "ASE cannot make"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -106,6 +106,8 @@ def test_paths_are_relative_to_the_config_and_those_of_overrides_are_not(tmp_pat
     }
     found = arguments_of("in/learn.yaml", ["output=here", "structures=b.cif", "reference=emt"])
     assert (found["output"], found["structures"], found["reference"]) == (tmp_path / "here", "b.cif", "emt")
+    found = arguments_of("in/learn.yaml", ["pressure=10", "reference=lj", "reference.sigma=2"])
+    assert (found["pressure"], found["reference"]) == (10, {"calculator": "lj", "sigma": 2})
     with pytest.raises(InputError, match=r"learn\.yaml: .*Did you mean 'pressure'"):
         arguments_of("in/learn.yaml", ["presure=1"])
 
@@ -118,6 +120,7 @@ def test_paths_are_relative_to_the_config_and_those_of_overrides_are_not(tmp_pat
         ({"pressure": 1, "structures": molecule("CO")}, "no structure is periodic"),
         ({"pressure": 1, "structures": molecule("CO", vacuum=5, pbc=True)}, "without vacuum"),
         ({"explore": KINDS, "reference": Vasp(xc="pbe")}, "Without a density of k-points"),
+        ({"structures": bulk("Mg")}, "does not serve: No EMT-potential for Mg"),
         ({"explore": ["surface"]}, "explore must be dynamics or strain or defects or surfaces"),
         ({"explore": "strain", "structures": molecule("CO")}, "must include dynamics"),
         ({"explore": KINDS, "reference": EMT(kpts=(4, 4, 4))}, "kpts suits cells of one size only"),

@@ -7,7 +7,7 @@ import ase.io
 import numpy as np
 import pytest
 import yaml
-from ase.build import molecule
+from ase.build import bulk, molecule
 from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
 
@@ -149,3 +149,20 @@ def test_late_corrected_and_linked_outputs(tmp_path, caplog):
     assert forcefield.info(outcome.model_path)["provenance"]["frames"] == 26 - 3
     for atoms in ase.io.read(outcome.labels_path, ":"):
         assert atoms.get_potential_energy() == pytest.approx(EMT().get_potential_energy(atoms), abs=1e-6)
+
+
+def test_flipped_forces_stop_it_before_any_new_job_until_they_are_replaced(tmp_path):
+    def deliver(sign):
+        results = [with_labels(each.copy()) for each in structures]
+        for atoms in results:
+            atoms.calc.results["forces"] *= sign
+        ase.io.write(tmp_path / "results/all.xyz", results)
+        return forcefield.learn(bulk("Cu"), "files", tmp_path, **options)
+
+    options = QUICK | {"max_labels": 40, "max_atoms": 16}
+    structures = [*map(ase.io.read, forcefield.learn(bulk("Cu"), "files", tmp_path, **options).jobs)]
+    with pytest.raises(forcefield.InputError, match="uphill"):
+        deliver(-1)
+    assert not [*tmp_path.glob("jobs/job-01-*")] and len(deliver(1).jobs) == 20
+    for atoms in ase.io.read(tmp_path / "round-00/train.xyz", ":"):
+        np.testing.assert_allclose(atoms.get_forces(), EMT().get_forces(atoms), atol=1e-6)
