@@ -12,6 +12,7 @@ from ase.constraints import FixAtoms
 import forcefield
 from forcefield.cli.commands import COMMANDS
 from forcefield.cli.parsing import READER
+from forcefield.learning.config import arguments_of
 from tests.support import python, sample
 
 
@@ -42,6 +43,7 @@ assert all(getattr(forcefield, name) for name in forcefield.__all__)
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_flag_is_a_keyword_of_the_function(name):
     functions = [getattr(forcefield, name), *[forcefield.integrations.lammps.attach] * (name == "lammps")]
+    functions += [arguments_of] * (name == "learn")  # whose config holds the function's keywords
     keywords = {keyword for each in functions for keyword in inspect.signature(each).parameters}
     flags = COMMANDS[name].arguments.keys() - READER - {"--json"}
     assert {each.removeprefix("--").replace("-", "_") for each in flags} <= keywords

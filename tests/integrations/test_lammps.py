@@ -1,7 +1,6 @@
 import importlib.util
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -280,12 +279,10 @@ def test_the_log_does_not_replace_the_input(command, crystal_model, tmp_path):
 
 
 def test_the_lammps_page_runs(launch, crystal_model, tmp_path):
-    (commands,), (script,) = (
+    (text,), (commands,), (script,) = (
         doc_blocks("engines.md#LAMMPS through Python", each, crystal=crystal_model)
-        for each in ("sh", "python")
+        for each in ("lammps", "sh", "python")
     )
-    (native,) = doc_blocks("engines.md#LAMMPS", "lammps")
-    text = re.sub(".*doubt.*", "", native.replace("forcefield crystal.lmp", "${forcefield}"))
     (tmp_path / "in.lmp").write_text(text)
     words = [shlex.split(line) for line in commands.splitlines()]
     runs = [(1 + ("mpirun" in each), "-m", *each[each.index("forcefield") :]) for each in words]
