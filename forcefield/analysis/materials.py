@@ -178,7 +178,9 @@ class _Measurer:
             )
             phonons.run()
             phonons.read()
-        self._found.phonons = found = _THZ * phonons.band_structure(self._wave_vectors, verbose=False)
+        self._found.phonons = _THZ * phonons.band_structure(self._wave_vectors, verbose=False)
+        exact = np.indices(repeats).reshape(3, -1).T / repeats  # between these, bands can overshoot
+        found = _THZ * phonons.band_structure(exact, verbose=False)
         named = {"Highest": found.max(), "Mean": found.mean(), "Lowest": found.min()}
         return {(f"{name} phonon", "THz"): value for name, value in named.items()}
 

@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import functools
 import re
+import shutil
 import statistics
 import subprocess
 import zipfile
@@ -33,7 +34,7 @@ _IN_LAMMPS = {
         "SNAP": "include Si_Zuo_JPCA2020.snap",
         "Quadratic SNAP": "include Si_Zuo_JPCA2020.quadratic.snap",
     },
-    "nbmotaw": {"MTP": "pair_style mlip mlip.ini\npair_coeff * *"},
+    "nbmotaw": {"MTP": "pair_style mlip load_from=quaternary.mtp\npair_coeff * *"},
 }
 _COST_ALONE = {"symmetrix": ("Symmetrix, MACE 128", "128"), "nep": ("NEP", "50")}
 _STEPS = 10
@@ -137,8 +138,8 @@ def main() -> None:
     with zipfile.ZipFile(next(arguments.lammps.glob("lammps-*.whl"))) as wheel:
         for member in (each for each in wheel.namelist() if "Si_Zuo" in each):
             (folder / Path(member).name).write_bytes(wheel.read(member))
-    mtp = arguments.data.resolve() / "nbmotaw" / "quaternary.mtp"
-    (folder / "mlip.ini").write_text(f"mtp-filename {mtp}\nselect FALSE\n")
+    if "nbmotaw" in arguments.sets:
+        shutil.copyfile(arguments.data / "nbmotaw" / "quaternary.mtp", folder / "quaternary.mtp")
 
     with contextlib.ExitStack() as stack:
         contenders = {

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from forcefield.model.blocks import spline
 from forcefield.model.blocks.builder import Builder
 from forcefield.model.blocks.harmonics import spherical_harmonics
-from ops.forms import Buffer, Symbols, forms, rsqrt, total
+from ops.forms import Buffer, Symbols, form, forms, rsqrt, total
 
 
 class Edges(NamedTuple):
@@ -34,3 +34,14 @@ def describe_edges(builder: Builder, max_degree: int) -> Edges:
     )
     grids = builder.table("spline_grids", "pairs", spline.GRID_WIDTH)
     return Edges(pairs, sender_species, *forms(geometry, vector=builder.vectors, grid=grids.at(pairs)))
+
+
+def with_own_harmonics(builder: Builder, edges: Edges, max_degree: int) -> Edges:
+    """For a further layer. The gradient of shared ones would be stored for all edges, between the layers."""
+
+    def harmonics(vector: Symbols) -> Symbols:
+        inverse_length = rsqrt(total(each * each for each in vector))
+        x, y, z = (each * inverse_length for each in vector)
+        return spherical_harmonics(x, y, z, max_degree)
+
+    return edges._replace(harmonics=form(harmonics, vector=builder.vectors))

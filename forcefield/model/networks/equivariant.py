@@ -18,7 +18,7 @@ from forcefield.data.frame import Frame
 from forcefield.model.blocks import elements, prior, radial, spline, version1
 from forcefield.model.blocks.builder import Builder, FusedModel, activation, built
 from forcefield.model.blocks.coupling import Path, couple, couple_along_edge, coupling_paths, edge_routes
-from forcefield.model.blocks.edges import Edges, describe_edges
+from forcefield.model.blocks.edges import Edges, describe_edges, with_own_harmonics
 from forcefield.model.long_range import electrostatics
 from forcefield.model.settings import MOST_DESCRIPTORS, Architecture
 from forcefield.model.statistics import Statistics
@@ -64,6 +64,7 @@ def describe(builder: Builder, architecture: Architecture) -> None:
         else:
             sent = builder.linear(f"{name}_send", previous, channels).at(builder.senders)
             own = builder.linear(f"{name}_own", previous, channels)
+            edges = with_own_harmonics(builder, edges, architecture.max_degree)
         gathered = convolution(builder, name, degrees, sent, edges, functions[number])
         features = many_body_product(builder, name, degrees, damped(gathered, _SATURATION, previous), own)
         if architecture.version > 1:
