@@ -2,14 +2,17 @@
 
 import numpy as np
 from ase import Atoms
+from ase.data import covalent_radii
 from ase.geometry import get_distances
 
 from forcefield.analysis.crystal import Crystal, may_replace, replaced, with_copy, without
+from forcefield.data.neighbors import find_neighbors
 
 _STRAINS = (0.01, 0.07)  # the range of a cell's largest component
 _STRAINED_ATOMS = 16  # a stress needs no large cell
 _THICKNESS, _WIDTH = (8.0, 12.0), 5.0  # Å, of slabs
-_TRIAL_PLACES = 40  # for an interstitial, which takes the roomiest
+_TRIAL_PLACES = 100  # for an interstitial, which takes the roomiest
+_CLOSEST, _PUSHES = 0.85, 20  # of a pair's usual distance, to which its neighbours then make way
 _MOST_SWAPS = 6
 _DEFECTS = {"none": 0.1, "vacancy": 0.35, "antisite": 0.25, "swaps": 0.1, "interstitial": 0.2}
 
@@ -18,6 +21,21 @@ def strained(atoms: Atoms, size: float, rng: np.random.Generator) -> Atoms:
     """A copy, with no component of its strain beyond `size`."""
     atoms, strain = atoms.copy(), rng.uniform(-size, size, (3, 3))
     atoms.set_cell(atoms.cell @ (np.eye(3) + (strain + strain.T) / 2), scale_atoms=True)
+    return atoms
+
+
+def _with_room(atoms: Atoms, bulk: Atoms) -> Atoms:
+    """In place. A model cannot relax a contact that it has never seen, and its label would be an outlier."""
+    usual = np.add.outer(covalent_radii, covalent_radii)  # or less, where the crystal has that
+    reach = 2 * covalent_radii[atoms.numbers].max()
+    pairs = find_neighbors(bulk.positions, bulk.cell.array, bulk.pbc, reach)
+    kinds = bulk.numbers[pairs.receivers], bulk.numbers[pairs.senders]
+    np.minimum.at(usual, kinds, np.linalg.norm(pairs.vectors, axis=1))
+    for _ in range(_PUSHES):
+        pairs = find_neighbors(atoms.positions, atoms.cell.array, atoms.pbc, reach)
+        wanted = _CLOSEST * usual[atoms.numbers[pairs.receivers], atoms.numbers[pairs.senders]]
+        overlaps = (wanted / np.linalg.norm(pairs.vectors, axis=1) - 1).clip(min=0)
+        np.add.at(atoms.positions, pairs.senders, 0.3 * overlaps[:, None] * pairs.vectors)
     return atoms
 
 
@@ -43,7 +61,7 @@ class Variants:
         if kind == "interstitial" and len(atoms) < self._most_atoms:
             places = rng.random((_TRIAL_PLACES, 3)) @ atoms.cell.array
             room = get_distances(places, atoms.positions, atoms.cell, True)[1].min(axis=1)
-            return with_copy(atoms, atom, places[room.argmax()])
+            return _with_room(with_copy(atoms, atom, places[room.argmax()]), atoms)
         if kind == "antisite" and partners:
             return replaced(atoms, atom, rng.choice(partners))
         if kind == "swaps" and partners:

@@ -77,6 +77,8 @@ def learn(
     calculator = None if is_files else as_calculator(reference, device, runs.dispersion)
     if isinstance(calculator, Calculator):
         runs.dispersion = calculator.potential.dispersion
+        if calculator.potential.is_pretrained:  # whose students exist to be fast
+            runs.favour_speed()
     starts = starting.as_structures(structures, runs.data.options)
     folder, kinds = LoopFolder(as_path(output, "output").absolute()), _kinds(explore)
     crystals = {} if explore is None and folder.keeps_cells else _crystals(starts, calculator, explore)

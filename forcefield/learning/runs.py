@@ -24,6 +24,7 @@ from forcefield.training.settings import DEFAULT_LEARNING_RATES, TrainingSetting
 
 _VALIDATING = 0.1  # of the labels, which are never trained on
 _RATE = 0.5  # of a new model's, after the first round; the new frames are meant to change the model
+_STUDENT_CHANNELS = 16
 _NO_LABELS = Source(None, ReadOptions())
 
 
@@ -112,6 +113,11 @@ class Runs:
     @dispersion.setter
     def dispersion(self, functional: str | None) -> None:
         self._model["dispersion"] = functional or "none"
+
+    def favour_speed(self) -> None:
+        """Where the network is left open."""
+        if not (self._parent or self._model.keys() - {"dispersion", "backend"}):
+            self._model["channels"] = _STUDENT_CHANNELS
 
     def identity(self) -> dict[str, Any]:
         """What must stay as it is once there are labels: the preset, and whatever differs from it."""

@@ -89,11 +89,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=[*CASES], metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--output", type=Path, default=sets.ROOT / "runs" / "benchmarks", metavar="DIR")
-    parser.add_argument("--preset", default="default")
+    parser.add_argument("--preset")
     arguments = parser.parse_args()
     for name in arguments.cases:
         (cell, reference, temperature, pressure), began = CASES[name], time.monotonic()
-        folder, ranges = arguments.output / f"{name}-{arguments.preset}", {"pressure": [0, pressure]}
+        folder, ranges = (
+            arguments.output / f"{name}-{arguments.preset or 'default'}",
+            {"pressure": [0, pressure]},
+        )
         options = ranges | {"temperature": [300, temperature], "preset": arguments.preset}
         outcome = forcefield.learn(cell, reference, folder, max_labels=300, **options)  # type: ignore[arg-type]
         print(f"{name}: {outcome.labels} labels in {(time.monotonic() - began) / 60:.1f} minutes.\n")

@@ -40,6 +40,7 @@ def test_each_kind_is_small_and_its_atoms_keep_their_moments():
         atoms = placed([given], frame)
         assert len(atoms) <= 40 and (atoms.numbers == frame.numbers).all()
         assert (atoms.get_initial_magnetic_moments() == np.where(atoms.numbers == 79, 0.5, 2)).all()
+        assert np.abs(EMT().get_forces(atoms)).max() < 15  # no contact is an outlier
         formulas |= {atoms.get_chemical_formula()} if frame.config_type == "defects" else set()
     assert formulas == {f"Au{8 + au}Cu{24 + cu}" for au in (-1, 0, 1) for cu in (-1, 0, 1) if au * cu <= 0}
 
@@ -160,6 +161,14 @@ def test_earlier_labels_a_model_and_other_sections_reach_the_training(tmp_path):
     with pytest.raises(InputError, match="one zero of energy"):
         other = options | {"labels": labelled_copper(12, shift=-3.0)}
         forcefield.learn(bulk("Cu", cubic=True), "emt", tmp_path / "c", **other)
+
+
+@pytest.mark.slow
+def test_a_pretrained_models_student_is_narrow_unless_a_network_is_chosen(tmp_path, small_nequix):
+    for name, preset, channels in (("a", None, 16), ("b", "default", 24)):
+        options = QUICK | {"model": None, "preset": preset}
+        outcome = forcefield.learn(molecule("H2O"), "nequix-oam-1", tmp_path / name, **options)
+        assert forcefield.info(outcome.model_path)["settings"]["channels"] == channels
 
 
 def test_a_fixed_mesh_keeps_the_given_cell(tmp_path, caplog):
