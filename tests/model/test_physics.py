@@ -314,7 +314,7 @@ def test_the_energy_rises_as_a_bond_in_a_molecule_is_crushed(molecular):
 
 
 def test_pulling_a_hydrogen_atom_off_costs_about_a_bond_also_without_isolated_atoms(molecular, tmp_path):
-    config = tiny_config(tmp_path, sample("ethanol_train", "-60:"))
+    config = tiny_config(tmp_path, sample("ethanol_train", "-60:"), training={"epochs": 8})
     without = forcefield.Calculator(forcefield.train(config).model_path, max_uncertainty=None)
     atoms = sample("ethanol_test")
     for calculator, hydrogen in itertools.product((molecular, without), np.flatnonzero(atoms.numbers == 1)):
