@@ -50,6 +50,7 @@ def clusters(elements: int) -> list[Atoms]:
 def call_seconds(calculator: forcefield.Calculator, atoms: Atoms, threads: int) -> float:
     """Of a call that can keep its neighbour list, as most in dynamics do."""
     torch.set_num_threads(threads)
+    calculator.get_forces(atoms)
     durations: list[float] = []
     while sum(durations) < 0.4:
         atoms.positions += 1e-6
