@@ -13,6 +13,7 @@ from forcefield.analysis.holes import find_holes
 from forcefield.data import read
 from forcefield.model.blocks.prior import nuclear_constants
 from forcefield.model.dimers import scan_dimers
+from forcefield.model.evaluator import Evaluator
 from tests.support import SAMPLES, relabelled, sample, tiny_config
 
 
@@ -96,14 +97,14 @@ def test_a_deep_bond_is_no_hole_but_a_well_that_no_electrons_could_make_is(tmp_p
 
 
 def test_forces_that_are_no_gradient_show_as_drift(molecule_model, monkeypatch):
-    real = forcefield.Potential.evaluate
+    real = Evaluator.__call__
 
     def stirring(*arguments):
         prediction = real(*arguments)
         prediction.forces = prediction.forces + 0.1
         return prediction
 
-    monkeypatch.setattr(forcefield.Potential, "evaluate", stirring)
+    monkeypatch.setattr(Evaluator, "__call__", stirring)
     assert "drifts in energy" in " ".join(assessed(molecule_model).reasons)
 
 

@@ -17,7 +17,7 @@ def test_every_call_is_made_once_and_any_failure_is_reported(threads):
     writer = Writer()
     counter, status = writer.argument("ptr"), writer.argument()
     writer.value(f"atomicrmw add ptr {counter}, i64 1 monotonic")
-    writer.fail_if(writer.integer("icmp ne", status, 0), 1)
+    writer.return_if(writer.integer("icmp ne", status, 0), 1)
     kernel = Kernel(writer.source())
     for count in range(2, 12):
         for failing in (None, 0, count - 1):
