@@ -150,7 +150,7 @@ def install(monkeypatch):
     monkeypatch.setattr("forcefield.training.step.CudaGraphs", CudaGraphs)
     monkeypatch.setattr(torch.nn.utils, "vector_to_parameters", vector_to_parameters)
     real = devices.chosen_device
-    for module in ("model.device", "model.loading", "training.runtime.gpu", "learning.loop"):
+    for module in ("model.device", "model.loading", "training.runtime.gpu", "learning.learn"):
         __import__(name := f"forcefield.{module}")
         monkeypatch.setattr(
             sys.modules[name], "chosen_device", lambda name, *_: DEVICE if name == "cuda" else real(name)
