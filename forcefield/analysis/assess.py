@@ -135,13 +135,9 @@ def assess(
     if not potential.is_pretrained:
         potential.require_uncertainty()
     frames, given = _draw(inputs.frames(), rng)
-    crystals, other = (
-        {},
-        None if reference is None else as_calculator(reference, device, potential.dispersion),
-    )
-    if other:
-        crystals = _crystals(frames)
-        frames = [_widened(each) if at in crystals else each for at, each in enumerate(frames)]
+    other = None if reference is None else as_calculator(reference, device, potential.dispersion)
+    crystals = _crystals(frames) if other else {}
+    frames = [_widened(each) if at in crystals else each for at, each in enumerate(frames)]
     graphs = [*map(potential.prepare, frames)]
     for frame in frames:
         check_cell(frame, potential.cutoff)

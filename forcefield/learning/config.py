@@ -11,11 +11,9 @@ from forcefield.errors import InputError, as_path, located, refuse_unknown
 from forcefield.integrations.calculators import is_ase_name
 from forcefield.learning.learn import FILES, learn
 from forcefield.model.pretrained.catalogue import is_name
-from forcefield.storage.schema import in_lower_case
 from forcefield.storage.yamlfile import read_yaml
+from forcefield.training.config import with_lower_case_keys
 from forcefield.training.overrides import by_key, is_text, overridden
-
-_SECTIONS = ("data", "model", "training")
 
 
 def arguments_of(config: str | os.PathLike[str], overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -25,11 +23,7 @@ def arguments_of(config: str | os.PathLike[str], overrides: Sequence[str] = ()) 
     if not isinstance(tree, Mapping):
         raise InputError(f"{file} must hold keys and values; at least structures and reference.")
     with located(file):
-        tree = in_lower_case(tree, "the config")
-        tree |= {
-            key: in_lower_case(tree[key], key) for key in _SECTIONS if isinstance(tree.get(key), Mapping)
-        }
-        changes = by_key(overrides)
+        tree, changes = with_lower_case_keys(tree), by_key(overrides)
         if "minutes" in changes or "training.minutes" in changes:  # which are one setting
             for place in (each for each in (tree, tree.get("training")) if isinstance(each, dict)):
                 place.pop("minutes", None)

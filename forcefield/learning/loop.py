@@ -137,7 +137,6 @@ class Loop:
         """Gives the names of the jobs to wait for. With half of its results, a round goes on."""
         waiting = [*this.waiting()][: max(self._calls_left, 0)]
         if self._reference is None and 2 * len(waiting) > len(this.chosen()):
-            self._write_labels()
             return [this.job(number) for number, _ in waiting]
         for number, frame in waiting:
             self._show(this, "labelling")

@@ -21,6 +21,7 @@ from forcefield.storage.files import write_text
 from forcefield.storage.schema import convert, field_names, section
 from forcefield.storage.yamlfile import format_yaml
 from forcefield.training.settings import DEFAULT_LEARNING_RATES, TrainingSettings, training_settings
+from forcefield.training.setup import adopting
 
 _VALIDATING = 0.1  # of the labels, which are never trained on
 _RATE = 0.5  # of a new model's, after the first round; the new frames are meant to change the model
@@ -60,11 +61,9 @@ class Runs:
             if own != asked:
                 raise InputError(f"preset is {preset}, but model.preset is {own}. Leave one out.")
         model = model_settings(self._model)
-        with located("start_from"):
-            if self._parent and self._parent.architecture:
-                model = model.adopting(self._parent.architecture)
-            elif self._parent:
-                model.for_nequix()
+        if self._parent:
+            with located("start_from"):
+                model = adopting(model, self._parent)
         self.shape = model.architecture or Architecture()
 
         data = section(sections["data"], "data", DATA_KEYS)

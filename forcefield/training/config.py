@@ -66,9 +66,15 @@ def load_config(config: object, overrides: object, network: Any = None) -> Confi
     if not isinstance(tree, Mapping):
         raise InputError(f"{file} must hold keys and values; at least data.train and output.")
     with located(file or "config"):
-        tree = in_lower_case(tree, "the config")
-        tree |= {key: in_lower_case(tree[key], key) for key in SECTIONS if isinstance(tree.get(key), Mapping)}
+        tree = with_lower_case_keys(tree)
         return _build(overridden(tree, changes, _is_resolved(tree)), folder, network, file)
+
+
+def with_lower_case_keys(given: Mapping[Any, Any]) -> dict[str, Any]:
+    """At the top level and within each section."""
+    tree = in_lower_case(given, "the config")
+    sections = (key for key in SECTIONS if isinstance(tree.get(key), Mapping))
+    return tree | {key: in_lower_case(tree[key], key) for key in sections}
 
 
 def _build(tree: dict[str, Any], folder: Path, network: Any, file: Path | None) -> Config:

@@ -46,7 +46,7 @@ def new_setup(config: Config, ranks: int) -> Setup:
     parent, record = load_parent(config) if config.parent else (None, None)
     if parent:
         with located(f"training.start_from: {config.training.start_from}"):
-            config = replace(config, model=_adopting(config.model, parent).inheriting(parent.dispersion))
+            config = replace(config, model=adopting(config.model, parent).inheriting(parent.dispersion))
     if config.model.dispersion:
         check_functional(config.model.dispersion, "model.dispersion")
     datasets = load_datasets(
@@ -106,7 +106,7 @@ def load_parent(config: Config) -> tuple[Potential, dict[str, Any]]:
     }
 
 
-def _adopting(model: ModelSettings, parent: Potential) -> ModelSettings:
+def adopting(model: ModelSettings, parent: Potential) -> ModelSettings:
     if parent.own_network is not None:
         return model
     return model.adopting(parent.architecture) if parent.architecture else model.for_nequix()
