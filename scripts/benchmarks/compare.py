@@ -1,79 +1,112 @@
-"""Train us, MACE and NequIP for equal time, and time whole calculator calls beside theirs and NEP's.
+"""Train us, MACE, NequIP and DPA4 for equal time, each with its own trainer, on the same energies and forces.
 
 Writes comparison.md, comparison.json and error-against-time.png. Peers are installed from PyPI on first use.
+A finished run under --output is used again, so different --sets can run side by side before one call for all.
 """
 
 import argparse
 import contextlib
 import csv
 import json
+import shutil
 import statistics
 from pathlib import Path
 from typing import Any
 
 import ase.io
+import broad
 import numpy as np
 import sets
 import torch
-import yaml
+from ase import Atoms
 from ase.build import bulk
+from ase.calculators.singlepoint import SinglePointCalculator
+from contenders.errors import errors
 from peers import Contender
 from plot import plot_curves
 
 import forcefield
+from forcefield.data import Frame, read
 
-NAMES = {"forcefield": "forcefield", "mace": "MACE", "nequip": "NequIP", "nep": "NEP"}
+NAMES = {"forcefield": "forcefield", "mace": "MACE", "nequip": "NequIP", "deepmd": "DPA4"}
 CALCULATORS = {  # by toolkit and size
     ("mace", "128"): "MACE, 128x0e+128x1o",
     ("mace", "32"): "MACE, 32x0e+32x1o",
     ("nequip", "32"): "NequIP, 3 layers of 32",
-    ("nep", "50"): "NEP, 50 neurons",
     **{("forcefield", preset): f"forcefield, {preset}" for preset in ("accurate", "default", "fast")},
 }
 SILICON, MOLECULE = "216 Si atoms", "aspirin"
+_BROAD = "mpf-TP"
 _VALIDATION_SHARE = 0.05
 
 
-def shared_files(name: str, data: Path, folder: Path) -> dict[str, str]:
-    """The set in eV and Å, split once for all contenders."""
-    train, tests = sets.files_of(name, data)
-    frames = forcefield.data.read(train)
-    order = np.random.default_rng(0).permutation(
-        [at for at, each in enumerate(frames) if not each.is_isolated_atom]
-    )
-    held_out = set(order[: max(int(_VALIDATION_SHARE * len(order)), 1)].tolist())
-    parts = {
+def split(name: str, data: Path) -> tuple[dict[str, list[Frame]], dict[str, list[Frame]]]:
+    """The frames to train and to validate on, and the test frames by label."""
+    if name == _BROAD:
+        frames, tests = broad.split(name, data)
+    else:
+        training, paths = sets.files_of(name, data)
+        frames, tests = read(training), {label: read(path) for label, path in paths.items()}
+    frames = [each for each in frames if not each.is_isolated_atom]
+    count = max(int(_VALIDATION_SHARE * len(frames)), 1)
+    drawn, rest = np.split(np.random.default_rng(0).permutation(len(frames)), [count])
+    seen = np.concatenate([frames[at].numbers for at in rest])
+    held_out = {at for at in drawn if np.isin(frames[at].numbers, seen).all()}  # so no element goes untrained
+    return {
         "train": [each for at, each in enumerate(frames) if at not in held_out],
         "validation": [frames[at] for at in sorted(held_out)],
-        **{label: forcefield.data.read(path) for label, path in tests.items()},
-    }
-    for label, part in parts.items():
-        ase.io.write(folder / f"{name}-{label}.xyz", [frame.to_atoms() for frame in part])
-    return {label: str(folder / f"{name}-{label}.xyz") for label in parts}
+    }, tests
 
 
-def train_all(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
-    """By contender: its steps, its validation curve and its errors."""
-    files, folder = shared_files(name, arguments.data, arguments.output), arguments.output / name
-    tests = {label: path for label, path in files.items() if label not in ("train", "validation")}
-    settings = {"data.train": files["train"], "data.validation": files["validation"], "data.test": tests}
-    sets.train(name, folder, settings | {"training.minutes": arguments.minutes}, [])
-    with (folder / "log.csv").open() as file:
+def written(parts: dict[str, list[Frame]], folder: Path) -> dict[str, str]:
+    """A file for each part, in eV and Å. Stress is left out, as not every peer's settings learn from it."""
+
+    def bare(frame: Frame) -> Atoms:
+        atoms = Atoms(frame.numbers, frame.positions, cell=frame.cell, pbc=frame.pbc)
+        atoms.calc = SinglePointCalculator(atoms, energy=frame.energy, forces=frame.forces)
+        return atoms
+
+    for label, frames in parts.items():
+        ase.io.write(folder / f"{label}.xyz", [*map(bare, frames)])
+    return {label: str(folder / f"{label}.xyz") for label in parts}
+
+
+def train_ours(files: dict[str, str], tests: dict[str, str], folder: str, seconds: float) -> dict[str, Any]:
+    """With the defaults. Unlike a peer's, our clock also runs while we read and validate."""
+    config = {"data": files | {"on_error": "drop"}, "output": folder}
+    settings = {"training.minutes": seconds / 60, "training.threads": torch.get_num_threads()}
+    model = forcefield.train(config, settings).model_path
+    with Path(folder, "log.csv").open() as file:
         log = list(csv.DictReader(file))
-    results = {
-        "forcefield": {
-            "steps": int(log[-1]["steps"]),
-            "curve": [(float(row["seconds"]), float(row["validation_forces_rmse"])) for row in log],
-            "errors": json.loads((folder / "metrics.json").read_text()),
-        }
+    calculator = forcefield.Calculator(model, max_uncertainty=None, relative_energies=True)
+    return {
+        "steps": int(log[-1]["steps"]),
+        "seconds": float(log[-1]["seconds"]),
+        "curve": [(float(row["seconds"]), float(row["validation_forces_rmse"])) for row in log],
+        "errors": {label: errors(calculator, path) for label, path in tests.items()},
     }
-    config = yaml.safe_load((folder / "config.yaml").read_text())
-    job = {"files": files, "seconds": 60 * arguments.minutes, "seed": 0}
-    job |= {"batch_size": config["training"]["batch_size"], "cutoff": config["model"]["cutoff"]}
-    for peer in (each for each in arguments.peers if each != "nep"):
-        with Contender(peer, arguments.environments, torch.get_num_threads(), _log(arguments)) as contender:
-            results[peer] = contender.ask(job="train", settings=job)
-    return results
+
+
+def result_of(toolkit: str, name: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    """Its steps, its seconds of training, its validation curve, and its errors by test."""
+    folder = arguments.output / f"{name}-{toolkit}-{arguments.minutes:g}min-{arguments.threads}threads"
+    if not (path := folder / "result.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        files, tests = (written(parts, folder) for parts in split(name, arguments.data))
+        job = {
+            "files": files,
+            "tests": tests,
+            "folder": str(folder / "run"),
+            "seconds": 60 * arguments.minutes,
+        }
+        if toolkit == "forcefield":
+            result = train_ours(**job)
+        else:
+            with Contender(toolkit, arguments.environments, arguments.threads, _log(arguments)) as peer:
+                result = peer.ask(job="train", settings=job)
+        path.write_text(json.dumps(result))
+    return json.loads(path.read_text())
 
 
 def time_calls(arguments: argparse.Namespace) -> dict[str, dict[str, float]]:
@@ -83,7 +116,7 @@ def time_calls(arguments: argparse.Namespace) -> dict[str, dict[str, float]]:
     """
     silicon = bulk("Si", cubic=True) * 3
     silicon.rattle(0.05)
-    molecule = forcefield.data.read(sets.files_of("aspirin", arguments.data)[0])[0].to_atoms()
+    molecule = read(sets.files_of("aspirin", arguments.data)[0])[0].to_atoms()
     paths = {SILICON: arguments.output / "silicon.xyz", MOLECULE: arguments.output / "aspirin.xyz"}
     for path, atoms in zip(paths.values(), (silicon, molecule), strict=True):
         ase.io.write(path, atoms)
@@ -92,11 +125,12 @@ def time_calls(arguments: argparse.Namespace) -> dict[str, dict[str, float]]:
         contenders = {
             toolkit: stack.enter_context(Contender(toolkit, arguments.environments, 1, _log(arguments)))
             for toolkit in ("forcefield", *arguments.peers)
+            if any(toolkit == each for each, _ in CALCULATORS)
         }
         for _ in range(arguments.rounds):
             for (toolkit, size), label in CALCULATORS.items():
                 for structure, path in paths.items():
-                    if toolkit in contenders and (toolkit, structure) != ("nep", MOLECULE):
+                    if toolkit in contenders:
                         seconds = contenders[toolkit].ask(
                             job="time", structure=str(path), size=size, seconds=0.2
                         )
@@ -111,29 +145,24 @@ def training_table(training: dict[str, Any]) -> str:
         [
             sets.title(name, label),
             NAMES[toolkit],
+            f"{result['seconds']:.0f}",
             str(result["steps"]),
             *sets.error_cells(result["errors"][label], ["energy_per_atom", "forces"]),
         ]
         for name, results in training.items()
         for label in results["forcefield"]["errors"]
         for toolkit, result in results.items()
-        if label not in ("train", "validation")
     ]
-    return sets.table(["Set", "Toolkit", "Steps", "MAE / RMSE: energy, meV/atom", "forces, meV/Å"], rows)
+    header = ["Set", "Toolkit", "Seconds", "Steps", "MAE / RMSE: energy, meV/atom", "forces, meV/Å"]
+    return sets.table(header, rows)
 
 
 def calls_table(calls: dict[str, dict[str, float]]) -> str:
-    """Speeds are relative to the first calculator's."""
-    first, rows = next(iter(calls.values())), []
-    for label, seconds in calls.items():
-        rows.append([label])
-        for structure, unit in ((SILICON, 1e-6 * 216), (MOLECULE, 1e-3)):
-            taken, base = seconds.get(structure), first.get(structure)
-            rows[-1] += [
-                f"{taken / unit:.4g}" if taken else "–",
-                f"{base / taken:.1f}" if taken and base else "–",
-            ]
-    return sets.table(["Calculator", f"{SILICON}: µs per atom", "Speed", "Aspirin: ms", "Speed"], rows)
+    rows = [
+        [label, f"{1e6 * seconds[SILICON] / 216:.4g}", f"{1e3 * seconds[MOLECULE]:.4g}"]
+        for label, seconds in calls.items()
+    ]
+    return sets.table(["Calculator", f"{SILICON}: µs per atom", "Aspirin: ms"], rows)
 
 
 def _log(arguments: argparse.Namespace) -> Path:
@@ -143,27 +172,31 @@ def _log(arguments: argparse.Namespace) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     sets.add_folders(parser)
-    parser.add_argument("--sets", nargs="*", choices=sets.CONFIGS, default=["acac", "lithium", "solvent"])
+    parser.add_argument(
+        "--sets", nargs="*", choices=[*sets.CONFIGS, _BROAD], default=["acac", "silicon", _BROAD]
+    )
     parser.add_argument("--peers", nargs="*", choices=[*NAMES][1:], default=[*NAMES][1:])
     parser.add_argument("--minutes", type=float, default=2.0, help="of training for each contender and set")
-    parser.add_argument("--rounds", type=int, default=7, help="of timing calls")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="for each training")
+    parser.add_argument("--rounds", type=int, default=0, help="of timing whole calculator calls as well")
     parser.add_argument("--environments", type=Path, default=sets.ROOT / "runs" / "peers", metavar="DIR")
     arguments = parser.parse_args()
     arguments.output = arguments.output.resolve() / "comparison"
     arguments.output.mkdir(parents=True, exist_ok=True)
 
-    results: dict[str, Any] = {"calls": time_calls(arguments) if arguments.rounds else {}, "training": {}}
-    for name in [None, *arguments.sets]:  # what is done is kept after each part
-        if name:
-            results["training"][name] = train_all(name, arguments)
-        tables = [calls_table(results["calls"])] if results["calls"] else []
-        tables += [training_table(results["training"])] if results["training"] else []
-        (arguments.output / "comparison.md").write_text("\n\n".join(tables) + "\n", encoding="utf-8")
-        (arguments.output / "comparison.json").write_text(json.dumps(results))
-    if arguments.sets:
+    calls = time_calls(arguments) if arguments.rounds else {}
+    torch.set_num_threads(arguments.threads)
+    training = {
+        name: {toolkit: result_of(toolkit, name, arguments) for toolkit in ("forcefield", *arguments.peers)}
+        for name in arguments.sets
+    }
+    tables = ([calls_table(calls)] if calls else []) + ([training_table(training)] if training else [])
+    (arguments.output / "comparison.md").write_text("\n\n".join(tables) + "\n", encoding="utf-8")
+    (arguments.output / "comparison.json").write_text(json.dumps({"calls": calls, "training": training}))
+    if training:
         curves = {
             name: {NAMES[toolkit]: result["curve"] for toolkit, result in each.items()}
-            for name, each in results["training"].items()
+            for name, each in training.items()
         }
         plot_curves(curves, arguments.output / "error-against-time.png")
     print("\n\n".join(tables))

@@ -12,10 +12,13 @@ TORCH = "torch==2.13.0"
 REQUIREMENTS = {
     "mace": [TORCH, "mace-torch==0.3.17"],
     "nequip": [TORCH, "nequip==0.19.1"],
+    "deepmd": [TORCH, "ase", "e3nn", "vesin[torch]==0.6.2", "deepmd-kit==3.2.0"],
     "nep": ["calorine==4.1"],
     "nequix": ["nequix==0.4.5"],
     "symmetrix": [TORCH, "symmetrix-xl[mace]==0.3.0"],
 }
+# DeePMD's wheel loads only beside torch 2.11. From source it can do without its operators, as DPA4 can.
+_BUILDING = {"PIP_NO_BINARY": "deepmd-kit", "DP_ENABLE_TENSORFLOW": "0", "DP_ENABLE_PYTORCH": "0"}
 
 
 def interpreter(toolkit: str, environments: Path) -> Path:
@@ -27,9 +30,8 @@ def interpreter(toolkit: str, environments: Path) -> Path:
     if not stamp.exists() or stamp.read_text().split() != requirements:
         venv.create(folder, with_pip=True)
         for count in range(1, len(requirements) + 1):  # torch first, so that no other build of it comes along
-            subprocess.run(
-                [python, "-m", "pip", "install", *requirements[:count]], check=True, stdout=sys.stderr
-            )
+            command = [str(python), "-m", "pip", "install", *requirements[:count]]
+            subprocess.run(command, check=True, stdout=sys.stderr, env=os.environ | _BUILDING)
         stamp.write_text("\n".join(requirements))
     return python
 

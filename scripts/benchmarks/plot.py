@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 Curve = Sequence[Sequence[float]]  # seconds and meV/Å
 
-_COLOURS = {"forcefield": "#0072b2", "MACE": "#d55e00", "NequIP": "#009e73"}
+_COLOURS = {"forcefield": "#0072b2", "MACE": "#d55e00", "NequIP": "#009e73", "DPA4": "#cc79a7"}
 
 
 def plot_curves(curves: Mapping[str, Mapping[str, Curve]], path: Path) -> None:

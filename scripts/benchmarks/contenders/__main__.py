@@ -6,11 +6,14 @@ import json
 import statistics
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import ase.io
 import numpy as np
 from ase import Atoms
+
+from contenders.errors import errors
 
 _LABELS = ("energy", "forces", "stress")
 
@@ -27,16 +30,24 @@ def seconds_per_call(atoms: Atoms, seconds: float, rng: np.random.Generator) -> 
     return statistics.median(durations)
 
 
-def answer(toolkit: Any, request: dict[str, Any], ready: dict[tuple, Atoms], rng: np.random.Generator) -> Any:
+def train(name: str, files: dict[str, str], tests: dict[str, str], folder: str, seconds: float) -> Any:
+    trainer = importlib.import_module(f"contenders.{name}_trainer")
+    run = trainer.train(files["train"], files["validation"], Path(folder), seconds)
+    found = {label: errors(run.calculator, path) for label, path in tests.items()}
+    return {"steps": run.steps, "seconds": run.seconds, "curve": run.curve, "errors": found}
+
+
+def answer(name: str, request: dict[str, Any], ready: dict[tuple, Atoms], rng: np.random.Generator) -> Any:
     if request["job"] == "train":
-        return importlib.import_module("contenders.training").train(toolkit.Learner, **request["settings"])
+        return train(name, **request["settings"])
+    toolkit = importlib.import_module(f"contenders.{name}_toolkit")
     if request["job"] == "step":
         return toolkit.step_seconds(**request["settings"])
     if request["job"] == "predict":
         frames = ase.io.read(request["structure"], ":")
         calculator = toolkit.build(frames, request["size"])
         return [
-            {name: np.ravel(calculator.get_property(name, each)).tolist() for name in _LABELS}
+            {label: np.ravel(calculator.get_property(label, each)).tolist() for label in _LABELS}
             for each in frames
         ]
     key = (request["structure"], request["size"])
@@ -51,11 +62,9 @@ def answer(toolkit: Any, request: dict[str, Any], ready: dict[tuple, Atoms], rng
 def main() -> None:
     replies, ready, rng = sys.stdout, dict[tuple, Atoms](), np.random.default_rng(0)
     with contextlib.redirect_stdout(sys.stderr):
-        toolkit = importlib.import_module(f"contenders.{sys.argv[1]}_toolkit")
         for line in sys.stdin:
-            print(
-                "reply", json.dumps(answer(toolkit, json.loads(line), ready, rng)), file=replies, flush=True
-            )
+            reply = answer(sys.argv[1], json.loads(line), ready, rng)
+            print("reply", json.dumps(reply), file=replies, flush=True)
 
 
 main()

@@ -12,12 +12,9 @@ from ase import Atoms
 from e3nn import o3
 from mace import data, modules, tools
 from mace.calculators import MACECalculator
-from torch import Tensor
 
 from contenders import TIMED_CUTOFF
-from contenders.training import Scales
-
-_TRAINED_CHANNELS = 32  # 128 would finish too few steps in minutes
+from contenders.scales import Scales
 
 
 def network(scales: Scales, channels: int) -> torch.nn.Module:
@@ -38,7 +35,7 @@ def network(scales: Scales, channels: int) -> torch.nn.Module:
         correlation=3,
         gate=torch.nn.functional.silu,
         radial_MLP=[64, 64, 64],
-        atomic_inter_scale=scales.force,
+        atomic_inter_scale=1.0,
         atomic_inter_shift=0.0,
     )
 
@@ -47,33 +44,19 @@ def build(frames: Sequence[Atoms], size: str) -> Any:
     return MACECalculator(models=network(Scales.of(frames, TIMED_CUTOFF), int(size)), default_dtype="float32")
 
 
-class Learner:
-    def __init__(self, scales: Scales, channels: int = _TRAINED_CHANNELS) -> None:
-        self.model = network(scales, channels)
-        self._elements, self._cutoff = tools.AtomicNumberTable(scales.numbers), scales.cutoff
-
-    def prepare(self, atoms: Atoms) -> Any:
-        return data.AtomicData.from_config(data.config_from_atoms(atoms), self._elements, self._cutoff)
-
-    def predict(self, batch: list[Any]) -> tuple[Tensor, Tensor]:
-        inputs = (
-            tools.torch_geometric.Batch.from_data_list(batch)
-            .to(next(self.model.parameters()).device)
-            .to_dict()
-        )
-        outputs = self.model(inputs, training=self.model.training)
-        return outputs["energy"], outputs["forces"]
-
-
 def step_seconds(path: str, batch_size: int, device: str, steps: int) -> float:
     """The median for 128 channels, leaving out the first third. Neighbour lists are not counted."""
     frames = [atoms for atoms in ase.io.iread(path) if len(atoms) > 1]
-    learner, durations = Learner(Scales.of(frames, TIMED_CUTOFF), 128), []
-    optimizer = torch.optim.Adam(learner.model.to(device).parameters(), amsgrad=True)
+    scales, durations = Scales.of(frames, TIMED_CUTOFF), []
+    model, elements = network(scales, 128).to(device), tools.AtomicNumberTable(scales.numbers)
+    optimizer = torch.optim.Adam(model.parameters(), amsgrad=True)
     for picks in np.random.default_rng(0).integers(len(frames), size=(steps, batch_size)):
-        batch, began = [learner.prepare(frames[at]) for at in picks], time.perf_counter()
+        configs = [data.config_from_atoms(frames[at]) for at in picks]
+        batch = [data.AtomicData.from_config(each, elements, scales.cutoff) for each in configs]
+        began = time.perf_counter()
         optimizer.zero_grad()
-        energies, forces = learner.predict(batch)
+        outputs = model(tools.torch_geometric.Batch.from_data_list(batch).to(device).to_dict(), training=True)
+        energies, forces = outputs["energy"], outputs["forces"]
         labels = torch.from_numpy(np.concatenate([frames[at].get_forces() for at in picks])).to(forces)
         (loss := (forces - labels).norm(dim=1).mean() + 0.01 * energies.abs().mean()).backward()
         optimizer.step()

@@ -12,7 +12,7 @@ from symmetrix import Symmetrix
 
 from contenders import TIMED_CUTOFF
 from contenders.mace_toolkit import network
-from contenders.training import Scales
+from contenders.scales import Scales
 
 
 def build(frames: Sequence[Atoms], size: str) -> Any:
