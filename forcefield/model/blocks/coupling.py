@@ -51,49 +51,6 @@ def couple(
     return [total(each) for each in terms]
 
 
-class Route(NamedTuple):
-    """A feature of degree `source` is cut down to degree `via` along an edge, and built up to `result`."""
-
-    result: int
-    via: int
-    source: int
-
-
-def edge_routes(result: int, source: int) -> list[Route]:
-    """They span the same maps as all coupling paths with an edge's harmonics, in far fewer operations."""
-    candidates = itertools.product(range(result + 1), range(source + 1), range(source + 1))
-    return [Route(a, b, c) for a, b, c in candidates if b <= min(a, c)]
-
-
-def couple_along_edge(
-    routes: Sequence[Route],
-    weights: Sequence[Expression],
-    features: Sequence[Expression],
-    harmonics: Sequence[Expression],
-) -> list[Expression]:
-    """The weighted sum of the routes into each degree."""
-    mixed: dict[tuple[int, int], list[list[Expression]]] = defaultdict(list)
-    for route, weight in zip(routes, weights, strict=True):
-        source = [features[component] for component in components(route.source)]
-        mixed[route.result, route.via].append(
-            [weight * each for each in _shift(source, route.via, harmonics)]
-        )
-    terms: list[list[Expression]] = [[] for _ in range(component_count(max(routes).result))]
-    for (result, _), parts in mixed.items():
-        raised = _shift([total(each) for each in zip(*parts, strict=True)], result, harmonics)
-        for component, each in zip(components(result), raised, strict=True):
-            terms[component].append(each)
-    return [total(each) for each in terms]
-
-
-def _shift(feature: list[Expression], degree: int, harmonics: Sequence[Expression]) -> list[Expression]:
-    """A feature's product of `degree` with the lowest harmonics that give one."""
-    own = len(feature) // 2
-    return (
-        feature if own == degree else with_harmonics(Path(degree, own, abs(degree - own)), feature, harmonics)
-    )
-
-
 def with_harmonics(
     path: Path, feature: Sequence[Expression], harmonics: Sequence[Expression]
 ) -> list[Expression]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from forcefield.model.blocks import spline
 from forcefield.model.blocks.builder import Builder
-from forcefield.model.blocks.harmonics import spherical_harmonics
+from forcefield.model.blocks.routes import powers
 from ops.forms import Buffer, Symbols, form, forms, rsqrt, total
 
 
@@ -16,16 +16,15 @@ class Edges(NamedTuple):
     distances: Buffer  # Å
     first_point: Buffer  # the row of the first control point under the edge's piece of its spline
     spline_basis: Buffer  # [spline.SPAN], the weights of those control points
-    harmonics: Buffer  # [components]
+    powers: Buffer  # [components], of the direction
 
 
 def describe_edges(builder: Builder, max_degree: int) -> Edges:
     def geometry(vector: Symbols, grid: Symbols) -> list[Symbols]:
         square = total(each * each for each in vector)
         inverse_length = rsqrt(square)
-        x, y, z = (each * inverse_length for each in vector)
         row, basis = spline.locate(square * inverse_length, grid)
-        return [[square * inverse_length], [row], basis, spherical_harmonics(x, y, z, max_degree)]
+        return [[square * inverse_length], [row], basis, _powers(vector, max_degree)]
 
     pairs, sender_species = forms(
         lambda receiver, sender: [[receiver[0] * builder.elements + sender[0]], sender],
@@ -36,12 +35,11 @@ def describe_edges(builder: Builder, max_degree: int) -> Edges:
     return Edges(pairs, sender_species, *forms(geometry, vector=builder.vectors, grid=grids.at(pairs)))
 
 
-def with_own_harmonics(builder: Builder, edges: Edges, max_degree: int) -> Edges:
+def with_own_powers(builder: Builder, edges: Edges, max_degree: int) -> Edges:
     """For a further layer. The gradient of shared ones would be stored for all edges, between the layers."""
+    return edges._replace(powers=form(lambda vector: _powers(vector, max_degree), vector=builder.vectors))
 
-    def harmonics(vector: Symbols) -> Symbols:
-        inverse_length = rsqrt(total(each * each for each in vector))
-        x, y, z = (each * inverse_length for each in vector)
-        return spherical_harmonics(x, y, z, max_degree)
 
-    return edges._replace(harmonics=form(harmonics, vector=builder.vectors))
+def _powers(vector: Symbols, max_degree: int) -> Symbols:
+    inverse_length = rsqrt(total(each * each for each in vector))
+    return powers([each * inverse_length for each in vector], max_degree)

@@ -6,7 +6,7 @@ for every row and channel.
 
 import dataclasses
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +15,10 @@ from torch import Tensor
 
 from forcefield.data.batch import Batch
 from forcefield.data.frame import Frame
-from forcefield.model.blocks import elements, prior, radial, spline, version1
+from forcefield.model.blocks import elements, prior, radial, routes, spline, version1
 from forcefield.model.blocks.builder import Builder, FusedModel, activation, built
-from forcefield.model.blocks.coupling import Path, couple, couple_along_edge, coupling_paths, edge_routes
-from forcefield.model.blocks.edges import Edges, describe_edges, with_own_harmonics
+from forcefield.model.blocks.coupling import Path, couple, coupling_paths
+from forcefield.model.blocks.edges import Edges, describe_edges, with_own_powers
 from forcefield.model.long_range import electrostatics
 from forcefield.model.settings import MOST_DESCRIPTORS, Architecture
 from forcefield.model.statistics import Statistics
@@ -64,13 +64,14 @@ def describe(builder: Builder, architecture: Architecture) -> None:
         else:
             sent = builder.linear(f"{name}_send", previous, channels).at(builder.senders)
             own = builder.linear(f"{name}_own", previous, channels)
-            edges = with_own_harmonics(builder, edges, architecture.max_degree)
+            edges = with_own_powers(builder, edges, routes.highest_power(degrees.gathered, degrees.incoming))
         gathered = convolution(builder, name, degrees, sent, edges, functions[number])
-        features = many_body_product(builder, name, degrees, damped(gathered, _SATURATION, previous), own)
+        features = damped(gathered, _SATURATION, previous, routes.as_harmonics)
+        features = many_body_product(builder, name, degrees, features, own)
         if architecture.version > 1:
             features = damped(features, _OUTPUT_SATURATION)
         layers.append(form(_plus, features=features, extra=previous) if 0 < number < last else features)
-        builder.results[f"gathered{number}"] = gathered
+        builder.results[f"gathered{number}"] = form(routes.as_harmonics, polynomials=gathered)
 
     scalars = {"hidden": builder.linear("readout_hidden", layers[-1], channels)}
     scalars |= {f"layer{number}": each for number, each in enumerate(layers)}
@@ -109,25 +110,38 @@ def embedding(builder: Builder, edges: Edges, channels: int) -> tuple[View, Buff
 def convolution(
     builder: Builder, name: str, degrees: Degrees, sent: View, edges: Edges, functions: Buffer
 ) -> Buffer:
-    """Σ over neighbours of radial(distance) · (sent ⊗ harmonics). `functions` has a row per control point."""
-    routes, channels = edge_routes(degrees.gathered, degrees.incoming), sent.channels
+    """Σ over neighbours of radial(distance) · (sent ⊗ direction), as polynomials.
 
-    def message(sent: Symbols, harmonics: Symbols, points: Symbols, basis: Symbols) -> Symbols:
-        radials = [total(map(operator.mul, basis, points[at :: len(routes)])) for at in range(len(routes))]
-        return couple_along_edge(routes, radials, sent, harmonics)
+    `functions` has a row per control point.
+    """
+    taken, channels = routes.edge_routes(degrees.gathered, degrees.incoming), sent.channels
 
-    splines = builder.linear(f"{name}_radial", functions, len(routes) * channels, _radial_rate(builder))
+    def normalised(points: Symbols) -> Symbols:
+        return [each * routes.gaunt_factor(route) for each, route in zip(points, taken, strict=True)]
+
+    def message(sent: Symbols, powers: Symbols, points: Symbols, basis: Symbols) -> Symbols:
+        radials = [total(map(operator.mul, basis, points[at :: len(taken)])) for at in range(len(taken))]
+        return routes.couple_along_edge(taken, radials, sent, powers)
+
+    splines = builder.linear(f"{name}_radial", functions, len(taken) * channels, _radial_rate(builder))
+    if degrees.incoming:  # otherwise all factors are one
+        splines = form(normalised, points=splines.split(channels))
     return form(
         message,
         sent=sent,
-        harmonics=edges.harmonics,
+        powers=edges.powers,
         points=splines.split(channels).at(edges.first_point, span=spline.SPAN),
         basis=edges.spline_basis,
         into=builder.receivers,
     )
 
 
-def damped(features: Buffer, saturation: float, previous: Buffer | None = None) -> Buffer:
+def damped(
+    features: Buffer,
+    saturation: float,
+    previous: Buffer | None = None,
+    as_harmonics: Callable[[Symbols], Symbols] = list,
+) -> Buffer:
     """`features`, shrunk as a whole where it is large, plus the atom's features from the layer before.
 
     Products would otherwise grow as a high power of an unusual surrounding's size. This bounds the energy.
@@ -135,11 +149,11 @@ def damped(features: Buffer, saturation: float, previous: Buffer | None = None) 
     width = features.width
 
     def mean_square(features: Symbols) -> Symbols:
-        return [total(each * each for each in features) * (1 / width)]
+        return [total(each * each for each in as_harmonics(features)) * (1 / width)]
 
     def shrunk(features: Symbols, size: Symbols, previous: Sequence[Expression] = ()) -> Symbols:
         factor = rsqrt(1 + saturation * size[0])
-        return _plus([each * factor for each in features], previous, _SKIP)
+        return _plus([each * factor for each in as_harmonics(features)], previous, _SKIP)
 
     size = form(mean_square, features=features, sum_channels=True)
     return form(shrunk, features=features, size=size, previous=previous)
