@@ -35,9 +35,12 @@ class Target:
 
     @property
     def attributes(self) -> str:
-        """A large frame must touch each page of the stack. On Windows, the system's `__chkstk` does that."""
+        """A large frame must touch each page of the stack. On Windows, the system's `__chkstk` does that.
+
+        Unless the stack is aligned, vectors on it lie across cache lines.
+        """
         probe = "" if "windows" in self.triple else '"probe-stack"="inline-asm"'
-        return f'attributes #0 = {{ nounwind "no-builtins" {probe} }}'
+        return f'attributes #0 = {{ nounwind "no-builtins" alignstack={self.vector_bytes} {probe} }}'
 
 
 @functools.cache
@@ -84,7 +87,7 @@ class Kernel:
         self._function = _SIGNATURE(self.address)
 
     def __call__(self, *arguments: int) -> int:
-        return int(self._function(_packer(len(arguments))(*arguments)))
+        return self._function(_packer(len(arguments))(*arguments))
 
 
 @functools.cache

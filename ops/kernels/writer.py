@@ -92,11 +92,12 @@ class Writer:
             return address
         return self.value(f"getelementptr {element}, ptr {address}, i64 {elements}")
 
-    def load(self, lanes: Lanes, address: str) -> str:
-        return self.value(f"load {lanes}, ptr {address}, align 1")
+    def load(self, lanes: Lanes, address: str, is_volatile: bool = False) -> str:
+        """LLVM neither merges nor drops what `is_volatile`."""
+        return self.value(f"load {'volatile ' * is_volatile}{lanes}, ptr {address}, align 1")
 
-    def store(self, lanes: Lanes, value: Integer, address: str) -> None:
-        self.statement(f"store {lanes} {value}, ptr {address}, align 1")
+    def store(self, lanes: Lanes, value: Integer, address: str, is_volatile: bool = False) -> None:
+        self.statement(f"store {'volatile ' * is_volatile}{lanes} {value}, ptr {address}, align 1")
 
     def accumulate(self, lanes: Lanes, value: str, address: str) -> None:
         self.store(lanes, self.add(lanes, self.load(lanes, address), value), address)
@@ -170,6 +171,9 @@ class Writer:
     @contextmanager
     def loop(self, start: Integer, stop: Integer, step: int = 1) -> Iterator[str]:
         """Repeat what the block writes, like `for counter in range(start, stop, step)`."""
+        if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
+            yield f"{start}"  # registers are allotted better without a loop
+            return
         label = next(self._numbers)
         self._body += [f"br label %enter{label}", f"enter{label}:", f"br label %test{label}", f"test{label}:"]
         counter = self.value(f"phi i64 [{start}, %enter{label}], [%next{label}, %again{label}]")

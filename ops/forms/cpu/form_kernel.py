@@ -18,6 +18,9 @@ from ops.kernels.exponential import exponential, logarithm, sigmoid
 from ops.kernels.writer import Integer, Lanes, Writer
 
 _WORTH_TRANSPOSING = 3  # operations for each number that is read or written
+# Operations for which a loaded number may keep its register unused. After that, loading it again costs less
+# than LLVM's alternative, a copy on the stack.
+_LONGEST_HOLD = 50
 
 
 def form_source(
@@ -163,13 +166,13 @@ class _FormWriter(Writer):
         """What is the same in all channels, whole vectors of channels, then the rest."""
         scalars = self._scalars((node for node in self.order if node not in self.varying), known, rows)
         channels, widest = self.program.channels, self.widest
-        whole = channels - channels % widest.count
+        whole, shared = channels - channels % widest.count, self._addresses_of(scalars, rows)
         for outputs in self.loops:
             sums: dict[Expression, str] = {}
             for start, stop in [(0, whole), (whole, channels)]:
                 if start < stop:
                     lanes = Lanes(widest.dtype, min(widest.count, stop - start))
-                    for node, part in self._channels(outputs, lanes, start, stop, scalars, rows).items():
+                    for node, part in self._channels(outputs, lanes, start, stop, shared, rows).items():
                         part = self._widened(lanes, part)
                         sums[node] = self.add(widest, sums[node], part) if node in sums else part
             for position in self._having(outputs, channelled=False):
@@ -206,46 +209,69 @@ class _FormWriter(Writer):
                     value = self.multiply(self.scalar, scalars[node], self.scalar.constant(count))
                     self._put(self.scalar, value, rows, position, segment)
 
+    def _addresses_of(self, scalars: dict[Expression, str], rows: list[str]) -> dict[Expression, str]:
+        """Of the numbers that all channels share. Read from there, they need no vector register each."""
+        channelled = self._having(range(len(self.program.outputs)), channelled=True)
+        used = {argument for node in self.varying for argument in node.arguments}
+        addresses = {}
+        for node, value in scalars.items():
+            if node.kind == Kind.LOAD:
+                addresses[node] = self._address(rows, *node.data)
+            elif node.kind != Kind.CONSTANT and (node in used or self._destinations(node, channelled)):
+                addresses[node] = self.variable(self.scalar)
+                self.store(self.scalar, value, addresses[node], is_volatile=True)
+        return addresses
+
     def _channels(
         self,
         outputs: Sequence[int],
         lanes: Lanes,
         start: int,
         stop: int,
-        scalars: dict[Expression, str],
+        shared: dict[Expression, str],
         item_rows: list[str],
     ) -> dict[Expression, str]:
         """Write the channelled `outputs` over [start, stop); return the vectors that the others sum."""
-        varying = [node for node in self.program.order(outputs) if node in self.varying]
-        channelled, plain = (self._having(outputs, each) for each in (True, False))
-        written = [node for node in scalars if self._destinations(node, channelled)]
-        values = {
-            node: lanes.constant(*node.data)
-            if node.kind == Kind.CONSTANT
-            else self.broadcast(lanes, scalars[node])
-            for node in dict.fromkeys(
-                [*(argument for node in varying for argument in node.arguments), *written]
-            )
-            if node in scalars
+        order, (channelled, plain) = (
+            self.program.order(outputs),
+            (self._having(outputs, each) for each in (True, False)),
+        )
+        nodes = [node for node in order if node in self.varying or self._destinations(node, channelled)]
+        sums = {
+            node: self.variable(lanes)
+            for node in nodes
+            if node in self.varying and self._destinations(node, plain)
         }
-        sums = {node: self.variable(lanes) for node in varying if self._destinations(node, plain)}
         for address in sums.values():
-            self.store(lanes, lanes.constant(0), address)
+            self.store(lanes, lanes.constant(-0.0), address)  # unlike with +0, LLVM drops the first addition
+        values, last_use = dict[Expression, str](), dict[Expression, int]()
+
+        def value(node: Expression, now: int) -> str:
+            is_stale, last_use[node] = now - last_use.get(node, -math.inf) > _LONGEST_HOLD, now
+            if node.kind == Kind.CONSTANT:
+                return lanes.constant(*node.data)
+            if is_stale and node in shared:
+                values[node] = self.broadcast(lanes, self.load(self.scalar, shared[node], is_volatile=True))
+            elif is_stale and node.kind == Kind.LOAD:
+                values[node] = self.load(lanes, self._address(rows, *node.data), is_volatile=True)
+            return values[node]
+
         with self.loop(start, stop, lanes.count) as channel:
             rows = [
                 self.offset(self.scalar.element, row, channel if operand.channelled else 0)
                 for operand, row in zip(self.operands, item_rows, strict=True)
             ]
-            for node in [*written, *varying]:
-                if node not in values:
-                    values[node] = self._compute(node, lanes, values, rows)
+            for now, node in enumerate(nodes):
+                if node in self.varying and node.kind != Kind.LOAD:
+                    arguments = {each: value(each, now) for each in node.arguments}
+                    values[node] = self._compute(node, lanes, arguments, rows)
                 for position, segment in self._destinations(node, channelled):
-                    self._put(lanes, values[node], rows, position, segment)
+                    self._put(lanes, value(node, now), rows, position, segment)
                 if node in sums:
-                    self.accumulate(lanes, values[node], sums[node])
+                    self.accumulate(lanes, value(node, now), sums[node])
         return {node: self.load(lanes, address) for node, address in sums.items()}
 
-    def _having(self, outputs: Sequence[int], channelled: bool) -> list[int]:
+    def _having(self, outputs: Iterable[int], channelled: bool) -> list[int]:
         """The positions among the operands of those outputs."""
         positions = (len(self.program.inputs) + each for each in outputs)
         return [position for position in positions if self.operands[position].channelled == channelled]

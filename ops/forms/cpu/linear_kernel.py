@@ -17,6 +17,7 @@ from ops.kernels.shuffles import transposed
 from ops.kernels.writer import Integer, Lanes, Writer
 
 _ROWS_PER_PASS = 24  # keeps a pass over all tiles within the second-level cache
+_LOW_TILE = 4  # rows
 
 
 class Role(enum.IntEnum):
@@ -147,11 +148,13 @@ class _TileWriter(Writer):
         return min(8, (self.registers - 1) // vectors - 1)
 
     def row_tiles(self, rows: Integer, height: int, write_tile: Callable[[Integer, int], None]) -> None:
-        """Cover `rows` with tiles of `height`, then with single rows."""
-        whole = self.integer("sub", rows, self.integer("srem", rows, height))
-        for start, stop, step in ((0, whole, height), (whole, rows, 1)):
+        """Cover `rows` with tiles of `height`, then with lower ones. A single row waits for its own sums."""
+        start: Integer = 0
+        for step in dict.fromkeys((height, min(height, _LOW_TILE), 1)):
+            stop = self.integer("sub", rows, self.integer("srem", self.integer("sub", rows, start), step))
             with self.loop(start, stop, step) as row:
                 write_tile(row, step)
+            start = stop
 
     def column_tiles(self, columns: int) -> Iterator[tuple[Integer, list[Lanes]]]:
         """Cover `columns`, yielding each tile's first column and the widths of its vectors."""
