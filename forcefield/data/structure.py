@@ -172,7 +172,7 @@ class SpinCount:
 
 def electronic_state(info: Mapping[Any, Any], origin: str) -> tuple[float, int | None]:
     """The charge and the spin multiplicity in `info`, whatever else it holds."""
-    keys = [key for key in info if "charge" in describes(key) or "spin" in describes(key)]
+    keys = [key for key in filter(describes, info) if {"charge", "spin"}.intersection(describes(key))]
     values = descriptors({key: info[key] for key in keys}, origin) if keys else {}
     return values.get("charge", 0), values.get("spin")
 

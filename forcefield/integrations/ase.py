@@ -1,6 +1,8 @@
 """A trained model as an ASE calculator."""
 
 import functools
+import itertools
+import operator
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +17,7 @@ from ase.outputs import all_outputs
 from forcefield.data.batch import Graph
 from forcefield.data.frame import Frame
 from forcefield.data.properties import PROPERTIES, UNCERTAINTIES
-from forcefield.data.structure import STATE_ARRAYS, frame_of
+from forcefield.data.structure import STATE_ARRAYS, describes, frame_of
 from forcefield.errors import InputError, UncertaintyError, refuse_unknown
 from forcefield.model.evaluator import Evaluator
 from forcefield.model.forces import PER_ATOM_PARTS
@@ -29,7 +31,7 @@ _PROPERTIES = (*_ENERGIES, "forces", "stress", "stresses", "force_uncertainty")
 _GEOMETRY = ("positions", "numbers", "cell", "pbc")
 _ORIGIN = "atoms"
 _VOIGT = np.array([0, 1, 2, 1, 0, 0]), np.array([0, 1, 2, 2, 2, 1])
-_HELD = (np.ndarray, Cell, dict, list)  # what `Atoms` hold that can change in place
+_HELD = {np.ndarray, Cell, dict, list}  # what `Atoms` hold that can change in place
 _JERK = 0.04  # Å; no atom's step differs from its last by as much in dynamics
 
 
@@ -38,7 +40,7 @@ def _geometry(atoms: Atoms) -> tuple[bytes, ...]:
 
 
 def _state(atoms: Atoms) -> tuple[float, int | None]:
-    if not atoms.info and atoms.arrays.keys().isdisjoint(STATE_ARRAYS):
+    if not any(map(describes, atoms.info)) and atoms.arrays.keys().isdisjoint(STATE_ARRAYS):
         return 0, None
     frame = frame_of(atoms, _ORIGIN)
     return frame.charge, frame.spin
@@ -51,9 +53,7 @@ class _Unavailable(InputError, calculator.PropertyNotImplementedError):
 def _snapshot(atoms: Atoms) -> Atoms:
     """As `atoms.copy()`, which takes a sixth of a small structure's call."""
     twin = object.__new__(type(atoms))
-    vars(twin).update(
-        (name, each.copy() if type(each) in _HELD else each) for name, each in vars(atoms).items()
-    )
+    twin.__dict__ = {name: each.copy() if type(each) in _HELD else each for name, each in vars(atoms).items()}
     twin.arrays, twin.calc = {name: each.copy() for name, each in atoms.arrays.items()}, None
     return twin
 
@@ -126,6 +126,7 @@ class Calculator(calculator.Calculator):
         self.implemented_properties = [*dict.fromkeys([*self.potential.properties, *_PROPERTIES])]
         # Who asked for the last structure's uncertainty will ask again, and is spared a second pass.
         self._was_asked = False
+        self._refusal: str | None = None  # of the energies of the present trajectory
 
     @functools.cached_property
     def _evaluator(self) -> Evaluator:
@@ -153,9 +154,8 @@ class Calculator(calculator.Calculator):
         atoms, known = self._own(atoms), self.atoms
         if known is None:
             return list(calculator.all_changes)
-        pairs = zip(_GEOMETRY, _geometry(atoms), _geometry(known), strict=True)
-        if changes := [name for name, new, old in pairs if new != old]:
-            return changes
+        if (new := _geometry(atoms)) != (old := _geometry(known)):
+            return [*itertools.compress(_GEOMETRY, map(operator.ne, new, old))]
         return [] if _state(atoms) == _state(known) else ["info"]
 
     def get_property(self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True) -> Any:
@@ -204,7 +204,9 @@ class Calculator(calculator.Calculator):
         graph, wanted = self._evaluator.prepare(frame_of(own, _ORIGIN)), {*properties}
         if "energy_uncertainty" in wanted and "energy_uncertainty" not in self.potential.properties:
             raise InputError("This model has no uncertainty of energies. Train one on energies and forces.")
-        if self._guard.is_due(self._path.breaks_at(graph)) or self._was_asked:
+        if (is_new := self._path.breaks_at(graph)) and not self._is_relative:
+            self._refusal = self.potential.energy_refusal(graph)
+        if self._guard.is_due(is_new) or self._was_asked:
             wanted.add("force_uncertainty")
         self._was_asked = False
         result = self._evaluator(graph, wanted)
@@ -219,15 +221,14 @@ class Calculator(calculator.Calculator):
         results = vars(result) | {"free_energy": result.energy}
         if "energy_terms" in wanted:
             results["energy_terms"] = self._evaluator.potential.energy_terms(graph, result.energy)
-        for name in results.keys() & {"stress", "stresses"}:
+        for name in filter(results.__contains__, ("stress", "stresses")):
             results[name] = results[name][..., *_VOIGT]
-        refusal = None if self._is_relative else self.potential.energy_refusal(graph)
-        for name in _ENERGIES if refusal else ():
+        for name in _ENERGIES if self._refusal else ():
             results.pop(name, None)
         self.results = _Results(results)
-        if refusal and not wanted.isdisjoint(_ENERGIES):
-            raise InputError(refusal)
-        for name in wanted & PROPERTIES.keys():
-            if not (row := PROPERTIES[name]).exists_at(graph.volume):
+        if self._refusal and not wanted.isdisjoint(_ENERGIES):
+            raise InputError(self._refusal)
+        for name in properties:
+            if (row := PROPERTIES.get(name)) and not row.exists_at(graph.volume):
                 needs = "periodic cell with a volume" if row.periodic else "structure that is not periodic"
                 raise calculator.PropertyNotImplementedError(f"{name} needs a {needs}")

@@ -183,12 +183,13 @@ class Potential(nn.Module):
 
     def prepare(self, frame: Frame, neighbors: Neighbors | None = None) -> Graph:
         """Check that the model can describe `frame`, and find its edges at the cutoff unless given."""
+        network = self.network
         with located(frame.origin):
-            neighbors = neighbors or find_neighbors(frame.positions, frame.cell, frame.pbc, self.cutoff)
+            neighbors = neighbors or find_neighbors(frame.positions, frame.cell, frame.pbc, network.cutoff)
             species, state = self.statistics.species(frame), self.statistics.states.of(frame)
-            self.network.check(frame)
+            network.check(frame)
             correction = dispersion.correction(frame, self.dispersion) if self.dispersion else None
-        return Graph(frame, species, neighbors, frame.volume, state, self.is_local, correction)
+        return Graph(frame, species, neighbors, frame.volume, state, network.is_local, correction)
 
     def check_atoms(self, frame: Frame) -> None:
         """Refuse its elements or its state, whatever its positions."""

@@ -67,14 +67,13 @@ class States:
 
     def of(self, frame: Frame) -> int:
         """Its position in `known`, or FREE_ATOM. Refuses a state that the model cannot describe."""
-        if frame.is_isolated_atom and frame.charge:
-            raise InputError("it is a lone ion, and models learn only the energies of neutral free atoms")
         if frame.is_isolated_atom:
+            if frame.charge:
+                raise InputError("it is a lone ion, and models learn only the energies of neutral free atoms")
             return FREE_ATOM
-        charge = self._checked(frame.charge)
-        if frame.spin is None and self.known == (State(charge, 0),):
+        if frame.spin is None and self.known == ((rounded(frame.charge), 0),):
             return 0
-        name = formula(frame)
+        charge, name = self._checked(frame.charge), formula(frame)
         seen = self.by_formula.get(name, ())
         own = [self.known[at].excess for at in seen if self.known[at].charge == charge]
         if seen and not own and not self._takes_charge:
