@@ -2,7 +2,11 @@ import pytest
 import torch
 
 from forcefield.training.optim.optimizer import Optimizer
+from forcefield.training.optim.soap_blocks import Blocks
+from forcefield.training.optim.soap_cpu import CpuSteps
+from forcefield.training.optim.soap_gpu import GpuSteps
 from forcefield.training.settings import TrainingSettings
+from ops.kernels.threads import fixed_partitions
 
 SHAPES = [torch.Size(shape) for shape in [(2, 8, 24), (3, 2, 8), (1, 8, 5)]]
 COUNT = sum(shape.numel() for shape in SHAPES)
@@ -43,3 +47,25 @@ def test_a_gradient_that_is_not_finite_leaves_no_trace():
     assert (weights == 1).all() and before == {
         name: each.numpy().tobytes() for name, each in optimizer.state().items()
     }
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_soaps_kernels_take_the_steps_of_its_torch_operations(dtype, threads):
+    """With padding, odd sides, and a stack that threads share."""
+    shapes = [torch.Size(shape) for shape in [(30, 24, 24), (2, 6, 24), (25, 37), (7,)]]
+    start = torch.randn(sum(shape.numel() for shape in shapes), generator=torch.Generator().manual_seed(0))
+    found = []
+    for kind in (CpuSteps, lambda blocks: GpuSteps(blocks, None)):
+        blocks, generator = Blocks(start.to(dtype, copy=True), shapes, 24), torch.Generator().manual_seed(1)
+        for basis in (each for stack in blocks.stacks for each in (stack.left, stack.right)):
+            basis.copy_(torch.linalg.qr(torch.randn(basis.shape, generator=generator)).Q)
+        blocks.variance.fill_(0.1)
+        with fixed_partitions(threads):
+            steps = kind(blocks)
+        for step in range(3):
+            steps.take(torch.randn(len(start), generator=generator).to(dtype), is_observed=step != 1)
+            steps.update(0.25, 0.875, -0.5)
+        covariances = [(stack.left_covariance, stack.right_covariance) for stack in blocks.stacks]
+        found.append([blocks.weights, blocks.momentum, blocks.variance, covariances])
+    torch.testing.assert_close(*found, rtol=0, atol=1000 * torch.finfo(dtype).eps)
