@@ -269,7 +269,7 @@ class Potential(nn.Module):
     def without_offsets(self, batch: Batch) -> Prediction:
         """In the network's precision, which is enough for energies that lack each frame's `offset`."""
         here = self._here(batch)
-        return self._derived(here, self.network.with_gradient(self.placed(here)), (), batch)
+        return self._derived(here, self.network.with_gradient(self.placed(here), ["forces"]), (), batch)
 
     def offset(self, frame: Frame) -> float:
         """eV, the part of its energy that depends on its composition and state alone."""

@@ -38,7 +38,8 @@ class Gradients:
         self._potential, self._objective, self._cuda_graphs = potential, objective, cuda_graphs
         count = sum(each.numel() for each in self._parameters)
         self.sums = self._parameters[0].new_zeros(count + 1 + extras)
-        self._own = self.sums[: count + 1]
+        *flat, loss = self.sums[: count + 1].split([*(each.numel() for each in parameters), 1])
+        self._parts = [*map(Tensor.view_as, flat, parameters), loss[0]]
         self.bad_index = bounds.new_flag(self._device)  # on a GPU; the CPU raises at once
         self._captured: dict[tuple, tuple[LabelledBatch, Callable[[], None]]] = {}
 
@@ -56,8 +57,8 @@ class Gradients:
 
     def _add(self, batch: LabelledBatch) -> None:
         loss, reported = batch.losses(self._potential.without_offsets(batch.inputs))
-        parts = (*torch.autograd.grad(loss, self._parameters, materialize_grads=True), reported)
-        self._own += torch.cat([each.reshape(-1) for each in parts])
+        gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        torch._foreach_add_(self._parts, [*gradients, reported])
 
     def _replay(self, batch: LabelledBatch, cuda_graphs: CudaGraphs) -> None:
         tensors: list[Tensor] = tensors_in(batch)

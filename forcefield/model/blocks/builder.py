@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self, cast
@@ -16,8 +17,10 @@ from ops.forms import (
     Buffer,
     Chain,
     Expression,
+    Form,
     Index,
     Key,
+    Operand,
     Replay,
     Symbols,
     block_linear,
@@ -121,7 +124,7 @@ class Builder:
         return block_linear(x, weight, blocks, multiplier * inputs**-0.5)
 
     def differentiate(self) -> None:
-        """Add the gradient of the energies to the results, and that of the owned atoms' alone."""
+        """Add to the results the energies' gradient, the forces, and the gradient of the owned atoms' alone."""
 
         def with_strain(slope: Symbols, vector: Symbols) -> list[Symbols]:
             axes = [(i, j) for i in range(3) for j in range(3)]
@@ -135,6 +138,11 @@ class Builder:
             vector=self.vectors,
             into=(None, self.receivers),
         )
+        ends = [Operand(3, index, channelled=False) for index in range(2)]
+        pulls, pushes = Form([Operand(3, channelled=False)], ends, lambda slope: [slope, slope])(
+            self.results["slopes"], indices=[self.receivers, self.senders], rows="atoms"
+        )
+        self.results["forces"] = form(lambda a, b: [*map(operator.sub, a, b)], a=pulls, b=pushes)
         owned = form(lambda energy, mask: [energy[0] * mask[0]], energy=energies, mask=self.is_owned)
         self.results |= {"owned_energies": owned, "owned_by_vectors": gradient(owned, self.vectors)}
 
@@ -192,6 +200,7 @@ class FusedModel(BindingModel):
             return super().with_gradient(batch, wanted)
         heads = [name for name in self.heads if name in wanted]
         if batch.owned in (None, len(batch.species)):
+            heads += ["forces"] * ("forces" in wanted)
             energies, *found = self.run(batch, "energies", "by_vectors", "by_strain", *heads)
         else:
             energies, *found = self.run(batch, "owned_energies", "owned_by_vectors", *heads)
@@ -231,12 +240,10 @@ class FusedModel(BindingModel):
         return builder.chain(names)(self._constants() | inputs, reference=self.backend == "reference")
 
     def _constants(self) -> dict[Key, Tensor]:
-        builder, constants = self.builder, dict[Key, Any]()
+        builder, weights, constants = self.builder, self.weights, dict[Key, Any]()
         for name, weight in builder.weights.items():
-            is_folded = weight.rows == "descriptors"
-            constants[weight.buffer] = (
-                self.weights[name].view(1, weight.shape[0], -1) if is_folded else self.weights[name]
-            )
+            own = weights[name]
+            constants[weight.buffer] = own.view(1, len(own), -1) if weight.rows == "descriptors" else own
         like = next(iter(constants.values()))
         if (key := (like.dtype, like.device)) not in self._tables:
             with torch.inference_mode(False):
@@ -245,4 +252,5 @@ class FusedModel(BindingModel):
                     name: each.to(like if each.is_floating_point() else like.device)
                     for name, each in tensors.items()
                 }
-        return constants | {each: self._tables[key][name] for name, each in builder.tables.items()}
+        tables = self._tables[key]
+        return constants | {each: tables[name] for name, each in builder.tables.items()}
