@@ -33,7 +33,7 @@ _DERIVED = (
 class Derivatives(NamedTuple):
     """A network's outputs, and the gradient of the sum of its energies, in eV and Å."""
 
-    outputs: dict[str, Tensor]  # "energies" [atoms], the heads, and a fused network's "forces" if wanted
+    outputs: dict[str, Tensor]  # "energies" [atoms], and the heads
     by_vectors: Tensor  # [edges, 3]
     by_strain: Tensor | None = None  # [atoms, 9], if a fused network has summed it on the way
     by_positions: Tensor | None = None  # [atoms, 3], beyond the part through the vectors

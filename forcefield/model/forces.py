@@ -25,8 +25,7 @@ def derive(batch: Batch, gradient: Derivatives, wanted: Collection[str] = ()) ->
         if name in PROPERTIES
     }
     values["energy"] = _sum(values["energies"], batch.frame_of_atom, frames)
-    if "forces" not in values:
-        values["forces"] = _sum(by_vectors, batch.receivers, atoms) - _sum(by_vectors, batch.senders, atoms)
+    values["forces"] = _sum(by_vectors, batch.receivers, atoms) - _sum(by_vectors, batch.senders, atoms)
     if gradient.by_positions is not None:
         values["forces"] = values["forces"] - gradient.by_positions.to(by_vectors.dtype)
     if batch.has_volume:

@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -100,6 +100,13 @@ class Potential(nn.Module):
     def own_network(self) -> Model | None:
         """The user's, with its trained weights."""
         return self.network.inner if isinstance(self.network, OwnNetwork) else None
+
+    @property
+    def fused_network(self) -> FusedModel | None:
+        """Its network, if kernels give all of its energy."""
+        network = self.network
+        is_fused = isinstance(network, FusedModel) and network.is_local and network.backend != "reference"
+        return cast(FusedModel, network) if is_fused else None
 
     @property
     def is_pretrained(self) -> bool:
@@ -269,7 +276,7 @@ class Potential(nn.Module):
     def without_offsets(self, batch: Batch) -> Prediction:
         """In the network's precision, which is enough for energies that lack each frame's `offset`."""
         here = self._here(batch)
-        return self._derived(here, self.network.with_gradient(self.placed(here), ["forces"]), (), batch)
+        return self._derived(here, self.network.with_gradient(self.placed(here)), (), batch)
 
     def offset(self, frame: Frame) -> float:
         """eV, the part of its energy that depends on its composition and state alone."""

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from forcefield.model.blocks.builder import Builder, FusedModel
+from forcefield.model.blocks.builder import Builder
 from forcefield.model.potential import Potential
 from ops.forms import Key, Replay
 
@@ -28,12 +28,9 @@ class Program(NamedTuple):
 
 def network_program(potential: Potential) -> Program | None:
     """It gives energies, their gradient by the vectors, and features. It takes a local, fused network."""
-    network = potential.network
-    if not isinstance(network, FusedModel) or not (
-        replay := network.replay(("energies", "slopes", "features"))
-    ):
+    if (network := potential.fused_network) is None or potential.device.type != "cpu":
         return None
-    return _named(replay, network.builder)
+    return _named(network.replay(("energies", "slopes", "features")), network.builder)
 
 
 def guard_program(potential: Potential) -> Program:

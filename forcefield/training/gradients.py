@@ -14,6 +14,7 @@ from forcefield.data.neighbors import Neighbors
 from forcefield.data.properties import Prediction
 from forcefield.model.device import batch_limit, moved, tensors_in
 from forcefield.model.potential import Potential
+from forcefield.training.fused_loss import FusedLoss
 from forcefield.training.loss import LabelledBatch, Objective, Target
 from forcefield.training.runtime.cuda_graphs import CudaGraphs
 from ops.core import bounds
@@ -38,8 +39,8 @@ class Gradients:
         self._potential, self._objective, self._cuda_graphs = potential, objective, cuda_graphs
         count = sum(each.numel() for each in self._parameters)
         self.sums = self._parameters[0].new_zeros(count + 1 + extras)
-        *flat, loss = self.sums[: count + 1].split([*(each.numel() for each in parameters), 1])
-        self._parts = [*map(Tensor.view_as, flat, parameters), loss[0]]
+        self._own = self.sums[: count + 1]
+        self._fused = FusedLoss(potential, parameters) if potential.fused_network else None
         self.bad_index = bounds.new_flag(self._device)  # on a GPU; the CPU raises at once
         self._captured: dict[tuple, tuple[LabelledBatch, Callable[[], None]]] = {}
 
@@ -56,9 +57,12 @@ class Gradients:
             return self._replay(batch, self._cuda_graphs) if self._cuda_graphs else self._add(batch)
 
     def _add(self, batch: LabelledBatch) -> None:
-        loss, reported = batch.losses(self._potential.without_offsets(batch.inputs))
-        gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        torch._foreach_add_(self._parts, [*gradients, reported])
+        if self._fused:
+            reported, gradients = self._fused(batch)
+        else:
+            loss, reported = batch.losses(self._potential.without_offsets(batch.inputs))
+            gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        self._own += torch.cat([each.reshape(-1) for each in (*gradients, reported)])
 
     def _replay(self, batch: LabelledBatch, cuda_graphs: CudaGraphs) -> None:
         tensors: list[Tensor] = tensors_in(batch)

@@ -19,9 +19,9 @@ from ops.forms.expression import (
     total,
 )
 from ops.forms.flow import Buffer, Index, Key, View
-from ops.forms.gradient import gradient
+from ops.forms.gradient import gradient, gradients_of
 from ops.forms.linear import block_linear
-from ops.forms.notation import Symbols, form, forms
+from ops.forms.notation import Symbols, form, forms, scattered
 from ops.forms.program import Operand
 from ops.forms.step import Form
 
@@ -42,11 +42,13 @@ __all__ = [
     "form",
     "forms",
     "gradient",
+    "gradients_of",
     "is_positive",
     "logarithm",
     "minimum",
     "relu",
     "rsqrt",
+    "scattered",
     "sigmoid",
     "total",
 ]

@@ -4,6 +4,7 @@ Asking for it within a chain, rather than from autograd, lets one later backward
 value.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ops.forms.flow import Buffer, gradients, is_input
@@ -21,10 +22,14 @@ class Gradient(Buffer):
 
 def gradient(output: Buffer, by: Buffer) -> Buffer:
     """The gradient of the sum of `output` with respect to the input `by`."""
-    result = Gradient(by.rows, by.row_shape, of=output, by=by)
-    (ones,) = Form([], [Operand(1)], lambda: [[1.0]], channels=output.width)(rows=output.rows)
-    if is_input(by):
-        gradients({output: ones}, [by], into={by: result})
-    if not result.writers:
+    if not (found := gradients_of(output, [by])):
         raise ValueError("a gradient must be by an input that the output depends on")
-    return result
+    return found[by]
+
+
+def gradients_of(output: Buffer, inputs: Sequence[Buffer]) -> dict[Buffer, Buffer]:
+    """The same from one pass, for those of the `inputs` that `output` depends on."""
+    results = {by: Gradient(by.rows, by.row_shape, of=output, by=by) for by in inputs if is_input(by)}
+    (ones,) = Form([], [Operand(1)], lambda: [[1.0]], channels=output.width)(rows=output.rows)
+    gradients({output: ones}, [*results], into=results)
+    return {by: each for by, each in results.items() if each.writers}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ops.forms.expression import Expression
-from ops.forms.flow import Buffer, Index, Key, View
+from ops.forms.flow import Buffer, Index, Key, Size, View
 from ops.forms.program import Operand
 from ops.forms.step import Form
 
@@ -32,6 +32,12 @@ def forms(
 ) -> list[Buffer]:
     """The same for a rule with several results, which one kernel computes."""
     return _apply(rule, operands, into, False, None)
+
+
+def scattered(x: Buffer, index: Index, rows: Size) -> Buffer:
+    """The rows of `x` [items, segments], summed into so many `rows` by an `index` that need not be sorted."""
+    source, target = (Operand(x.width, each, channelled=False) for each in (None, 0))
+    return Form([source], [target], lambda row: [row])(x, indices=[index], rows=rows)[0]
 
 
 def _apply(

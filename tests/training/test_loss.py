@@ -6,6 +6,7 @@ import torch
 
 import forcefield
 from forcefield.analysis.metrics import measure_errors
+from forcefield.training.fused_loss import FusedLoss
 from forcefield.training.loss import Objective
 from forcefield.training.settings import TrainingSettings
 from tests.support import SAMPLES, TINY_MODEL, random_potential
@@ -88,3 +89,35 @@ def test_several_threads_give_one_threads_gradient(frames, threads):
     assert torch.equal(loss_and_gradient(potential, uneven, TrainingSettings())[1], found[1])
     torch.set_num_threads(1)
     torch.testing.assert_close(found, loss_and_gradient(potential, uneven, TrainingSettings()))
+
+
+@pytest.mark.parametrize("dispersion", [None, "pbe"])
+@pytest.mark.parametrize("has_stress", [True, False])
+def test_the_fused_loss_has_the_value_and_the_gradient_of_autograd(frames, has_stress, dispersion):
+    """With a molecule, a missing label, weights, and a frame whose errors are exactly zero."""
+    potential = random_potential(frames, **TINY_MODEL)
+    potential.use_backend("auto")
+    potential.dispersion, first = dispersion, frames[0]
+    weights = np.random.default_rng(0).integers(3, size=first.forces.shape).astype(float)
+    lone = {"numbers": first.numbers[:1], "positions": np.zeros((1, 3)), "forces": np.zeros((1, 3))}
+    mixed = [
+        dataclasses.replace(first, arrays={"force_weights": weights}),
+        dataclasses.replace(frames[1], energy=None, weight=3.0),
+        dataclasses.replace(frames[2], pbc=np.zeros(3, bool), stress=None),
+        dataclasses.replace(first, **lone, pbc=np.zeros(3, bool), stress=None),
+    ]
+    graphs = [
+        potential.prepare(each if has_stress else dataclasses.replace(each, stress=None)) for each in mixed
+    ]
+    assert (graphs[0].frame.component_weights == weights).all()
+    objective = Objective(potential, TrainingSettings().loss_weights, graphs, np.float64)
+    targets, parameters = [*map(objective.target, graphs)], [*potential.parameters()]
+    batch = objective.batch(targets, objective.totals(targets)).with_energy_factor(0.3)
+    assert ("stress" in batch.labels) == has_stress
+
+    loss, reported = batch.losses(potential.without_offsets(batch.inputs))
+    found, gradients = FusedLoss(potential, parameters)(batch)
+    torch.testing.assert_close(found, reported)
+    torch.testing.assert_close(
+        [*map(torch.Tensor.view_as, gradients, parameters)], [*torch.autograd.grad(loss, parameters)]
+    )

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self, cast
@@ -17,10 +16,8 @@ from ops.forms import (
     Buffer,
     Chain,
     Expression,
-    Form,
     Index,
     Key,
-    Operand,
     Replay,
     Symbols,
     block_linear,
@@ -124,7 +121,7 @@ class Builder:
         return block_linear(x, weight, blocks, multiplier * inputs**-0.5)
 
     def differentiate(self) -> None:
-        """Add to the results the energies' gradient, the forces, and the gradient of the owned atoms' alone."""
+        """Add the gradient of the energies to the results, and that of the owned atoms' alone."""
 
         def with_strain(slope: Symbols, vector: Symbols) -> list[Symbols]:
             axes = [(i, j) for i in range(3) for j in range(3)]
@@ -138,11 +135,6 @@ class Builder:
             vector=self.vectors,
             into=(None, self.receivers),
         )
-        ends = [Operand(3, index, channelled=False) for index in range(2)]
-        pulls, pushes = Form([Operand(3, channelled=False)], ends, lambda slope: [slope, slope])(
-            self.results["slopes"], indices=[self.receivers, self.senders], rows="atoms"
-        )
-        self.results["forces"] = form(lambda a, b: [*map(operator.sub, a, b)], a=pulls, b=pushes)
         owned = form(lambda energy, mask: [energy[0] * mask[0]], energy=energies, mask=self.is_owned)
         self.results |= {"owned_energies": owned, "owned_by_vectors": gradient(owned, self.vectors)}
 
@@ -200,7 +192,6 @@ class FusedModel(BindingModel):
             return super().with_gradient(batch, wanted)
         heads = [name for name in self.heads if name in wanted]
         if batch.owned in (None, len(batch.species)):
-            heads += ["forces"] * ("forces" in wanted)
             energies, *found = self.run(batch, "energies", "by_vectors", "by_strain", *heads)
         else:
             energies, *found = self.run(batch, "owned_energies", "owned_by_vectors", *heads)
@@ -214,14 +205,21 @@ class FusedModel(BindingModel):
             twin._frozen = functools.cache(lambda names: twin.builder.chain(names).frozen(twin._constants()))
         return twin
 
-    def replay(self, names: tuple[str, ...]) -> Replay | None:
-        """Of these results, if the CPU's kernels give all of its energy."""
-        if self.is_local and self.backend != "reference" and next(self.parameters()).is_cpu:
-            return self.builder.chain(names).replay(self._constants())
-        return None
+    def replay(self, names: tuple[str, ...]) -> Replay:
+        """Of these results, on the CPU."""
+        return self.builder.chain(names).replay(self._constants())
 
     def run(self, batch: Batch, *names: str) -> tuple[Tensor, ...]:
         """These of the builder's results."""
+        if self._frozen:
+            return self._frozen(names)(self._graph(batch))
+        return self.builder.chain(names)(self.inputs(batch), reference=self.backend == "reference")
+
+    def inputs(self, batch: Batch) -> dict[Key, Tensor]:
+        """For any chain of the builder's results."""
+        return self._constants() | self._graph(batch)
+
+    def _graph(self, batch: Batch) -> dict[Key, Tensor]:
         builder, dtype = self.builder, batch.vectors.dtype
         inputs: dict[Key, Tensor] = {
             builder.species: batch.species[:, None].to(dtype),
@@ -235,15 +233,13 @@ class FusedModel(BindingModel):
         if batch.owned is not None:
             places = torch.arange(len(batch.species), device=batch.species.device)
             inputs[builder.is_owned] = (places < batch.owned)[:, None].to(dtype)
-        if self._frozen:
-            return self._frozen(names)(inputs)
-        return builder.chain(names)(self._constants() | inputs, reference=self.backend == "reference")
+        return inputs
 
     def _constants(self) -> dict[Key, Tensor]:
         builder, weights, constants = self.builder, self.weights, dict[Key, Any]()
         for name, weight in builder.weights.items():
-            own = weights[name]
-            constants[weight.buffer] = own.view(1, len(own), -1) if weight.rows == "descriptors" else own
+            own, is_folded = weights[name], weight.rows == "descriptors"
+            constants[weight.buffer] = own.view(1, weight.shape[0], -1) if is_folded else own
         like = next(iter(constants.values()))
         if (key := (like.dtype, like.device)) not in self._tables:
             with torch.inference_mode(False):

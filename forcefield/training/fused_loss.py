@@ -1,0 +1,112 @@
+"""A fused network's loss and the gradient of its weights, as one chain.
+
+It gives what autograd makes of `LabelledBatch.losses`, which on a usual batch takes as long as the kernels.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from forcefield.model.blocks.builder import Builder
+from forcefield.model.potential import Potential
+from forcefield.training.loss import LabelledBatch
+from ops.forms import (
+    Buffer,
+    Chain,
+    Expression,
+    Index,
+    Symbols,
+    form,
+    gradients_of,
+    is_positive,
+    rsqrt,
+    scattered,
+    total,
+)
+
+_TINY = 1e-20  # keeps the gradient of a length finite at zero
+
+_FRAME_OF_ATOM, _COMPONENT_WEIGHTS = Index("atoms"), Buffer("atoms", (3,))
+_VOLUMES, _EASED_FACTORS = Buffer("frames", (1,)), Buffer("frames", (1,))
+_LABELS = {
+    "energy": Buffer("frames", (1,)),
+    "forces": Buffer("atoms", (3,)),
+    "stress": Buffer("frames", (9,)),
+}
+_FACTORS = {name: Buffer(each.rows, (1,)) for name, each in _LABELS.items()}
+
+
+class FusedLoss:
+    """For a `potential` with a `fused_network`, of whose weights the `parameters` are trained."""
+
+    def __init__(self, potential: Potential, parameters: Sequence[Tensor]) -> None:
+        network = potential.fused_network
+        assert network is not None
+        names = {id(each): name for name, each in network.weights.items()}
+        self._potential, self._network = potential, network
+        self._weights = [network.builder.weights[names[id(each)]].buffer for each in parameters]
+
+    @torch.no_grad()
+    def __call__(self, batch: LabelledBatch) -> tuple[Tensor, Sequence[Tensor]]:
+        """The loss to report, and each parameter's gradient of the other loss, in some shape."""
+        inputs, dtype = batch.inputs, batch.component_weights.dtype
+        tensors = self._network.inputs(self._potential.placed(inputs))
+        for name, label in batch.labels.items():
+            label = label - getattr(inputs.correction, name).to(dtype) if inputs.correction else label
+            tensors[_LABELS[name]] = label.view(-1, _LABELS[name].width)
+            tensors[_FACTORS[name]] = batch.factors[name].view(-1, 1)
+        tensors[_EASED_FACTORS] = tensors[_FACTORS["energy"]] * batch.energy_factor
+        tensors[_FRAME_OF_ATOM], tensors[_COMPONENT_WEIGHTS] = inputs.frame_of_atom, batch.component_weights
+        if has_stress := "stress" in batch.labels:
+            tensors[_VOLUMES] = inputs.volumes.to(dtype).view(-1, 1)
+        chain, weights = _chain(self._network.builder, has_stress)
+        losses, *gradients = chain(tensors)
+        found = dict(zip(weights, gradients, strict=True))
+        return losses.sum(), [
+            found[key] if key in found else torch.zeros_like(tensors[key]) for key in self._weights
+        ]
+
+
+@functools.cache
+def _chain(builder: Builder, has_stress: bool) -> tuple[Chain, list[Buffer]]:
+    """It gives each frame's reported loss, and then the gradients of the weights that are listed."""
+    results, ends = builder.results, (builder.receivers, builder.senders)
+    pull, push = (scattered(results["slopes"], each, "atoms") for each in ends)
+    label, factor = _LABELS["forces"], _FACTORS["forces"]
+    forces = form(_force_term, pull=pull, push=push, label=label, factor=factor, weights=_COMPONENT_WEIGHTS)
+    stress = None
+    if has_stress:
+        strain, label, factor = _by_frame(results["by_strain"]), _LABELS["stress"], _FACTORS["stress"]
+        stress = form(_stress_term, strain=strain, label=label, factor=factor, volume=_VOLUMES)
+    energy, forces, label = _by_frame(results["energies"]), _by_frame(forces), _LABELS["energy"]
+    reported, eased = (
+        form(_loss, energy=energy, label=label, factor=each, forces=forces, stress=stress)
+        for each in (_FACTORS["energy"], _EASED_FACTORS)
+    )
+    found = gradients_of(eased, [each.buffer for each in builder.weights.values()])
+    return Chain([reported, *found.values()]), [*found]
+
+
+def _by_frame(buffer: Buffer) -> Buffer:
+    return scattered(buffer, _FRAME_OF_ATOM, "frames")
+
+
+def _force_term(pull: Symbols, push: Symbols, label: Symbols, factor: Symbols, weights: Symbols) -> Symbols:
+    errors = [(a - b - c) * weight for a, b, c, weight in zip(pull, push, label, weights, strict=True)]
+    return [factor[0] * _length(errors)]
+
+
+def _stress_term(strain: Symbols, label: Symbols, factor: Symbols, volume: Symbols) -> Symbols:
+    root = rsqrt(volume[0] + (1 - is_positive(volume[0])))  # without a volume, the factor is zero
+    return [factor[0] * _length([a * root * root - b for a, b in zip(strain, label, strict=True)])]
+
+
+def _loss(energy: Symbols, label: Symbols, factor: Symbols, **terms: Symbols) -> Symbols:
+    return [factor[0] * _length([energy[0] - label[0]]) + total(each[0] for each in terms.values())]
+
+
+def _length(errors: Symbols) -> Expression:
+    square = total(each * each for each in errors)
+    return square * rsqrt(square + _TINY)
