@@ -25,7 +25,7 @@ def plot_curves(curves: Mapping[str, Mapping[str, Curve]], path: Path) -> None:
         panel.grid(alpha=0.25)
         panel.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("Validation force RMSE, meV/Å")
-    panels[0].legend(frameon=False)
+    figure.legend(handles=panels[0].lines, loc="outside upper center", ncols=len(_COLOURS), frameon=False)
     figure.savefig(path, dpi=130)
 
 

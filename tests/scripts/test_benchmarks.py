@@ -55,6 +55,10 @@ def test_the_comparison_writes_its_tables_and_its_plot(tmp_path):
     assert [*results["calls"]] == [f"forcefield, {preset}" for preset in ("accurate", "default", "fast")]
     assert (folder / "error-against-time.png").read_bytes().startswith(b"\x89PNG")
 
+    (tmp_path / "acac" / "train_300K.xyz").unlink()  # a finished run is not repeated
+    again = python(ROOT / "scripts/benchmarks/compare.py", *options[:-2], "--sets", "acac", "--peers")
+    assert again.returncode == 0 and again.stdout == finished.stdout.partition("\n\n")[2]
+
 
 def test_the_scatter_benchmark_reports_every_case():
     finished = python(

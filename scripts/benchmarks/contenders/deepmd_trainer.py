@@ -3,7 +3,7 @@
 The settings are those of examples/water/dpa4/input_preset.json in deepmodeling/deepmd-kit. The release has
 no presets yet, so dpa4-nano-v20260820 of deepmd/utils/model_preset.py there is spelt out. The example runs
 for two million steps and this for about a thousand. So its moving average, which spans as many, is left out,
-and its rate of 4.5e-4 is raised, which halves the error.
+and its rate of 4.5e-4 is raised, which halved the force error of a short run on acac.
 """
 
 import json

@@ -1,8 +1,8 @@
 """`mace_run_train`.
 
 The model, the batch size and the atomic energies are those of the MACE tutorial's first fit, which is
-config/config-02.yml in imagdau/Tutorials. Larger ones learn less in minutes on a CPU. The rest follows the
-training section of MACE's README, with its option of float32.
+config/config-02.yml in imagdau/Tutorials. The rest follows the training section of MACE's README, with its
+option of float32.
 """
 
 import json
