@@ -13,8 +13,8 @@ from forcefield.data.frame import Frame
 from forcefield.data.neighbors import Neighbors
 from forcefield.data.properties import Prediction
 from forcefield.model.device import batch_limit, moved, tensors_in
+from forcefield.model.fitting.fused_loss import FusedLoss
 from forcefield.model.potential import Potential
-from forcefield.training.fused_loss import FusedLoss
 from forcefield.training.loss import LabelledBatch, Objective, Target
 from forcefield.training.runtime.cuda_graphs import CudaGraphs
 from ops.core import bounds
@@ -58,7 +58,9 @@ class Gradients:
 
     def _add(self, batch: LabelledBatch) -> None:
         if self._fused:
-            reported, gradients = self._fused(batch)
+            reported, gradients = self._fused(
+                batch.inputs, batch.labels, batch.factors, batch.component_weights, batch.energy_factor
+            )
         else:
             loss, reported = batch.losses(self._potential.without_offsets(batch.inputs))
             gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)

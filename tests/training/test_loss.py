@@ -6,7 +6,7 @@ import torch
 
 import forcefield
 from forcefield.analysis.metrics import measure_errors
-from forcefield.training.fused_loss import FusedLoss
+from forcefield.model.fitting.fused_loss import FusedLoss
 from forcefield.training.loss import Objective
 from forcefield.training.settings import TrainingSettings
 from tests.support import SAMPLES, TINY_MODEL, random_potential
@@ -116,7 +116,9 @@ def test_the_fused_loss_has_the_value_and_the_gradient_of_autograd(frames, has_s
     assert ("stress" in batch.labels) == has_stress
 
     loss, reported = batch.losses(potential.without_offsets(batch.inputs))
-    found, gradients = FusedLoss(potential, parameters)(batch)
+    found, gradients = FusedLoss(potential, parameters)(
+        batch.inputs, batch.labels, batch.factors, batch.component_weights, batch.energy_factor
+    )
     torch.testing.assert_close(found, reported)
     torch.testing.assert_close(
         [*map(torch.Tensor.view_as, gradients, parameters)], [*torch.autograd.grad(loss, parameters)]

@@ -1,17 +1,18 @@
 """A fused network's loss and the gradient of its weights, as one chain.
 
-It gives what autograd makes of `LabelledBatch.losses`, which on a usual batch takes as long as the kernels.
+Other networks use autograd on `LabelledBatch.losses` in `training/loss.py`, which defines the loss. On a
+usual batch, autograd takes about as long as the kernels.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from forcefield.data.batch import Batch
 from forcefield.model.blocks.builder import Builder
 from forcefield.model.potential import Potential
-from forcefield.training.loss import LabelledBatch
 from ops.forms import (
     Buffer,
     Chain,
@@ -49,17 +50,23 @@ class FusedLoss:
         self._weights = [network.builder.weights[names[id(each)]].buffer for each in parameters]
 
     @torch.no_grad()
-    def __call__(self, batch: LabelledBatch) -> tuple[Tensor, Sequence[Tensor]]:
-        """The loss to report, and each parameter's gradient of the other loss, in some shape."""
-        inputs, dtype = batch.inputs, batch.component_weights.dtype
-        tensors = self._network.inputs(self._potential.placed(inputs))
-        for name, label in batch.labels.items():
+    def __call__(
+        self,
+        inputs: Batch,
+        labels: Mapping[str, Tensor],
+        factors: Mapping[str, Tensor],
+        component_weights: Tensor,
+        energy_factor: Tensor,
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        """From a `LabelledBatch`: the loss to report, and each parameter's gradient, in some shape."""
+        tensors, dtype = self._network.inputs(self._potential.placed(inputs)), component_weights.dtype
+        for name, label in labels.items():
             label = label - getattr(inputs.correction, name).to(dtype) if inputs.correction else label
             tensors[_LABELS[name]] = label.view(-1, _LABELS[name].width)
-            tensors[_FACTORS[name]] = batch.factors[name].view(-1, 1)
-        tensors[_EASED_FACTORS] = tensors[_FACTORS["energy"]] * batch.energy_factor
-        tensors[_FRAME_OF_ATOM], tensors[_COMPONENT_WEIGHTS] = inputs.frame_of_atom, batch.component_weights
-        if has_stress := "stress" in batch.labels:
+            tensors[_FACTORS[name]] = factors[name].view(-1, 1)
+        tensors[_EASED_FACTORS] = tensors[_FACTORS["energy"]] * energy_factor
+        tensors[_FRAME_OF_ATOM], tensors[_COMPONENT_WEIGHTS] = inputs.frame_of_atom, component_weights
+        if has_stress := "stress" in labels:
             tensors[_VOLUMES] = inputs.volumes.to(dtype).view(-1, 1)
         chain, weights = _chain(self._network.builder, has_stress)
         losses, *gradients = chain(tensors)
