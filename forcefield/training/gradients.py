@@ -40,7 +40,7 @@ class Gradients:
         count = sum(each.numel() for each in self._parameters)
         self.sums = self._parameters[0].new_zeros(count + 1 + extras)
         self._own = self.sums[: count + 1]
-        self._fused = FusedLoss(potential, parameters) if potential.fused_network else None
+        self._fused = FusedLoss(potential, parameters, self._own) if potential.fused_network else None
         self.bad_index = bounds.new_flag(self._device)  # on a GPU; the CPU raises at once
         self._captured: dict[tuple, tuple[LabelledBatch, Callable[[], None]]] = {}
 
@@ -58,13 +58,12 @@ class Gradients:
 
     def _add(self, batch: LabelledBatch) -> None:
         if self._fused:
-            reported, gradients = self._fused(
-                batch.inputs, batch.labels, batch.factors, batch.component_weights, batch.energy_factor
-            )
-        else:
-            loss, reported = batch.losses(self._potential.without_offsets(batch.inputs))
-            gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        self._own += torch.cat([each.reshape(-1) for each in (*gradients, reported)])
+            labelled = batch.labels, batch.factors, batch.component_weights, batch.energy_factor
+            self._fused.add(batch.inputs, *labelled)
+            return
+        loss, reported = batch.losses(self._potential.without_offsets(batch.inputs))
+        parts = (*torch.autograd.grad(loss, self._parameters, materialize_grads=True), reported)
+        self._own += torch.cat([each.reshape(-1) for each in parts])
 
     def _replay(self, batch: LabelledBatch, cuda_graphs: CudaGraphs) -> None:
         tensors: list[Tensor] = tensors_in(batch)

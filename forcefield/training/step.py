@@ -58,6 +58,8 @@ class TrainStep:
         self.cuda_graphs = CudaGraphs(potential.device) if settings.cuda_graphs else None
         # The loss's size, the requests to stop and any bad index travel with the gradient.
         self._gradients = Gradients(potential, parameters, self._objective, self.cuda_graphs, extras=3)
+        self._values, self._totals = self._gradients.sums.split([len(self.weights), 4])
+        self._extras = self._totals[1:].unbind()
         self._prefetched: dict[tuple[int, ...], list[LabelledBatch]] = {}
         self._validator = Validator(potential, splits.validation_subset, self._objective, ranks)
         if ranks.size > 1:
@@ -134,11 +136,13 @@ class TrainStep:
                 size += batch.size
             if upcoming and not sums.is_cpu:
                 self._prefetched = {tuple(upcoming): [*self._batches(upcoming)]}
-            for place, value in zip(sums[-3:], (size, self.stop.is_made, gradients.bad_index), strict=True):
+            for place, value in zip(
+                self._extras, (size, self.stop.is_made, gradients.bad_index), strict=True
+            ):
                 place.fill_(value)  # an assignment would wait for a GPU
-        loss, size, stops, bad_indices = sums[-4:].tolist()  # the first wait for a GPU
+        loss, size, stops, bad_indices = self._totals.tolist()  # the first wait for a GPU
         if bad_indices:
             raise RunError("A kernel met an index out of bounds. To find it, use --resume with device=cpu.")
         self.is_stopping = bool(stops)
         self._limiter.adapt()
-        return Gradient(sums[:-4], loss, size)
+        return Gradient(self._values, loss, size)

@@ -22,6 +22,8 @@ from ops.forms.passes import Pass, apply
 from ops.kernels.triton_kernel import DEVICE_TYPES
 from ops.kernels.writer import FLOAT_TYPES
 
+Function = Callable[[Mapping[Key, Tensor]], tuple[Tensor, ...]]
+
 
 class Chain:
     """Computes `outputs`."""
@@ -57,21 +59,16 @@ class Chain:
             return self._run_reference(inputs, resolved)
         return self._run(self._pass, Workspace(), inputs, resolved, like)
 
-    def frozen(self, tensors: Mapping[Key, Tensor]) -> Callable[[Mapping[Key, Tensor]], tuple[Tensor, ...]]:
+    def frozen(self, tensors: Mapping[Key, Tensor]) -> Function:
         """A function of the other inputs. It holds copies of these, and has done what they suffice for."""
         fixed = self._copies(tensors)
         like, known = _common_type(fixed), _with_rows(fixed, self._known)
-        if not _has_kernels(like):
-            return lambda others: self({**others, **fixed})
-        rest, workspace = self._begun(fixed, known, like)
-        free, sample = [key for key in self._inputs if key not in fixed], {Buffer(0, ()): like}
+        return self._of_others(fixed, *self._begun(fixed, known, like) if _has_kernels(like) else ())
 
-        def run(others: Mapping[Key, Tensor]) -> tuple[Tensor, ...]:
-            inputs = _checked(free, others)
-            _common_type({**inputs, **sample})  # type: ignore[dict-item]
-            return self._run(rest, workspace, inputs | fixed, self._all_sizes(inputs, known), like)
-
-        return run
+    def bound(self, tensors: Mapping[Key, Tensor]) -> Function:
+        """A function of the other inputs. It reads these anew at each call, so their values may change."""
+        given = _checked([key for key in self._inputs if key in tensors], tensors)
+        return self._of_others({key: each.detach() for key, each in given.items()})
 
     def replay(self, tensors: Mapping[Key, Tensor]) -> Replay:
         """The same on NumPy's arrays or on addresses, for `tensors` on the CPU. It has no derivatives."""
@@ -82,6 +79,23 @@ class Chain:
         plans = functools.partial(rest.plan, (*free, *fixed), workspace, self._sizes, like.dtype, False)
         tiler = rest.tiler(self._sizes, like.dtype, self._sorted)
         return Replay(functools.cache(plans), tiler, free, fixed, workspace, known)
+
+    def _of_others(
+        self, fixed: dict[Key, Tensor], rest: Pass | None = None, begun: Workspace | None = None
+    ) -> Function:
+        """It checks the `fixed` inputs once, and keeps its memory from call to call."""
+        like, known = _common_type(fixed), _with_rows(fixed, self._known)
+        if not _has_kernels(like):
+            return lambda others: self({**others, **fixed})
+        part, workspace = rest or self._pass, begun or Workspace()
+        free, sample = [key for key in self._inputs if key not in fixed], {Buffer(0, ()): like}
+
+        def run(others: Mapping[Key, Tensor]) -> tuple[Tensor, ...]:
+            inputs = _checked(free, others)
+            _common_type({**inputs, **sample})  # type: ignore[dict-item]
+            return self._run(part, workspace, inputs | fixed, self._all_sizes(inputs, known), like)
+
+        return run
 
     def _copies(self, tensors: Mapping[Key, Tensor]) -> dict[Key, Tensor]:
         with torch.inference_mode(False):

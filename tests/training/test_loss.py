@@ -115,11 +115,12 @@ def test_the_fused_loss_has_the_value_and_the_gradient_of_autograd(frames, has_s
     batch = objective.batch(targets, objective.totals(targets)).with_energy_factor(0.3)
     assert ("stress" in batch.labels) == has_stress
 
-    loss, reported = batch.losses(potential.without_offsets(batch.inputs))
-    found, gradients = FusedLoss(potential, parameters)(
-        batch.inputs, batch.labels, batch.factors, batch.component_weights, batch.energy_factor
-    )
-    torch.testing.assert_close(found, reported)
-    torch.testing.assert_close(
-        [*map(torch.Tensor.view_as, gradients, parameters)], [*torch.autograd.grad(loss, parameters)]
-    )
+    sums = torch.zeros(sum(each.numel() for each in parameters) + 1, dtype=torch.float64)
+    fused, expected = FusedLoss(potential, parameters, sums), 0
+    for _ in range(2):  # it adds, and follows the weights
+        loss, reported = batch.losses(potential.without_offsets(batch.inputs))
+        expected += torch.cat([each.flatten() for each in (*torch.autograd.grad(loss, parameters), reported)])
+        fused.add(batch.inputs, batch.labels, batch.factors, batch.component_weights, batch.energy_factor)
+        torch.testing.assert_close(sums, expected)
+        for each in parameters:
+            each.data *= 0.9

@@ -202,30 +202,28 @@ class FusedModel(BindingModel):
         """It computes once all that depends on the weights alone."""
         twin = super().frozen()
         if self.backend != "reference":
-            twin._frozen = functools.cache(lambda names: twin.builder.chain(names).frozen(twin._constants()))
+            twin._frozen = functools.cache(lambda names: twin.builder.chain(names).frozen(twin.constants()))
         return twin
 
     def replay(self, names: tuple[str, ...]) -> Replay:
         """Of these results, on the CPU."""
-        return self.builder.chain(names).replay(self._constants())
+        return self.builder.chain(names).replay(self.constants())
 
     def run(self, batch: Batch, *names: str) -> tuple[Tensor, ...]:
         """These of the builder's results."""
+        inputs = self.inputs(batch, batch.vectors.dtype)
         if self._frozen:
-            return self._frozen(names)(self._graph(batch))
-        return self.builder.chain(names)(self.inputs(batch), reference=self.backend == "reference")
+            return self._frozen(names)(inputs)
+        return self.builder.chain(names)(self.constants() | inputs, reference=self.backend == "reference")
 
-    def inputs(self, batch: Batch) -> dict[Key, Tensor]:
-        """For any chain of the builder's results."""
-        return self._constants() | self._graph(batch)
-
-    def _graph(self, batch: Batch) -> dict[Key, Tensor]:
-        builder, dtype = self.builder, batch.vectors.dtype
+    def inputs(self, batch: Batch, dtype: torch.dtype) -> dict[Key, Tensor]:
+        """What a chain of its results needs of the atoms and the edges."""
+        builder = self.builder
         inputs: dict[Key, Tensor] = {
             builder.species: batch.species[:, None].to(dtype),
             builder.receivers: batch.receivers,
             builder.senders: batch.senders,
-            builder.vectors: batch.vectors,
+            builder.vectors: batch.vectors.to(dtype),
         }
         if builder.states > 1:
             states = batch.states.clamp(min=0)[batch.frame_of_atom]
@@ -235,7 +233,8 @@ class FusedModel(BindingModel):
             inputs[builder.is_owned] = (places < batch.owned)[:, None].to(dtype)
         return inputs
 
-    def _constants(self) -> dict[Key, Tensor]:
+    def constants(self) -> dict[Key, Tensor]:
+        """The same of its weights and tables."""
         builder, weights, constants = self.builder, self.weights, dict[Key, Any]()
         for name, weight in builder.weights.items():
             own, is_folded = weights[name], weight.rows == "descriptors"

@@ -5,7 +5,7 @@ usual batch, autograd takes about as long as the kernels.
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -40,26 +40,31 @@ _FACTORS = {name: Buffer(each.rows, (1,)) for name, each in _LABELS.items()}
 
 
 class FusedLoss:
-    """For a `potential` with a `fused_network`, of whose weights the `parameters` are trained."""
+    """For a `potential` with a `fused_network`, whose weights may change in place.
 
-    def __init__(self, potential: Potential, parameters: Sequence[Tensor]) -> None:
+    It adds to the flat `sums`: the gradient of each of the `parameters`, and then the loss to report.
+    """
+
+    def __init__(self, potential: Potential, parameters: Sequence[Tensor], sums: Tensor) -> None:
         network = potential.fused_network
         assert network is not None
-        names = {id(each): name for name, each in network.weights.items()}
-        self._potential, self._network = potential, network
-        self._weights = [network.builder.weights[names[id(each)]].buffer for each in parameters]
+        self._network, self._dtype, weights = network, potential.dtype, network.builder.weights
+        buffers = {id(each): weights[name].buffer for name, each in network.weights.items()}
+        *parts, self._reported = sums.split([*(each.numel() for each in parameters), 1])
+        own = zip((buffers[id(each)] for each in parameters), parts, strict=True)
+        self._parts = {key: part.view(-1, *key.row_shape) for key, part in own}
+        self._bound: dict[bool, tuple[Callable, list[Tensor]]] = {}
 
-    @torch.no_grad()
-    def __call__(
+    def add(
         self,
         inputs: Batch,
         labels: Mapping[str, Tensor],
         factors: Mapping[str, Tensor],
         component_weights: Tensor,
         energy_factor: Tensor,
-    ) -> tuple[Tensor, Sequence[Tensor]]:
-        """From a `LabelledBatch`: the loss to report, and each parameter's gradient, in some shape."""
-        tensors, dtype = self._network.inputs(self._potential.placed(inputs)), component_weights.dtype
+    ) -> None:
+        """Takes the fields of a `LabelledBatch`."""
+        tensors, dtype = self._network.inputs(inputs, self._dtype), self._dtype
         for name, label in labels.items():
             label = label - getattr(inputs.correction, name).to(dtype) if inputs.correction else label
             tensors[_LABELS[name]] = label.view(-1, _LABELS[name].width)
@@ -68,17 +73,18 @@ class FusedLoss:
         tensors[_FRAME_OF_ATOM], tensors[_COMPONENT_WEIGHTS] = inputs.frame_of_atom, component_weights
         if has_stress := "stress" in labels:
             tensors[_VOLUMES] = inputs.volumes.to(dtype).view(-1, 1)
-        chain, weights = _chain(self._network.builder, has_stress)
-        losses, *gradients = chain(tensors)
-        found = dict(zip(weights, gradients, strict=True))
-        return losses.sum(), [
-            found[key] if key in found else torch.zeros_like(tensors[key]) for key in self._weights
-        ]
+        if has_stress not in self._bound:
+            chain, weights = _chain(self._network.builder, (*self._parts,), has_stress)
+            parts = [self._reported, *map(self._parts.__getitem__, weights)]
+            self._bound[has_stress] = chain.bound(self._network.constants()), parts
+        run, parts = self._bound[has_stress]
+        losses, *gradients = run(tensors)
+        torch._foreach_add_(parts, [losses.sum(0), *gradients])
 
 
 @functools.cache
-def _chain(builder: Builder, has_stress: bool) -> tuple[Chain, list[Buffer]]:
-    """It gives each frame's reported loss, and then the gradients of the weights that are listed."""
+def _chain(builder: Builder, weights: tuple[Buffer, ...], has_stress: bool) -> tuple[Chain, list[Buffer]]:
+    """It gives each frame's reported loss, and then the gradients of those `weights` that it lists."""
     results, ends = builder.results, (builder.receivers, builder.senders)
     pull, push = (scattered(results["slopes"], each, "atoms") for each in ends)
     label, factor = _LABELS["forces"], _FACTORS["forces"]
@@ -92,7 +98,7 @@ def _chain(builder: Builder, has_stress: bool) -> tuple[Chain, list[Buffer]]:
         form(_loss, energy=energy, label=label, factor=each, forces=forces, stress=stress)
         for each in (_FACTORS["energy"], _EASED_FACTORS)
     )
-    found = gradients_of(eased, [each.buffer for each in builder.weights.values()])
+    found = gradients_of(eased, weights)
     return Chain([reported, *found.values()]), [*found]
 
 

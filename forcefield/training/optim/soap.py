@@ -12,8 +12,8 @@ from forcefield.training.optim.soap_cpu import CpuSteps
 from forcefield.training.optim.soap_gpu import GpuSteps
 from forcefield.training.runtime.cuda_graphs import CudaGraphs
 
-# By step, the momentum's memory in steps. The longer one does harm in short runs.
-_MEMORY = {1000: 100, 5000: 200}
+# The momentum's memory in steps. It doubles between those two steps, as the longer does harm in short runs.
+_MEMORY, _GROWTH = 100, (1000, 5000)
 _REFRESH_STEPS = 60  # between new bases, once the gradients have settled
 
 
@@ -48,7 +48,7 @@ class Soap:
         if steps < 10 or steps % (_REFRESH_STEPS // 3 if steps < 500 else _REFRESH_STEPS) == 0:
             for stack in self._stacks:
                 stack.refresh_bases()
-        memory = float(np.interp(steps, [*_MEMORY], [*_MEMORY.values()]))
+        memory = _MEMORY * (1 + min(max(steps - _GROWTH[0], 0) / (_GROWTH[1] - _GROWTH[0]), 1))
         filled += (1 - filled) / memory
         self._counters[:] = steps, filled
         unbiasing = math.sqrt(1 - VARIANCE_DECAY**steps) / filled
