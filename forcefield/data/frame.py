@@ -110,9 +110,11 @@ class Frame:
     @property
     def volume(self) -> float:
         """Å³, that which a stress refers to; zero without periodicity or a full cell."""
+        if not any(self.pbc.tolist()):
+            return 0.0
         (a, b, c), (d, e, f), (g, h, i) = self.cell.tolist()  # NumPy takes ten times as long
         volume = float(abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)))
-        return volume if volume > 1e-9 and any(self.pbc.tolist()) else 0.0
+        return volume if volume > 1e-9 else 0.0
 
     @property
     def narrowest_width(self) -> float:

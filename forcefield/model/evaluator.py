@@ -45,32 +45,34 @@ class _Native:
     """What `Potential.evaluate` and `forces.derive` do, for one frame."""
 
     def __init__(self, potential: Potential, program: Program) -> None:
-        self._potential, self._replay = potential, program.replay
+        self._potential, self._program, self._replay = potential, program, program.replay
         self._sum = loaded(Recipe(_summing, potential.dtype))
         self._offsets, self._room = potential.atom_offsets(), (0, 0)
         self._state_energies = {
             each: potential.state_energy(each) for each in range(-1, len(potential.statistics.states))
         }
-        self._order = [program.arrays[key] for key in program.replay.free]
+        self._edge_addresses: list[int] = []
 
     def __call__(self, graph: Graph, edge_addresses: list[int], wanted: Collection[str]) -> Prediction:
         atoms, edges, species = len(graph.species), len(graph.neighbors.senders), graph.species
         if atoms != self._room[0] or edges > self._room[1]:
             self._allocate(atoms, edges + edges // 16)
+        if edge_addresses != self._edge_addresses:
+            self._locate(edge_addresses)
         self._species[:] = species
         if len(self._state_energies) > 2:  # one is a free atom's
             self._in_state[:] = species + max(graph.state, 0) * len(self._offsets)
-        inputs = [*edge_addresses, *self._inputs]
-        self._replay.run({"atoms": atoms, "edges": edges}, [inputs[at] for at in self._order], self._outputs)
-        self._sums.fill(0)
-        self._sum(edges, *edge_addresses, self._outputs[1], self._sums_address)
+        self._replay.run({"atoms": atoms, "edges": edges}, self._inputs, self._outputs)
+        self._sum(atoms, edges, *self._summed)
 
-        energies = self._energies + self._offsets[species]
+        found = Prediction(
+            energy=self._totals.item(9), energies=self._energies.copy(), forces=self._forces.copy()
+        )
         if state_energy := self._state_energies[graph.state]:
-            energies += state_energy / atoms
-        found = Prediction(energy=float(energies.sum()), energies=energies, forces=self._sums[3:].copy())
+            found.energy, found.energies = found.energy + state_energy, found.energies + state_energy / atoms
         if graph.volume:
-            found.stress = (self._sums[:3] + self._sums[:3].T) * (0.5 / graph.volume)
+            by_strain = self._totals[:9].reshape(3, 3)
+            found.stress = (by_strain + by_strain.T) * (0.5 / graph.volume)
         if correction := graph.correction:
             del found.energies
             vars(found).update({name: each + getattr(correction, name) for name, each in vars(found).items()})
@@ -83,45 +85,60 @@ class _Native:
         return found
 
     def _allocate(self, atoms: int, edges: int) -> None:
-        dtype, self._room = self._replay.dtype, (atoms, edges)
-        self._species, self._in_state, self._sums = (
-            np.empty(atoms, dtype),
-            np.empty(atoms, np.int64),
-            np.empty((3 + atoms, 3)),
-        )
-        self._energies, self._slopes = np.empty(atoms, dtype), np.empty((edges, 3), dtype)
+        dtype, self._room, self._edge_addresses = self._replay.dtype, (atoms, edges), []
+        self._species, self._in_state = np.empty(atoms, dtype), np.empty(atoms, np.int64)
+        self._learned, self._slopes = np.empty(atoms, dtype), np.empty((edges, 3), dtype)
         self._features = np.empty((atoms, self._replay.outputs[2].width), dtype)
-        self._inputs = [each.ctypes.data for each in (self._species, self._in_state)]
-        self._outputs = [each.ctypes.data for each in (self._energies, self._slopes, self._features)]
-        self._sums_address = self._sums.ctypes.data
+        self._energies, self._forces, self._totals = np.empty(atoms), np.empty((atoms, 3)), np.empty(10)
+
+    def _locate(self, edge_addresses: list[int]) -> None:
+        def addresses(*arrays: np.ndarray) -> list[int]:
+            return [each.ctypes.data for each in arrays]
+
+        self._edge_addresses, inputs = (
+            edge_addresses,
+            edge_addresses + addresses(self._species, self._in_state),
+        )
+        self._inputs = [inputs[self._program.arrays[key]] for key in self._replay.free]
+        self._outputs = addresses(self._learned, self._slopes, self._features)
+        given = addresses(self._slopes, self._species, self._learned, self._offsets)
+        self._summed = edge_addresses + given + addresses(self._energies, self._forces, self._totals)
 
 
 def _summing(dtype: torch.dtype, target: Target) -> str:
-    """Adds in float64 to three rows of the gradient by a strain, and then to a row of forces for each atom.
+    """Gives in float64 the atoms' energies, their forces, and totals: the gradient by strain, and the energy.
 
-    Takes the count of edges; their receivers, senders, vectors and the gradient by those; and the rows.
+    Before those three, it takes the counts of atoms and edges; the edges' receivers, senders, vectors and the
+    gradient by those; the atoms' species and the network's energies; and the elements' offsets.
     """
-    writer, given, point = Writer(), Lanes(dtype, 3), Lanes(torch.float64, 3)
-    edges, (receivers, senders, vectors, slopes, rows) = (
-        writer.argument(),
-        [writer.argument("ptr") for _ in range(5)],
+    writer, real, point = Writer(), Lanes(torch.float64), Lanes(torch.float64, 3)
+    atoms, edges = writer.argument(), writer.argument()
+    receivers, senders, vectors, slopes, species, learned, offsets, energies, forces, totals = (
+        writer.argument("ptr") for _ in range(10)
     )
 
-    def widened(array: str, edge: str) -> str:
-        value = writer.load(given, writer.offset(f"[3 x {given.element}]", array, edge))
-        return value if given == point else writer.value(f"fpext {given} {value} to {point}")
+    def widened(lanes: Lanes, array: str, row: str) -> str:
+        given = Lanes(dtype, lanes.count)
+        value = writer.load(given, writer.offset(f"[{lanes.count} x {given.element}]", array, row))
+        return value if given == lanes else writer.value(f"fpext {given} {value} to {lanes}")
 
-    moments, forces = [writer.variable(point) for _ in range(3)], writer.offset("[3 x double]", rows, 3)
-    for each in moments:
-        writer.store(point, point.constant(0), each)
+    sums = [(lanes, writer.variable(lanes)) for lanes in (point, point, point, real)]
+    for lanes, each in sums:
+        writer.store(lanes, lanes.constant(0), each)
+    with writer.loop(0, atoms) as atom:
+        offset = writer.offset("double", offsets, writer.to_integer(real, widened(real, species, atom)))
+        energy = writer.add(real, widened(real, learned, atom), writer.load(real, offset))
+        writer.store(real, energy, writer.offset("double", energies, atom))
+        writer.accumulate(real, energy, sums[3][1])
+        writer.store(point, point.constant(0), writer.offset("[3 x double]", forces, atom))
     with writer.loop(0, edges) as edge:
-        vector, slope = widened(vectors, edge), widened(slopes, edge)
+        vector, slope = widened(point, vectors, edge), widened(point, slopes, edge)
         for ends, change in ((receivers, slope), (senders, writer.value(f"fneg {point} {slope}"))):
             atom = writer.load(Lanes(torch.int64), writer.offset("i64", ends, edge))
             writer.accumulate(point, change, writer.offset("[3 x double]", forces, atom))
-        for axis, each in enumerate(moments):
+        for axis, (_, each) in enumerate(sums[:3]):
             factor = writer.broadcast(point, writer.value(f"extractelement {point} {vector}, i32 {axis}"))
             writer.accumulate(point, writer.multiply(point, factor, slope), each)
-    for axis, each in enumerate(moments):
-        writer.store(point, writer.load(point, each), writer.offset("[3 x double]", rows, axis))
+    for row, (lanes, each) in enumerate(sums):
+        writer.store(lanes, writer.load(lanes, each), writer.offset("[3 x double]", totals, row))
     return writer.source()

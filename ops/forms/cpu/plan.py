@@ -1,6 +1,7 @@
 """Running a schedule through the native runtime, with one allocation for all that lies between its steps."""
 
 import array
+import struct
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -58,10 +59,10 @@ class Plan:
         self._buffers, self._whole = (*earlier, *whole), [tables.slots[each] for each in whole]
         # Holding the kernels keeps their code loaded.
         self._place, self._run, *self._kernels = map(loaded, (PLACING, RUNNING, *tables.recipes))
-        self._before = array.array("q", [0] * len(tables.stored))
-        self._after = array.array(
-            "q", [*(each.address for each in self._kernels), 0, *[0] * len(tables.slots)]
-        )
+        self._slots = array.array("q", [0] * 2 * len(tables.slots))
+        for recipe, kernel in zip(tables.recipes, self._kernels, strict=True):
+            self._slots[tables.slots[recipe]] = kernel.address
+        self._given = struct.Struct(f"{len(inputs) + len(outputs) + len(earlier)}q")
         self._storage = len(tables.stored), tables.storage.buffer_info()[0]
         self._stages = [(count, table.buffer_info()[0]) for count, table in tables.stages]
 
@@ -87,7 +88,8 @@ class Plan:
         exchange: Callable[[np.ndarray], None] | None = None,
     ) -> Workspace | None:
         """The same on the addresses of the inputs and the outputs. None if an index is out of bounds."""
-        slots = self._before + array.array("q", (*addresses, *earlier.addresses)) + self._after
+        slots = self._slots[:]
+        self._given.pack_into(slots, 8 * self._storage[0], *addresses, *earlier.addresses)
         first, count = slots.buffer_info()  # the second half holds the strides
         arrays = tiling.bounds.buffer_info()[0], tiling.counts.buffer_info()[0], first, first + 4 * count
         common = (len(tiling.counts), tiling.tiles, tiling.partitions, *arrays)
