@@ -1,4 +1,4 @@
-"""The one place that makes energies, forces and stress of what a network gives."""
+"""From what any network gives to energies, forces and stress."""
 
 from collections.abc import Collection
 

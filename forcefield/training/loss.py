@@ -54,7 +54,7 @@ class LabelledBatch:
     def losses(self, prediction: Prediction) -> tuple[Tensor, Tensor]:
         """The one to differentiate, and the one to report, in which the energy always has its full weight.
 
-        `prediction` lacks the frames' offsets.
+        `prediction` lacks the frames' offsets. `FusedLoss` has the same formulas, for kernels.
         """
         terms = {}
         for name, label in self.labels.items():

@@ -66,7 +66,7 @@ class Chain:
         return self._of_others(fixed, *self._begun(fixed, known, like) if _has_kernels(like) else ())
 
     def bound(self, tensors: Mapping[Key, Tensor]) -> Function:
-        """A function of the other inputs. It reads these anew at each call, so their values may change."""
+        """A function of the other inputs. It reads these anew at each call, so they may change in place."""
         given = _checked([key for key in self._inputs if key in tensors], tensors)
         return self._of_others({key: each.detach() for key, each in given.items()})
 

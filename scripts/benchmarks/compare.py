@@ -10,6 +10,7 @@ import csv
 import json
 import shutil
 import statistics
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +30,10 @@ import forcefield
 from forcefield.data import Frame, read
 
 NAMES = {"forcefield": "forcefield", "mace": "MACE", "nequip": "NequIP", "deepmd": "DPA4"}
-CALCULATORS = {  # by toolkit and size
+CALCULATORS = {  # by toolkit and size; the peers' are larger than those that are trained
     ("mace", "128"): "MACE, 128x0e+128x1o",
     ("mace", "32"): "MACE, 32x0e+32x1o",
-    ("nequip", "32"): "NequIP, 3 layers of 32",
+    ("nequip", "32"): "NequIP, 3 layers of 32, not compiled",
     **{("forcefield", preset): f"forcefield, {preset}" for preset in ("accurate", "default", "fast")},
 }
 SILICON, MOLECULE = "216 Si atoms", "aspirin"
@@ -72,8 +73,8 @@ def written(parts: dict[str, list[Frame]], folder: Path) -> dict[str, str]:
 
 
 def train_ours(files: dict[str, str], tests: dict[str, str], folder: str, seconds: float) -> dict[str, Any]:
-    """With the defaults. Unlike a peer's, our clock also runs while we read and validate."""
-    config = {"data": files | {"on_error": "drop"}, "output": folder}
+    """With the defaults, on every frame. Unlike a peer's, our clock also runs while we read and validate."""
+    config = {"data": files | {"on_error": "ignore"}, "output": folder}
     settings = {"training.minutes": seconds / 60, "training.threads": torch.get_num_threads()}
     model = forcefield.train(config, settings).model_path
     with Path(folder, "log.csv").open() as file:
@@ -90,7 +91,9 @@ def train_ours(files: dict[str, str], tests: dict[str, str], folder: str, second
 def result_of(toolkit: str, name: str, arguments: argparse.Namespace) -> dict[str, Any]:
     """Its steps, its seconds of training, its validation curve, and its errors by test."""
     folder = arguments.output / f"{name}-{toolkit}-{arguments.minutes:g}min-{arguments.threads}threads"
-    if not (path := folder / "result.json").exists():
+    if (path := folder / "result.json").exists():
+        print(f"Using the finished run in {folder}. Delete it to train again.", file=sys.stderr)
+    else:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         files, tests = (written(parts, folder) for parts in split(name, arguments.data))

@@ -27,7 +27,7 @@ from plot import plot_frontier
 import forcefield
 from forcefield.model.settings import PRESETS
 
-_EPOCHS = {"silicon": 50, "nbmotaw": 4}
+_EPOCHS = {"silicon": 100, "nbmotaw": 12}
 _ELEMENTS = {"silicon": ["Si"], "nbmotaw": ["Nb", "Mo", "Ta", "W"]}
 _IN_LAMMPS = {
     "silicon": {

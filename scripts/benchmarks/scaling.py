@@ -47,6 +47,14 @@ def clusters(elements: int) -> list[Atoms]:
     return [Atoms(rng.integers(1, elements + 1, 15), each) for each in positions]
 
 
+def crystals() -> list[Atoms]:
+    """Frames of 54 silicon atoms."""
+    frames = [bulk("Si") * 3 for _ in range(320)]
+    for seed, atoms in enumerate(frames):
+        atoms.rattle(0.1, seed)
+    return frames
+
+
 def call_seconds(calculator: forcefield.Calculator, atoms: Atoms, threads: int) -> float:
     """Of a call that can keep its neighbour list, as most in dynamics do."""
     torch.set_num_threads(threads)
@@ -129,9 +137,9 @@ def main() -> None:
         call = functools.partial(call_seconds, calculator)
         call(medium, 2)
 
-        def step(elements: int, batch_size: int, threads: int) -> sets.Timer:
+        def step(frames: list[Atoms], batch_size: int, threads: int) -> sets.Timer:
             settings = preset | {"training.batch_size": batch_size, "training.threads": threads}
-            return functools.partial(step_seconds, clusters(elements), Path(name), settings)
+            return functools.partial(step_seconds, frames, Path(name), settings)
 
         def per_atom(atoms: Atoms, threads: int) -> sets.Timer:
             return lambda: call(atoms, threads) / len(atoms)
@@ -156,8 +164,16 @@ def main() -> None:
                 lambda: dynamics_seconds(calculator, medium, True),
                 lambda: dynamics_seconds(calculator, medium, False),
             ),
-            ("Step of 32 frames, ms: one core, two", 1e-3, step(3, 32, 1), step(3, 32, 2)),
-            ("Step of 6 frames, ms: 89 elements, 1", 1e-3, step(89, 6, 2), step(1, 6, 2)),
+            *(
+                (f"Step of 32 {kind}, ms: one core, two", 1e-3, step(frames, 32, 1), step(frames, 32, 2))
+                for kind, frames in (("clusters", clusters(3)), ("crystals", crystals()))
+            ),
+            (
+                "Step of 6 clusters, ms: 89 elements, 1",
+                1e-3,
+                step(clusters(89), 6, 2),
+                step(clusters(1), 6, 2),
+            ),
         ]
         print(sets.table(["Comparison", "First", "Second", "Ratio"], []), flush=True)
         for comparison in comparisons:

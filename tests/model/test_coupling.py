@@ -9,7 +9,7 @@ from forcefield.model.blocks.routes import (
     edge_routes,
     gaunt_factor,
     highest_power,
-    powers,
+    powers_of,
 )
 
 DIRECTION = [2 / 7, -3 / 7, 6 / 7]
@@ -27,7 +27,7 @@ def test_routes_span_the_same_maps_as_all_coupling_paths(result, source):
     routes = edge_routes(result, source)
 
     def product(weights, features):
-        return as_harmonics(couple_along_edge(routes, weights, [*features], powers(DIRECTION, 3)))
+        return as_harmonics(couple_along_edge(routes, weights, [*features], powers_of(DIRECTION, 3)))
 
     by_routes = [
         np.transpose([product(weights, features) for features in np.eye(component_count(source))])
@@ -54,5 +54,7 @@ def test_a_route_is_two_products_with_the_harmonics_of_the_edge(result, source):
         expected[components(route.result)] += feature
 
     weights *= [*map(gaunt_factor, routes)]
-    found = couple_along_edge(routes, weights, [*features], powers(DIRECTION, highest_power(result, source)))
+    found = couple_along_edge(
+        routes, weights, [*features], powers_of(DIRECTION, highest_power(result, source))
+    )
     np.testing.assert_allclose(as_harmonics(found), expected, atol=1e-10)

@@ -9,6 +9,7 @@ from forcefield.analysis.metrics import measure_errors
 from forcefield.model.fitting.fused_loss import FusedLoss
 from forcefield.training.loss import Objective
 from forcefield.training.settings import TrainingSettings
+from ops.forms.cpu import tiling
 from tests.support import SAMPLES, TINY_MODEL, random_potential
 
 ONLY = {
@@ -91,13 +92,18 @@ def test_several_threads_give_one_threads_gradient(frames, threads):
     torch.testing.assert_close(found, loss_and_gradient(potential, uneven, TrainingSettings()))
 
 
-@pytest.mark.parametrize("dispersion", [None, "pbe"])
-@pytest.mark.parametrize("has_stress", [True, False])
-def test_the_fused_loss_has_the_value_and_the_gradient_of_autograd(frames, has_stress, dispersion):
+@pytest.mark.parametrize("threads", [1, 3], indirect=True)
+@pytest.mark.parametrize("case", ["plain", "no stress", "dispersion", "large", "states"])
+def test_the_fused_loss_has_the_value_and_the_gradient_of_autograd(frames, case, threads, monkeypatch):
     """With a molecule, a missing label, weights, and a frame whose errors are exactly zero."""
+    has_stress, first = case != "no stress", frames[0]
+    if case == "states":
+        frames = [first, dataclasses.replace(frames[1], charge=1), *frames[2:]]
+    if case == "large":
+        monkeypatch.setattr(tiling, "LARGE_BYTES", 0)
     potential = random_potential(frames, **TINY_MODEL)
     potential.use_backend("auto")
-    potential.dispersion, first = dispersion, frames[0]
+    potential.dispersion = "pbe" if case == "dispersion" else None
     weights = np.random.default_rng(0).integers(3, size=first.forces.shape).astype(float)
     lone = {"numbers": first.numbers[:1], "positions": np.zeros((1, 3)), "forces": np.zeros((1, 3))}
     mixed = [

@@ -65,7 +65,7 @@ def test_soaps_kernels_take_the_steps_of_its_torch_operations(dtype, threads):
             steps = kind(blocks)
         for step in range(3):
             steps.take(torch.randn(len(start), generator=generator).to(dtype), is_observed=step != 1)
-            steps.update(0.25, 0.875, -0.5)
+            steps.update(0.3, 0.9, -0.7)
         covariances = [(stack.left_covariance, stack.right_covariance) for stack in blocks.stacks]
         found.append([blocks.weights, blocks.momentum, blocks.variance, covariances])
     torch.testing.assert_close(*found, rtol=0, atol=1000 * torch.finfo(dtype).eps)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from forcefield.model.blocks import spline
 from forcefield.model.blocks.builder import Builder
-from forcefield.model.blocks.routes import powers
+from forcefield.model.blocks.routes import powers_of
 from ops.forms import Buffer, Symbols, form, forms, rsqrt, total
 
 
@@ -42,4 +42,4 @@ def with_own_powers(builder: Builder, edges: Edges, max_degree: int) -> Edges:
 
 def _powers(vector: Symbols, max_degree: int) -> Symbols:
     inverse_length = rsqrt(total(each * each for each in vector))
-    return powers([each * inverse_length for each in vector], max_degree)
+    return powers_of([each * inverse_length for each in vector], max_degree)

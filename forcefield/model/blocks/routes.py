@@ -41,7 +41,7 @@ def highest_power(result: int, source: int) -> int:
     return max(result - source, min(source, 1))
 
 
-def powers(direction: Numbers, max_degree: int) -> Numbers:
+def powers_of(direction: Numbers, max_degree: int) -> Numbers:
     """The polynomials (n · (x, y, z))^l of the unit vector n, for l from 0 to `max_degree`."""
     rising = itertools.accumulate([direction] * max_degree, _product, initial=[0 * direction[0] + 1])
     return [each for power in rising for each in power]
@@ -67,7 +67,7 @@ def couple_along_edge(
 
 
 def as_harmonics(polynomials: Numbers) -> Numbers:
-    """Of all degrees from zero. It makes a direction's harmonics of its `powers`."""
+    """Of all degrees from zero. It makes a direction's harmonics of `powers_of` it."""
     degrees = range(round(len(polynomials) ** 0.5))
     return [each for at in degrees for each in _mapped(_to_harmonics(at), _part(polynomials, at))]
 
@@ -79,7 +79,7 @@ def gaunt_factor(route: Route) -> float:
         right = abs(result - left)
         factor *= gaunt_block(Path(result, left, right))[result, left, right] * (2 * right + 1) ** 0.5
     harmonics = spherical_harmonics(0.0, 0.0, 1.0, route.source)
-    own = couple_along_edge([route], [1.0], harmonics, powers(axis, route.result + 1))
+    own = couple_along_edge([route], [1.0], harmonics, powers_of(axis, route.result + 1))
     return float(factor * (2 * route.source + 1) ** 0.5 / (_to_harmonics(route.result) @ own)[route.result])
 
 
@@ -123,7 +123,7 @@ def _to_harmonics(degree: int) -> np.ndarray:
     """[harmonics, monomials]"""
     points = np.random.default_rng(0).normal(size=(3, 100))
     x, y, z = points / np.linalg.norm(points, axis=0)
-    given, wanted = powers([x, y, z], degree), spherical_harmonics(x, y, z, degree)
+    given, wanted = powers_of([x, y, z], degree), spherical_harmonics(x, y, z, degree)
     return np.array(_part(wanted, degree)) @ np.linalg.pinv(_part(given, degree))
 
 

@@ -1,1 +1,1 @@
-"""What a potential takes from its data outside gradient descent."""
+"""What a potential takes from its data, where that needs the inside of its network."""

@@ -5,7 +5,7 @@ usual batch, autograd takes about as long as the kernels.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -26,6 +26,7 @@ from ops.forms import (
     scattered,
     total,
 )
+from ops.forms.chain import Function
 
 _TINY = 1e-20  # keeps the gradient of a length finite at zero
 
@@ -53,7 +54,7 @@ class FusedLoss:
         *parts, self._reported = sums.split([*(each.numel() for each in parameters), 1])
         own = zip((buffers[id(each)] for each in parameters), parts, strict=True)
         self._parts = {key: part.view(-1, *key.row_shape) for key, part in own}
-        self._bound: dict[bool, tuple[Callable, list[Tensor]]] = {}
+        self._bound: dict[bool, tuple[Function, list[Tensor]]] = {}
 
     def add(
         self,

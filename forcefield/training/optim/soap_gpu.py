@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +17,8 @@ from forcefield.training.runtime.cuda_graphs import CudaGraphs
 
 
 class GpuSteps:
+    """A step is `take`, perhaps new bases, and `update`."""
+
     def __init__(self, blocks: Blocks, cuda_graphs: CudaGraphs | None) -> None:
         self._blocks, places = blocks, torch.cat([each.places.flatten() for each in blocks.stacks])
         # Weights move between the two orders in runs, which is many times as fast as singly.
@@ -38,7 +41,7 @@ class GpuSteps:
 
     def update(self, blend: float, kept: float, step_size: float) -> None:
         """`blend` is the gradient's share of the momentum, and `kept` what the decay leaves of a weight."""
-        self._factors.copy_(torch.tensor([blend, kept, step_size], device="cpu"), non_blocking=True)
+        self._factors.copy_(torch.from_numpy(np.array([blend, kept, step_size])), non_blocking=True)
         self._update()
 
     def _observe_all(self) -> None:
