@@ -62,7 +62,7 @@ class _Native:
         self._species[:] = species
         if len(self._state_energies) > 2:  # one is a free atom's
             self._in_state[:] = species + max(graph.state, 0) * len(self._offsets)
-        self._replay.run({"atoms": atoms, "edges": edges}, self._inputs, self._outputs)
+        self._run({"atoms": atoms, "edges": edges})
         self._sum(atoms, edges, *self._summed)
 
         found = Prediction(
@@ -99,8 +99,8 @@ class _Native:
             edge_addresses,
             edge_addresses + addresses(self._species, self._in_state),
         )
-        self._inputs = [inputs[self._program.arrays[key]] for key in self._replay.free]
-        self._outputs = addresses(self._learned, self._slopes, self._features)
+        inputs = [inputs[self._program.arrays[key]] for key in self._replay.free]
+        self._run = self._replay.at(inputs, addresses(self._learned, self._slopes, self._features))
         given = addresses(self._slopes, self._species, self._learned, self._offsets)
         self._summed = edge_addresses + given + addresses(self._energies, self._forces, self._totals)
 

@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 import tarfile
-import time
+import timeit
 from pathlib import Path
 
 import ase.io
@@ -29,9 +29,11 @@ from ops.forms.cpu.linear_kernel import LinearShape
 from ops.forms.cpu.schedule import Number
 from ops.forms.expression import Expression, Kind
 from ops.forms.program import Program
-from ops.kernels.compiler import Recipe
+from ops.kernels.compiler import Kernel, Recipe, host
+from ops.kernels.writer import Lanes, Writer
 
 _EPOCHS = {"acac": 6, "silicon": 3, "aspirin": 1}
+_PEAK_TURNS = 5_000_000
 
 
 def silicon(cells: int) -> Atoms:
@@ -109,13 +111,23 @@ def operations(part: object) -> int:
 
 
 def peak() -> float:
-    """Operations per second of a large matrix product in float32."""
-    matrix, durations = torch.rand(1024, 1024), []
-    for _ in range(10):
-        began = time.perf_counter()
-        matrix @ matrix
-        durations.append(time.perf_counter() - began)
-    return 2 * len(matrix) ** 3 / min(durations)
+    """Operations per second in float32, of nothing but fused multiply-adds on the widest vectors."""
+    writer, lanes = Writer(), Lanes.widest(torch.float32, host())
+    sums, numbers = (
+        [writer.variable(lanes) for _ in range(12)],
+        writer.argument("ptr"),
+    )  # so many that none waits
+    factor = writer.load(lanes, numbers)
+    for at, each in enumerate(sums):
+        writer.store(lanes, lanes.constant(at), each)
+    with writer.loop(0, _PEAK_TURNS):
+        for each in sums:
+            writer.accumulate(lanes, writer.multiply(lanes, writer.load(lanes, each), factor), each)
+    for each in sums:
+        writer.store(lanes, writer.load(lanes, each), numbers, is_volatile=True)
+    kernel, zeros = Kernel(writer.source()), torch.zeros(lanes.count)
+    seconds = min(timeit.repeat(lambda: kernel(zeros.zero_().data_ptr()), number=1, repeat=10))
+    return 2 * lanes.count * len(sums) * _PEAK_TURNS / seconds
 
 
 def arithmetic(arguments: argparse.Namespace) -> None:

@@ -1,7 +1,6 @@
 """Running a schedule through the native runtime, with one allocation for all that lies between its steps."""
 
 import array
-import struct
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -58,13 +57,11 @@ class Plan:
         whole = [buffer for buffer, storage in tables.stored.items() if storage < Storage.COPY]
         self._buffers, self._whole = (*earlier, *whole), [tables.slots[each] for each in whole]
         # Holding the kernels keeps their code loaded.
-        self._place, self._run, *self._kernels = map(loaded, (PLACING, RUNNING, *tables.recipes))
-        self._slots = array.array("q", [0] * 2 * len(tables.slots))
+        self.placing, self.running, *self._kernels = map(loaded, (PLACING, RUNNING, *tables.recipes))
+        self.slots = array.array("q", [0] * 2 * len(tables.slots))
         for recipe, kernel in zip(tables.recipes, self._kernels, strict=True):
-            self._slots[tables.slots[recipe]] = kernel.address
-        self._given = struct.Struct(f"{len(inputs) + len(outputs) + len(earlier)}q")
-        self._storage = len(tables.stored), tables.storage.buffer_info()[0]
-        self._stages = [(count, table.buffer_info()[0]) for count, table in tables.stages]
+            self.slots[tables.slots[recipe]] = kernel.address
+        self.stages = [(count, table.buffer_info()[0]) for count, table in tables.stages]
 
     def run(
         self, inputs: Sequence[Tensor], tiling: Tiling, earlier: Workspace
@@ -75,38 +72,15 @@ class Plan:
             dict(zip(tiling.sizes, tiling.counts, strict=True)),
         )
         outputs = [allocate((sizes[each.rows], *each.row_shape), self._dtype) for each in self.outputs]
-        workspace = self.run_at([tensor.data_ptr() for tensor in inputs + outputs], tiling, earlier)
+        workspace = Run(self, [tensor.data_ptr() for tensor in inputs + outputs], tiling, earlier)()
         if workspace is None:
             raise bounds_error(self._steps, dict(zip(self._inputs, inputs, strict=True)), sizes)
         return outputs, workspace
 
-    def run_at(
-        self,
-        addresses: list[int],
-        tiling: Tiling,
-        earlier: Workspace,
-        exchange: Callable[[np.ndarray], None] | None = None,
-    ) -> Workspace | None:
-        """The same on the addresses of the inputs and the outputs. None if an index is out of bounds."""
-        slots = self._slots[:]
-        self._given.pack_into(slots, 8 * self._storage[0], *addresses, *earlier.addresses)
-        first, count = slots.buffer_info()  # the second half holds the strides
-        arrays = tiling.bounds.buffer_info()[0], tiling.counts.buffer_info()[0], first, first + 4 * count
-        common = (len(tiling.counts), tiling.tiles, tiling.partitions, *arrays)
-        spare = earlier.spares.setdefault(len(earlier.memory), [])
-        memory = _taken(spare)
-        length = self._place(*common, *self._storage, memory.data_ptr())
-        if not length <= memory.nbytes <= 2 * length:
-            del memory
-            memory = allocate((length + length // 16,), torch.uint8)  # with room for the next call to grow
-            self._place(*common, *self._storage, memory.data_ptr())
-        for stage, shared in zip(self._stages, self.schedule.shared, strict=True):
-            if not run_together(self._run, [(*common, *stage, each) for each in range(tiling.partitions)]):
-                return None
-            for key in shared if exchange else ():
-                slot = self.tables.slots[key]
-                rows = memory[slots[slot] - memory.data_ptr() :][: slots[count // 2 + slot]]
-                exchange(rows.view(self._dtype).view(-1, key.width).numpy())  # type: ignore[misc]
+    def keeping(
+        self, earlier: Workspace, slots: Sequence[int], memory: Tensor, spare: list[Tensor]
+    ) -> Workspace:
+        """What later plans get after a run. Its `memory` returns to `spare` once nothing reads it."""
         if not self._keep:
             spare[:] = [memory]
             return earlier
@@ -114,6 +88,43 @@ class Plan:
         view = memory[:]  # lives as long as any workspace that reads it
         weakref.finalize(view, spare.__setitem__, slice(None), [memory])
         return Workspace(self._buffers, kept, (*earlier.memory, view), earlier.spares)
+
+
+class Run:
+    """A plan's calls on the `addresses` of its inputs and outputs, for one thread to make.
+
+    They can be made again, also after the `tiling` has changed in place.
+    """
+
+    def __init__(self, plan: Plan, addresses: Sequence[int], tiling: Tiling, earlier: Workspace) -> None:
+        self._plan, self.tiling, self._earlier, self._slots = plan, tiling, earlier, plan.slots[:]
+        stored, given = len(plan.tables.stored), array.array("q", (*addresses, *earlier.addresses))
+        self._slots[stored : stored + len(given)] = given
+        first, count = self._slots.buffer_info()  # the second half holds the strides
+        arrays = tiling.bounds.buffer_info()[0], tiling.counts.buffer_info()[0], first, first + 4 * count
+        common = (len(tiling.counts), tiling.tiles, tiling.partitions, *arrays)
+        self._placing = (*common, stored, plan.tables.storage.buffer_info()[0])
+        self._stages = [
+            [(*common, *stage, each) for each in range(tiling.partitions)] for stage in plan.stages
+        ]
+        self._spare = earlier.spares.setdefault(len(earlier.memory), [])
+
+    def __call__(self, exchange: Callable[[np.ndarray], None] | None = None) -> Workspace | None:
+        """None if an index is out of bounds."""
+        plan, slots, memory = self._plan, self._slots, _taken(self._spare)
+        length = plan.placing(*self._placing, memory.data_ptr())
+        if not length <= memory.nbytes <= 2 * length:
+            del memory
+            memory = allocate((length + length // 16,), torch.uint8)  # with room for the next call to grow
+            plan.placing(*self._placing, memory.data_ptr())
+        for stage, calls in enumerate(self._stages):
+            if not run_together(plan.running, calls):
+                return None
+            for key in plan.schedule.shared[stage] if exchange else ():
+                slot = plan.tables.slots[key]
+                rows = memory[slots[slot] - memory.data_ptr() :][: slots[len(slots) // 2 + slot]]
+                exchange(rows.view(self.tiling.dtype).view(-1, key.width).numpy())  # type: ignore[misc]
+        return plan.keeping(self._earlier, slots, memory, self._spare)
 
 
 def bounds_error(

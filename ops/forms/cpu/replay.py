@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from torch import Tensor
 
-from ops.forms.cpu.plan import Plan, Workspace
+from ops.forms.cpu.plan import Plan, Run, Workspace
 from ops.forms.cpu.tiling import Tiler
 from ops.forms.flow import Index, Key, Size
 
@@ -27,7 +27,7 @@ class Replay:
         self.open_sizes = [size for size in tiler.sizes if size not in known]
         self.counts = [known.get(size, 0) for size in tiler.sizes]
         self.outputs, self.dtype = plans(False).outputs, np.dtype(f"f{tiler.dtype.itemsize}")
-        self._open = [tiler.sizes.index(size) for size in self.open_sizes]
+        self._open = [(tiler.sizes.index(size), size) for size in self.open_sizes]
         self._index = free.index(tiler.index) if tiler.index else None
         self._addresses = [each.data_ptr() for each in fixed.values()]
 
@@ -43,8 +43,8 @@ class Replay:
             if given.size != width * sizes.setdefault(key.rows, len(given)):
                 raise ValueError(f"an array of shape {[*given.shape]} does not fit {key}")
         outputs = [np.empty((sizes[each.rows], each.width), self.dtype) for each in self.outputs]
-        self.run(
-            sizes, [each.ctypes.data for each in inputs], [each.ctypes.data for each in outputs], exchange
+        self.at([each.ctypes.data for each in inputs], [each.ctypes.data for each in outputs], exchange)(
+            sizes
         )
         return outputs
 
@@ -56,18 +56,28 @@ class Replay:
         rows = self.counts[self.tiler.sizes.index(key.rows)]
         return ctypes.string_at(address, rows * self.plans(False).tables.row_bytes(key))
 
-    def run(
+    def at(
         self,
-        sizes: Mapping[Size, int],
         inputs: Sequence[int],
         outputs: Sequence[int],
         exchange: Callable[[np.ndarray], None] | None = None,
-    ) -> None:
-        """On the addresses of the `free` inputs and of the outputs, which are trusted to have those sizes."""
-        counts = self.counts.copy()
-        for at, size in zip(self._open, self.open_sizes, strict=True):
-            counts[at] = sizes[size]
-        tiling = self.tiler(counts, 0 if self._index is None else inputs[self._index])
-        addresses = [*inputs, *self._addresses, *outputs]
-        if self.plans(tiling.is_large).run_at(addresses, tiling, self._constants, exchange) is None:
-            raise IndexError("an index is out of bounds")
+    ) -> Callable[[Mapping[Size, int]], None]:
+        """A function of the open sizes, for one thread at a time.
+
+        It takes the `free` inputs and the outputs at these addresses, and trusts them to have room.
+        """
+        addresses, counts = [*inputs, *self._addresses, *outputs], self.counts.copy()
+        index = 0 if self._index is None else inputs[self._index]
+        last: Run | None = None
+
+        def run(sizes: Mapping[Size, int]) -> None:
+            nonlocal last
+            for at, size in self._open:
+                counts[at] = sizes[size]
+            tiling = self.tiler(counts, index, last.tiling if last else None)
+            if not last or tiling is not last.tiling:
+                last = Run(self.plans(tiling.is_large), addresses, tiling, self._constants)
+            if last(exchange) is None:
+                raise IndexError("an index is out of bounds")
+
+        return run

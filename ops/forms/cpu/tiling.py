@@ -58,7 +58,8 @@ class Tiler:
         self.columns = (sizes.index(index.rows), sizes.index(index.sorted_into)) if index else (0, 0)
         self._cut = loaded(CUTTING)
 
-    def __call__(self, counts: Sequence[int], index_address: int) -> Tiling:
+    def __call__(self, counts: Sequence[int], index_address: int, last: Tiling | None = None) -> Tiling:
+        """The `last` tiling is changed in place and returned, if it has the right tiles and partitions."""
         work = sum(map(operator.mul, counts, self.computed))
         partitions = min(available_threads(), work // THREAD_BYTES) or 1
         if partitions > 1:  # each needs a copy of the gradients of what is shared
@@ -66,8 +67,18 @@ class Tiler:
             affordable = min(2 * work // 3, _COPIED_BYTES) // (partitions * shared)
             partitions *= min(max(affordable, 1), _PARTITIONS_PER_THREAD)
         tiles, rows = partitions * (round(work / (partitions * TILE_BYTES)) or 1), array.array("q", counts)
-        bounds = rows * (tiles + 1)
+        if last and (last.tiles, last.partitions, last.is_large) == (tiles, partitions, work > LARGE_BYTES):
+            last.counts[:] = rows
+        else:
+            last = Tiling(
+                self.sizes, rows, self.dtype, tiles, partitions, rows * (tiles + 1), work > LARGE_BYTES
+            )
         self._cut(
-            len(rows), tiles, rows.buffer_info()[0], bounds.buffer_info()[0], index_address, *self.columns
+            len(rows),
+            tiles,
+            rows.buffer_info()[0],
+            last.bounds.buffer_info()[0],
+            index_address,
+            *self.columns,
         )
-        return Tiling(self.sizes, rows, self.dtype, tiles, partitions, bounds, work > LARGE_BYTES)
+        return last
