@@ -187,7 +187,7 @@ def state_info(charge: float | None, spin: int | None, origin: str) -> dict[str,
 
 def frame_of(atoms: Atoms, origin: str) -> Frame:
     """Its geometry, charge and spin, without labels. It shares the arrays of `atoms`."""
-    charge, spin = electronic_state(atoms.info, origin) if atoms.info else (0, None)
+    charge, spin = electronic_state(atoms.info, origin) if any(map(describes, atoms.info)) else (0, None)
     geometry = atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc
     frame = Frame(*geometry, charge=charge, spin=spin, origin=origin)
     return with_implied_state(frame, atoms.info, atoms.arrays)

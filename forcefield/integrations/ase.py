@@ -36,7 +36,13 @@ _JERK = 0.04  # Å; no atom's step differs from its last by as much in dynamics
 
 
 def _geometry(atoms: Atoms) -> tuple[bytes, ...]:
-    return atoms.positions.tobytes(), atoms.numbers.tobytes(), atoms.cell.array.tobytes(), atoms.pbc.tobytes()
+    positions, numbers = atoms.arrays["positions"], atoms.arrays["numbers"]
+    return positions.tobytes(), numbers.tobytes(), atoms.cell.array.tobytes(), atoms.pbc.tobytes()
+
+
+def _largest(array: np.ndarray) -> float:
+    sizes = np.abs(array)
+    return sizes.item(sizes.argmax())  # `max` takes four times as long on a molecule
 
 
 def _state(atoms: Atoms) -> tuple[float, int | None]:
@@ -73,11 +79,11 @@ class _Path:
         if last is None or system != self._system:
             return True
         self._step = moves = new.positions - last.positions
-        if (jerk := np.abs(moves - step).max()) > 1 and graph.volume:  # some engines wrap atoms into the cell
+        if (jerk := _largest(moves - step)) > 1 and graph.volume:  # some engines wrap atoms into the cell
             moves -= (np.round(moves @ np.linalg.pinv(new.cell)) * new.pbc) @ new.cell
-            jerk = np.abs(moves - step).max()
-        is_strained = new.cell.tobytes() != last.cell.tobytes() and np.abs(new.cell - last.cell).max() > _JERK
-        return bool(jerk > _JERK or is_strained)
+            jerk = _largest(moves - step)
+        is_strained = new.cell.tobytes() != last.cell.tobytes() and _largest(new.cell - last.cell) > _JERK
+        return jerk > _JERK or is_strained
 
 
 class _Results(dict[str, Any]):

@@ -46,7 +46,7 @@ class Statistics:
     def species(self, frame: Frame) -> np.ndarray:
         """Each atom's position [atoms] in `numbers`. Refuses another element."""
         species = self._places.take(frame.numbers, mode="clip")
-        if len(species) and species[atom := species.argmin()] < 0:
+        if len(species) and species.item(atom := species.argmin()) < 0:
             raise InputError(
                 f"atom {atom} is {chemical_symbols[frame.numbers[atom]]}, but the model was trained "
                 f"on {', '.join(self.symbols)} only"
