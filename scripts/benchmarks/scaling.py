@@ -22,6 +22,7 @@ from contenders.forcefield_toolkit import barely_trained
 import forcefield
 
 _DYNAMICS_STEPS = 40
+_WARM_UP = 2.0  # seconds; for about one, a virtual machine's two cores may share one of its host's
 _FRESH_PROCESS = """
 import sys, time, ase.io, torch
 atoms = ase.io.read(sys.argv[2])
@@ -58,13 +59,13 @@ def crystals() -> list[Atoms]:
 def call_seconds(calculator: forcefield.Calculator, atoms: Atoms, threads: int) -> float:
     """Of a call that can keep its neighbour list, as most in dynamics do."""
     torch.set_num_threads(threads)
-    calculator.get_forces(atoms)
-    durations: list[float] = []
-    while sum(durations) < 0.4:
-        atoms.positions += 1e-6
-        began = time.perf_counter()
-        calculator.get_forces(atoms)
-        durations.append(time.perf_counter() - began)
+    for seconds in (_WARM_UP, 0.4):
+        durations: list[float] = []
+        while sum(durations) < seconds:
+            atoms.positions += 1e-6
+            began = time.perf_counter()
+            calculator.get_forces(atoms)
+            durations.append(time.perf_counter() - began)
     return statistics.median(durations)
 
 
@@ -99,7 +100,7 @@ def step_seconds(frames: list[Atoms], folder: Path, settings: dict[str, object])
     frames = frames[: 30 * batch_size]
     ase.io.write(folder / "one.xyz", _for_validation(frames[0]))
     settings = settings | {
-        "training.epochs": 24 if batch_size < 16 else 6,
+        "training.epochs": 24 if batch_size < 16 else 16,
         "data.validation": str(folder / "one.xyz"),
     }
     with (barely_trained(frames, folder, settings).parent / "log.csv").open() as file:
