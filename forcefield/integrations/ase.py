@@ -42,7 +42,7 @@ def _geometry(atoms: Atoms) -> tuple[bytes, ...]:
 
 def _largest(array: np.ndarray) -> float:
     sizes = np.abs(array)
-    return sizes.item(sizes.argmax())  # `max` takes four times as long on a molecule
+    return sizes.item(sizes.argmax())  # `max` is slower on a small array
 
 
 def _state(atoms: Atoms) -> tuple[float, int | None]:

@@ -95,11 +95,9 @@ class _Native:
         def addresses(*arrays: np.ndarray) -> list[int]:
             return [each.ctypes.data for each in arrays]
 
-        self._edge_addresses, inputs = (
-            edge_addresses,
-            edge_addresses + addresses(self._species, self._in_state),
-        )
-        inputs = [inputs[self._program.arrays[key]] for key in self._replay.free]
+        self._edge_addresses = edge_addresses
+        arrays = edge_addresses + addresses(self._species, self._in_state)  # in the order of `ARRAYS`
+        inputs = [arrays[self._program.arrays[key]] for key in self._replay.free]
         self._run = self._replay.at(inputs, addresses(self._learned, self._slopes, self._features))
         given = addresses(self._slopes, self._species, self._learned, self._offsets)
         self._summed = edge_addresses + given + addresses(self._energies, self._forces, self._totals)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from forcefield.training.optim.soap_blocks import VARIANCE_DECAY, Blocks
+from forcefield.training.optim.soap_blocks import REMEMBERED, VARIANCE_DECAY, Blocks
 from forcefield.training.optim.soap_cpu import CpuSteps
 from forcefield.training.optim.soap_gpu import GpuSteps
 from forcefield.training.runtime.cuda_graphs import CudaGraphs
@@ -38,7 +38,7 @@ class Soap:
         """Views of all that it remembers."""
         arrays = {"counters": torch.from_numpy(self._counters)}
         for stack in self._stacks:
-            for name in ("momentum", "variance", "left", "right", "left_covariance", "right_covariance"):
+            for name in REMEMBERED:
                 arrays["{}x{}.{}".format(*stack.work.shape[1:], name)] = getattr(stack, name)
         return arrays
 

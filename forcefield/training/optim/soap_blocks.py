@@ -15,6 +15,7 @@ LOOK_AHEAD = 0.012
 VARIANCE_DECAY = 0.97
 COVARIANCE_DECAY = 0.98  # per observation, which is every other step
 EPSILON = 1e-9
+REMEMBERED = ("momentum", "variance", "left", "right", "left_covariance", "right_covariance")  # by a stack
 
 _USUAL_HEIGHT = 32
 _LARGEST_SIDE = 128  # larger matrices are cut up, as their bases cost the cube of the side

@@ -14,6 +14,7 @@ from forcefield.training.optim.soap_blocks import (
     COVARIANCE_DECAY,
     EPSILON,
     LOOK_AHEAD,
+    REMEMBERED,
     VARIANCE_DECAY,
     Blocks,
 )
@@ -22,7 +23,7 @@ from ops.kernels.matrices import MatrixWriter
 from ops.kernels.threads import available_threads, run_together
 from ops.kernels.writer import Lanes
 
-_ARRAYS = ("work", "momentum", "variance", "left", "right", "left_covariance", "right_covariance")
+_ARRAYS = ("work", *REMEMBERED)
 _THREAD_WEIGHTS = 4000  # fewer take about as long as waking a thread
 
 

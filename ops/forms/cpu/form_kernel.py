@@ -232,10 +232,8 @@ class _FormWriter(Writer):
         item_rows: list[str],
     ) -> dict[Expression, str]:
         """Write the channelled `outputs` over [start, stop); return the vectors that the others sum."""
-        order, (channelled, plain) = (
-            self.program.order(outputs),
-            (self._having(outputs, each) for each in (True, False)),
-        )
+        order = self.program.order(outputs)
+        channelled, plain = (self._having(outputs, each) for each in (True, False))
         nodes = [node for node in order if node in self.varying or self._destinations(node, channelled)]
         sums = {
             node: self.variable(lanes)

@@ -43,9 +43,8 @@ class Replay:
             if given.size != width * sizes.setdefault(key.rows, len(given)):
                 raise ValueError(f"an array of shape {[*given.shape]} does not fit {key}")
         outputs = [np.empty((sizes[each.rows], each.width), self.dtype) for each in self.outputs]
-        self.at([each.ctypes.data for each in inputs], [each.ctypes.data for each in outputs], exchange)(
-            sizes
-        )
+        run = self.at([each.ctypes.data for each in inputs], [each.ctypes.data for each in outputs], exchange)
+        run(sizes)
         return outputs
 
     def constant(self, key: Key) -> bytes:
